@@ -1,0 +1,1 @@
+"""Ferry: fast, exact data movement for Apache Airflow."""

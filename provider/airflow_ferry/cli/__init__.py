@@ -1,0 +1,34 @@
+"""The `ferry` command. Each module here is one subcommand, imported only when it is called."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import Any, cast
+
+import click
+
+from airflow_ferry.core.errors import FerryError
+
+
+class _Subcommands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [module.name.replace("_", "-") for module in iter_modules(__path__)]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        module = import_module(f"{__name__}.{cmd_name.replace('-', '_')}")
+        return cast(click.Command, module.command)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except FerryError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Subcommands)
+@click.version_option(package_name="airflow-provider-ferry")
+def main() -> None:
+    """Move data between databases and files, fast and exactly."""

@@ -1,0 +1,40 @@
+"""What a move has done so far."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+
+
+@dataclass
+class MoveStats:
+    """Counts of one move. Every row read is written, filtered by a transform, or skipped."""
+
+    rows_read: int = 0
+    rows_written: int = 0
+    rows_filtered: int = 0
+    """Rows that a transform took out, less those that it added."""
+    rows_skipped: int = 0
+    """Rows of the batches that `destination_error_handler` let go."""
+    source_errors: int = 0
+    destination_errors: int = 0
+    duration: float = 0.0
+    """Seconds."""
+
+    @property
+    def rows_per_second(self) -> float:
+        return self.rows_written / self.duration if self.duration else 0.0
+
+    @property
+    def has_skips(self) -> bool:
+        return bool(self.source_errors or self.destination_errors)
+
+    def to_json(self) -> dict[str, float]:
+        return {**asdict(self), "rows_per_second": self.rows_per_second}
+
+    def __str__(self) -> str:
+        text = (
+            f"{self.rows_written:,} rows in {self.duration:.1f} s ({self.rows_per_second:,.0f}/s)"
+        )
+        if self.has_skips:
+            text += f", {self.source_errors + self.destination_errors:,} batches skipped"
+        return text

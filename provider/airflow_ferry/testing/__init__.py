@@ -1,0 +1,1 @@
+"""Tools for testing DAGs and connectors that use Ferry."""
