@@ -1,0 +1,94 @@
+import os
+import shutil
+import tempfile
+from importlib.metadata import version
+
+import pytest
+from hypothesis import settings
+
+from tests.support.airflow import Airflow
+from tests.support.context import task_context
+from tests.support.mariadb import running_mariadb
+from tests.support.postgres import running_postgres
+
+# Importing Airflow writes to its home, which must not be the developer's own.
+_home = tempfile.TemporaryDirectory(prefix="ferry-airflow-")
+os.environ["AIRFLOW_HOME"] = _home.name
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+SERVER_FIXTURES = {"postgres_server", "mariadb_server", "make_airflow"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SERVER_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.servers)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_a_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_a_skip_in_ci((yield))
+
+
+def _fail_a_skip_in_ci(report):
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"A skip is a failure under CI=true. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture
+def context():
+    return task_context()
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """An empty PostgreSQL database."""
+    return postgres_server.create_database()
+
+
+@pytest.fixture(scope="session")
+def mariadb_server():
+    with running_mariadb() as server:
+        yield server
+
+
+@pytest.fixture
+def mariadb(mariadb_server):
+    """An empty MariaDB database."""
+    return mariadb_server.create_database()
+
+
+@pytest.fixture(scope="module")
+def make_airflow(request, tmp_path_factory):
+    """Makes Airflows with a migrated database, and stops them when the module's tests end."""
+    migrated = request.config.cache.mkdir("airflow") / f"{version('apache-airflow')}.db"
+    if not migrated.exists():
+        first = Airflow(tmp_path_factory.mktemp("airflow"))
+        first.cli("db", "migrate")
+        shutil.move(first.home / "airflow.db", migrated)
+    made = []
+
+    def make(env=None):
+        made.append(Airflow(tmp_path_factory.mktemp("airflow"), env))
+        shutil.copy(migrated, made[-1].home / "airflow.db")
+        return made[-1]
+
+    yield make
+    for airflow in made:
+        airflow.stop()

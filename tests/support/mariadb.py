@@ -1,0 +1,94 @@
+"""A throwaway MariaDB server."""
+
+import getpass
+import subprocess
+import tempfile
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+
+from tests.support.programs import free_port, require, wait_until
+
+PASSWORD = "my-s3cret-word"
+SETTINGS = {
+    "bind-address": "127.0.0.1",
+    "character-set-server": "utf8mb4",
+    "innodb-flush-log-at-trx-commit": "0",
+    "innodb-doublewrite": "0",
+    "log-bin": "binlog",
+    "binlog-format": "ROW",
+    "binlog-row-metadata": "FULL",
+    "server-id": "1",
+    # Unusual on purpose: nothing that Ferry does may depend on the server's defaults.
+    "default-time-zone": "+05:45",
+}
+
+
+def driver():
+    reason = "mysqlclient is missing: install a C compiler, pkg-config and libmariadb-dev"
+    return pytest.importorskip("MySQLdb", reason=reason)
+
+
+@dataclass
+class MariaDatabase:
+    port: int
+    name: str
+
+    @property
+    def uri(self):
+        return f"mysql://ferry:{PASSWORD}@127.0.0.1:{self.port}/{self.name}"
+
+    def connect(self, **options):
+        options = {"autocommit": True, "init_command": "SET time_zone = '+00:00'", **options}
+        return driver().connect(
+            "127.0.0.1", "ferry", PASSWORD, self.name, self.port, charset="utf8mb4", **options
+        )
+
+    def run(self, sql, params=None):
+        """Run statements on a connection of their own, and return the rows of the first."""
+        with closing(self.connect()) as connection, connection.cursor() as cursor:
+            cursor.execute(sql, params)
+            rows = list(cursor.fetchall()) if cursor.description else None
+            while cursor.nextset():
+                pass
+            return rows
+
+
+class MariaServer(MariaDatabase):
+    def create_database(self):
+        name = f"db_{uuid4().hex[:12]}"
+        self.run(f"CREATE DATABASE {name}")
+        return MariaDatabase(self.port, name)
+
+    def answers(self):
+        try:
+            return self.run("SELECT 1")
+        except driver().OperationalError:
+            return False
+
+
+@contextmanager
+def running_mariadb(**settings):
+    driver()
+    with tempfile.TemporaryDirectory(prefix="ferry-mariadb-") as folder:
+        common = ["--no-defaults", f"--datadir={folder}/data", f"--user={getpass.getuser()}"]
+        install = [require("mariadb-install-db"), *common, "--skip-test-db"]
+        subprocess.run(install, check=True, capture_output=True)
+        init = Path(folder, "init.sql")
+        init.write_text(
+            f"CREATE USER ferry@'%' IDENTIFIED BY '{PASSWORD}';\n"
+            "GRANT ALL ON *.* TO ferry@'%' WITH GRANT OPTION;\n"
+        )
+        server = MariaServer(free_port(), "mysql")
+        own = {"port": server.port, "socket": f"{folder}/socket", "init-file": init}
+        settings = {**SETTINGS, **own, **{k.replace("_", "-"): v for k, v in settings.items()}}
+        command = [require("mariadbd"), *common, *(f"--{k}={v}" for k, v in settings.items())]
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+            try:
+                wait_until(server.answers, "MariaDB to start")
+                yield server
+            finally:
+                process.kill()

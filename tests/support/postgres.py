@@ -1,0 +1,85 @@
+"""A throwaway PostgreSQL server."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+
+from tests.support.programs import free_port, require, wait_until
+
+PASSWORD = "pg-s3cret-word"
+SETTINGS = {
+    "listen_addresses": "127.0.0.1",
+    "unix_socket_directories": "",
+    "fsync": "off",
+    "synchronous_commit": "off",
+    "full_page_writes": "off",
+    "wal_level": "logical",
+    "max_replication_slots": "50",
+    "max_wal_senders": "20",
+    # Unusual on purpose: nothing that Ferry does may depend on the server's defaults.
+    "timezone": "Asia/Kathmandu",
+    "datestyle": "SQL, DMY",
+}
+
+
+@dataclass
+class PostgresDatabase:
+    port: int
+    name: str
+
+    @property
+    def uri(self):
+        return f"postgresql://postgres:{PASSWORD}@127.0.0.1:{self.port}/{self.name}"
+
+    def connect(self, **options):
+        options = {"autocommit": True, "options": "-c datestyle=ISO -c timezone=UTC", **options}
+        return pytest.importorskip("psycopg").connect(self.uri, **options)
+
+    def run(self, sql, params=None):
+        """Run statements on a connection of their own, and return the rows of the first."""
+        with self.connect() as connection:
+            cursor = connection.execute(sql, params)
+            return cursor.fetchall() if cursor.description else None
+
+
+class PostgresServer(PostgresDatabase):
+    def create_database(self):
+        name = f"db_{uuid4().hex[:12]}"
+        self.run(f"CREATE DATABASE {name} STRATEGY FILE_COPY")
+        return PostgresDatabase(self.port, name)
+
+
+@contextmanager
+def running_postgres(**settings):
+    programs = require("initdb").resolve().parent
+    # PostgreSQL refuses to run as root.
+    user = "nobody" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory(prefix="ferry-postgres-") as folder:
+        if user:
+            shutil.chown(folder, user)
+        password_file = Path(folder, "password")
+        password_file.write_text(PASSWORD)
+        password_file.chmod(0o644)
+        data = f"{folder}/data"
+        options = f"-U postgres -A scram-sha-256 -E UTF8 --locale=C -N --pwfile={password_file}"
+        initdb = [programs / "initdb", "-D", data, *options.split()]
+        subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, user=user, cwd=folder)
+
+        server = PostgresServer(free_port(), "postgres")
+        settings = {**SETTINGS, "port": server.port, **settings}
+        command = [programs / "postgres", "-D", data, *(f"--{k}={v}" for k, v in settings.items())]
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL, user=user, cwd=folder) as process:
+            try:
+                ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(server.port)]
+                wait_until(lambda: subprocess.call(ready) == 0, "PostgreSQL to start")
+                yield server
+            finally:
+                process.send_signal(signal.SIGQUIT)

@@ -1,0 +1,43 @@
+"""Finding programs, and waiting for them."""
+
+import os
+import shutil
+import socket
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+
+
+def require(program):
+    """Return a program's path, or skip the test with the remedy."""
+    folders = [
+        BIN,
+        *sorted(ROOT.glob(".tools/*/bin")),
+        *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True),
+        os.environ["PATH"],
+        "/usr/sbin",
+    ]
+    found = shutil.which(program, path=os.pathsep.join(map(str, folders)))
+    if not found:
+        pytest.skip(f"{program} is missing: put it on PATH, or run `make servers` with sudo or conda")
+    return Path(found)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_until(condition, what="the condition", timeout=180, interval=0.1):
+    """Return the first true value of `condition()`."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Waited {timeout} s for {what}.")
+        time.sleep(interval)
+    return value
