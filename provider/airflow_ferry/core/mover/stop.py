@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextvars import copy_context
+from typing import TypeVar
 
 from airflow_ferry.core.errors import FerryError
 
+T = TypeVar("T")
+
 POLL_SECONDS = 0.05
+WIND_DOWN_SECONDS = 5.0
 
 
 class MoveStopped(FerryError):
-    """The move was told to stop, and committed nothing."""
+    """The move was told to stop."""
 
 
 class StopSignal:
@@ -25,7 +33,7 @@ class StopSignal:
     def check(self) -> None:
         """Raise `MoveStopped` if the flag is set."""
         if self.is_set:
-            raise MoveStopped("The move was stopped before it finished; nothing was committed.")
+            raise MoveStopped("The move was stopped before it finished.")
 
     def sleep(self, seconds: float) -> None:
         """Wait, but raise `MoveStopped` as soon as the flag is set."""
@@ -33,3 +41,36 @@ class StopSignal:
         while not self.is_set and (left := end - time.monotonic()) > 0:
             time.sleep(min(left, POLL_SECONDS))
         self.check()
+
+
+def run_stoppably(work: Callable[[], T], stop: StopSignal, interrupt: Callable[[], None]) -> T:
+    """Run `work` on a thread, so that this one stays free for signals while a driver blocks.
+
+    On a stop, a timeout or Ctrl-C, `interrupt` is called until the work gives up.
+    """
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    def wind_down() -> None:
+        deadline = time.monotonic() + WIND_DOWN_SECONDS
+        while not outcome.done() and time.monotonic() < deadline:
+            interrupt()
+            wait([outcome], 0.5)
+
+    threading.Thread(None, copy_context().run, "ferry_load", (run,), daemon=True).start()
+    try:
+        while not (outcome.done() or stop.is_set):
+            wait([outcome], POLL_SECONDS)
+    except BaseException:
+        stop.set()
+        raise
+    finally:
+        wind_down()
+    if not outcome.done() or outcome.exception():
+        stop.check()
+    return outcome.result()

@@ -1,0 +1,78 @@
+"""One module for each system, found by the scheme of a URI."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from importlib.metadata import EntryPoint, entry_points
+from typing import TYPE_CHECKING, cast
+
+from airflow_ferry.core.errors import ConfigError, suggest
+from airflow_ferry.core.uri import normalize, parse
+
+if TYPE_CHECKING:
+    from airflow_ferry.core.tables.destination import TableDestination
+    from airflow_ferry.core.tables.source import TableSource
+
+ENTRY_POINT_GROUP = "airflow_ferry.connectors"
+
+_BUILT_IN = {
+    "postgresql": "postgres:Postgres",
+    "postgres": "postgres:Postgres",
+    "mysql": "mysql:MySql",
+    "mariadb": "mysql:MySql",
+    "sqlite": "sqlite:Sqlite",
+    "duckdb": "duckdb:DuckDb",
+    "csv": "files:Files",
+    "jsonl": "files:Files",
+    "ndjson": "files:Files",
+    "parquet": "files:Files",
+}
+_EXTRAS = {"psycopg": "postgres", "MySQLdb": "mysql"}
+
+
+class Connector(ABC):
+    """Opens one end of one load. Its class is called with the URI, and connects to nothing yet."""
+
+    @abstractmethod
+    def source(self, table: str | None, sql: str | None) -> TableSource:
+        """Return the table or query to read, or raise `ConfigError` if it cannot be one."""
+
+    @abstractmethod
+    def destination(self, table: str | None, source: TableSource | None) -> TableDestination:
+        """Return the table to write. Without a name, it takes that of the source."""
+
+
+def connector_for(uri: str) -> Connector:
+    uri = normalize(uri)
+    return _connector_class(parse(uri).scheme)(uri)  # type: ignore[call-arg]
+
+
+def has_connector(uri: str) -> bool:
+    return _entry_point(parse(normalize(uri)).scheme) is not None
+
+
+def _connector_class(scheme: str) -> type[Connector]:
+    entry_point = _entry_point(scheme)
+    if entry_point is None:
+        known = sorted({*_BUILT_IN, *entry_points(group=ENTRY_POINT_GROUP).names})
+        raise ConfigError(
+            f"Ferry's mover has no connector for the scheme {scheme!r}.{suggest(scheme, known)}"
+            f" It has {', '.join(known)}; IngestrOperator reaches many more."
+        )
+    try:
+        return cast("type[Connector]", entry_point.load())
+    except ModuleNotFoundError as error:
+        if error.name not in _EXTRAS:
+            raise
+        raise ConfigError(
+            f"The driver for {scheme} is missing."
+            f" Run: pip install 'airflow-provider-ferry[{_EXTRAS[error.name]}]'"
+        ) from None
+
+
+def _entry_point(scheme: str) -> EntryPoint | None:
+    system, _, driver = scheme.lower().partition("+")
+    # `postgresql+psycopg2` names a driver, which is Ferry's choice; `+cdc` is another kind of load.
+    if system in _BUILT_IN and "cdc" not in driver:
+        return EntryPoint(system, f"{__name__}.{_BUILT_IN[system]}", ENTRY_POINT_GROUP)
+    return next(iter(entry_points(group=ENTRY_POINT_GROUP, name=scheme.lower())), None)

@@ -1,0 +1,117 @@
+"""`copy_table`: one load, from any source to any destination."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import TypeAlias
+
+from airflow_ferry.core.connectors import Connector, connector_for
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.mover import (
+    Batch,
+    Destination,
+    MoveStats,
+    Source,
+    StopSignal,
+    as_source,
+)
+from airflow_ferry.core.mover.stop import run_stoppably
+from airflow_ferry.core.tables.destination import TableDestination
+from airflow_ferry.core.tables.intake import Intake, Progress
+from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.core.tables.source import TableSource
+from airflow_ferry.core.values.misfit import Misfit
+
+SourceEnd: TypeAlias = "str | Connector | TableSource | Source | Iterable[Batch]"
+DestinationEnd: TypeAlias = str | Connector | TableDestination | Destination
+
+
+def copy_table(
+    source: SourceEnd,
+    destination: DestinationEnd,
+    options: LoadOptions | None = None,
+    *,
+    stop: StopSignal | None = None,
+    on_progress: Progress | None = None,
+) -> MoveStats:
+    """Load a table, all or nothing. Each end is a URI, or your own `Source` or `Destination`."""
+    options = options or LoadOptions()
+    stop = stop or StopSignal()
+    opened: list[TableSource | TableDestination] = []
+
+    def work() -> MoveStats:
+        with ExitStack() as cleanup:
+            rows = _open_source(source, options)
+            if isinstance(rows, TableSource):
+                opened.append(rows)
+                cleanup.callback(rows.close)
+            intake = Intake(rows, options, stop, on_progress)
+            cleanup.callback(intake.close)
+            target = _open_destination(destination, intake)
+            if isinstance(target, TableDestination):
+                opened.append(target)
+                cleanup.callback(target.close)
+            _load(intake, target)
+            intake.stats.duration = intake.elapsed()
+            return intake.stats
+
+    def interrupt() -> None:
+        for end in opened:
+            end.interrupt()
+
+    return run_stoppably(work, stop, interrupt)
+
+
+def _load(intake: Intake, target: TableDestination | Destination) -> None:
+    try:
+        if isinstance(target, TableDestination):
+            target.load(intake)
+        else:
+            intake.deliver(target)
+    except Misfit as misfit:
+        named = (
+            end
+            for end in (intake.source, target)
+            if isinstance(end, TableSource | TableDestination)
+        )
+        misfit.table = misfit.table or next((end.name for end in named), None)
+        raise
+
+
+def _open_source(source: SourceEnd, options: LoadOptions) -> TableSource | Source:
+    if isinstance(source, str):
+        source = connector_for(source)
+    if isinstance(source, Connector):
+        return source.source(options.table, options.sql)
+    if options.table or options.sql:
+        raise ConfigError(
+            "table and sql choose rows in a database, but this source gives its own."
+            " Did you mean destination_table?"
+        )
+    return source if isinstance(source, TableSource) else as_source(source)
+
+
+def _open_destination(
+    destination: DestinationEnd, intake: Intake
+) -> TableDestination | Destination:
+    options = intake.options
+    if isinstance(destination, str):
+        destination = connector_for(destination)
+    source = intake.source if isinstance(intake.source, TableSource) else None
+    if isinstance(destination, Connector):
+        return destination.destination(options.destination_table, source)
+    if isinstance(destination, TableDestination):
+        return destination
+    unused = {
+        "strategy": options.strategy,
+        "destination_table": options.destination_table,
+        "primary_key": options.primary_key,
+        "preoperator": options.preoperator,
+        "full_refresh": options.full_refresh,
+        "incremental_key without an interval": options.incremental_key and not options.interval,
+    }
+    for option, is_given in unused.items():
+        if is_given:
+            raise ConfigError(f"{option} has no effect on your own Destination. Leave it out.")
+    return destination

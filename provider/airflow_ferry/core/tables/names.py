@@ -1,0 +1,38 @@
+"""Table names, taken as written."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from airflow_ferry.core.errors import ConfigError
+
+_PART = re.compile(r'"((?:[^"]|"")+)"(?=\.|\Z)|[^.]+')
+
+
+@dataclass(frozen=True)
+class TableName:
+    name: str
+    schema: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> TableName:
+        """Read `table` or `schema.table`. A part that holds a dot goes in double quotes."""
+        matches = list(_PART.finditer(text))
+        if len(matches) not in (1, 2) or ".".join(m[0] for m in matches) != text or "\0" in text:
+            raise ConfigError(
+                f"{text!r} is no table name. Write table or schema.table, with double quotes"
+                " round a part that holds a dot."
+            )
+        return cls(*(m[1].replace('""', '"') if m[1] else m[0] for m in reversed(matches)))
+
+    def sibling(self, name: str) -> TableName:
+        return TableName(name, self.schema)
+
+    def __str__(self) -> str:
+        parts = [part for part in (self.schema, self.name) if part]
+        return ".".join(quoted(p) if "." in p or p.startswith('"') else p for p in parts)
+
+
+def quoted(name: str, quote: str = '"') -> str:
+    return quote + name.replace(quote, quote * 2) + quote

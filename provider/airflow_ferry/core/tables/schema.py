@@ -1,0 +1,160 @@
+"""Columns as Ferry knows them: an Arrow type to travel in, beside the database's own."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass, replace
+from uuid import UUID
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from airflow_ferry.core.errors import ConfigError, suggest
+from airflow_ferry.core.values.convert import convert
+from airflow_ferry.core.values.misfit import refuse
+from airflow_ferry.core.values.python import MEANING
+from airflow_ferry.core.values.text import each, refuse_each
+from airflow_ferry.core.values.types import (
+    MAX_DECIMAL_DIGITS,
+    NAMED_TYPES,
+    TEXT,
+    decimal,
+    plain_type,
+)
+
+_MEANINGS = ("json", "jsonb", "uuid")
+_ALIASES = {
+    "bool": "boolean",
+    "int": "integer",
+    "float": "double",
+    "double precision": "double",
+    "string": "text",
+    "varchar": "text",
+    "datetime": "timestamp",
+    "bytea": "binary",
+    "blob": "binary",
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: pa.DataType
+    """How its values travel. Text for what Arrow has no type for; null if it takes anything."""
+    nullable: bool = True
+    native: str | None = None
+    """The type as its database spells it."""
+    meaning: str = ""
+    """What its text is: `json`, `jsonb` (JSON whose spacing and key order are free) or `uuid`."""
+    length: int | None = None
+    """The most characters, or bytes, that it holds."""
+    fraction: int | None = None
+    """The most digits of a second that it holds, if fewer than six."""
+    generated: bool = False
+    """The database computes it, so it cannot be written."""
+    guessed: bool = False
+    """Its type is a reader's guess at text, such as a CSV file's."""
+    asked: bool = False
+    """The user named its type in `column_types`."""
+
+    @classmethod
+    def of_field(cls, field: pa.Field) -> Column:
+        type_, meaning = field.type, (field.metadata or {}).get(MEANING, b"").decode()
+        if isinstance(type_, pa.BaseExtensionType):
+            meaning = {"arrow.json": "json", "arrow.uuid": "uuid"}.get(type_.extension_name, "")
+            type_ = TEXT if meaning else type_.storage_type
+        return cls(field.name, plain_type(type_), field.nullable, meaning=meaning)
+
+    @property
+    def field(self) -> pa.Field:
+        metadata = {MEANING: self.meaning} if self.meaning else None
+        return pa.field(self.name, self.type, self.nullable, metadata)
+
+    @property
+    def is_json(self) -> bool:
+        return self.meaning in ("json", "jsonb")
+
+    def as_text(self) -> Column:
+        return replace(self, type=TEXT, length=None, fraction=None)
+
+    def with_type(self, spelling: str) -> Column:
+        """Apply one entry of `column_types`."""
+        column = Column(self.name, TEXT, self.nullable, asked=True)
+        name = " ".join(str(spelling).lower().split())
+        name = _ALIASES.get(name, name)
+        if name in NAMED_TYPES:
+            return replace(column, type=NAMED_TYPES[name])
+        if name in _MEANINGS:
+            return replace(column, meaning=name)
+        if match := re.fullmatch(r"varchar ?\( ?([1-9]\d*) ?\)", name):
+            return replace(column, length=int(match[1]))
+        if match := re.fullmatch(r"(?:decimal|numeric) ?\( ?([1-9]\d*) ?(?:, ?(\d+) ?)?\)", name):
+            precision, scale = int(match[1]), int(match[2] or 0)
+            if scale <= precision <= MAX_DECIMAL_DIGITS:
+                return replace(column, type=decimal(precision, scale))
+        known = ", ".join([*NAMED_TYPES, *_MEANINGS, "varchar(n)", "decimal(p,s)"])
+        raise ConfigError(f"column_types gives {self.name!r} the type {spelling!r}. Use: {known}.")
+
+    def fit(self, values: pa.Array, given: Column) -> pa.Array:
+        """Return the values of the column `given` as this one holds them, or raise `Misfit`."""
+        values = convert(values, self.type, asked=self.asked)
+        if self.length is not None:
+            measure = pc.utf8_length if self.type == TEXT else pc.binary_length
+            too_long = pc.greater(measure(values), self.length)
+            refuse(values, too_long, f"is longer than the {self.length} that the column holds")
+        if self.fraction is not None:
+            ticks, step = values.view(pa.int64()), 10 ** (6 - self.fraction)
+            is_finer = pc.not_equal(pc.multiply(pc.divide(ticks, step), step), ticks)
+            refuse(values, is_finer, f"has more than {self.fraction} digits of a second")
+        if self.is_json and not given.is_json:
+            refuse_each(values, _is_not_json, "is not JSON")
+        if self.meaning == "uuid" != given.meaning:
+            pattern = r"(?i)^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
+            refuse(values, pc.invert(pc.match_substring_regex(values, pattern)), "is no UUID")
+        return values
+
+
+@dataclass(frozen=True)
+class Schema:
+    columns: tuple[Column, ...]
+    primary_key: tuple[str, ...] = ()
+    system: str = ""
+    """The kind of database whose spelling the native types have."""
+
+    @classmethod
+    def of_arrow(cls, schema: pa.Schema) -> Schema:
+        return cls(tuple(map(Column.of_field, schema)))
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def column(self, name: str, option: str = "An option") -> Column:
+        for column in self.columns:
+            if column.name == name:
+                return column
+        hint = suggest(name, self.names) or f" Its columns are {', '.join(map(repr, self.names))}."
+        raise ConfigError(f"{option} names the column {name!r}, which the source lacks.{hint}")
+
+
+def plain_array(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Give an array from outside the type that `Column.of_field` gives its column."""
+    if isinstance(values, pa.ChunkedArray):
+        values = values.combine_chunks()
+    if isinstance(values.type, pa.UuidType):
+        return each(values.storage, lambda value: str(UUID(bytes=value)))
+    if isinstance(values.type, pa.BaseExtensionType):
+        values = values.storage
+    return values.cast(plain_type(values.type))
+
+
+def _is_not_json(text: str) -> bool:
+    def no_constant(name: str) -> None:
+        raise ValueError(name)
+
+    try:
+        json.loads(text, parse_constant=no_constant, parse_int=str)
+    except ValueError:
+        return True
+    return False

@@ -1,0 +1,88 @@
+"""A source whose columns are known before its rows are read."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
+from typing import TypeAlias
+
+import pyarrow as pa
+
+from airflow_ferry.core.mover import NativeBatch
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.window import Window
+
+BATCH_BYTES = 4 << 20
+"""About how large a batch should be."""
+
+Part: TypeAlias = Generator["pa.RecordBatch | NativeBatch", None, None]
+"""Some of a source's rows. A part does no work until it is iterated, then by one thread at a time."""
+
+
+class TableSource(ABC):
+    """A table, a query, a set of files or a job's result."""
+
+    name: str
+    """What messages call it. Never holds a secret."""
+    identity: str = ""
+    """Equal for two sources only if they are the same rows; a watermark belongs to it.
+
+    It holds no credentials, so that a new password keeps the watermark. Empty means no watermark.
+    """
+    table: TableName | None = None
+    """The default name for the destination table."""
+    default_schema: str | None = None
+    """The schema that a table name without one is in."""
+    knows_types = True
+    """If not, its columns have the null type and each batch has the types of its own values."""
+
+    @abstractmethod
+    def describe(self) -> Schema:
+        """Return the columns, or raise a `FerryError` that names what is missing. Called often."""
+
+    @abstractmethod
+    def read(self, columns: Sequence[Column]) -> Part:
+        """Yield Arrow batches that hold these columns, in this order. May be called again.
+
+        The columns are those of `describe()`, except that one whose type is now text should be
+        read as the source spells it: that is how a value that fits no other type gets through.
+        Raise `Misfit`, inside `in_column(name)`, for a value that does not fit its column's type.
+        """
+
+    def key_column(self, name: str) -> Column:
+        """The column that the load's incremental key names."""
+        return self.describe().column(name, "incremental_key")
+
+    def can_filter(self, key: Column) -> bool:
+        """Whether `split` applies a window on this key; if not, Ferry filters what it reads."""
+        return False
+
+    def split(
+        self,
+        columns: Sequence[Column],
+        *,
+        window: Window | None = None,
+        readers: int = 1,
+        native: bool = False,
+    ) -> list[Part]:
+        """Return parts that `readers` threads read side by side, and that hold each row once.
+
+        :param native: the destination is of the same system and has the same column types, so a
+            part may yield a `NativeBatch`.
+        """
+        return [self.read(columns)]
+
+    def highest(self, window: Window) -> Part:
+        """If it `can_filter`: batches of the key alone, among which is the window's highest."""
+        return self.read([window.key])
+
+    def estimate(self) -> int | None:
+        """Roughly how many rows there are, if that is cheap to know."""
+        return None
+
+    def interrupt(self) -> None:  # noqa: B027
+        """Wake any read that is blocked. Called from another thread."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of connections, locks and files. May be called twice."""

@@ -1,0 +1,104 @@
+"""Every value has one text form, which holds all of it."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from datetime import date, time, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types as is_
+
+from airflow_ferry.core.values.misfit import Misfit, attempt, refuse
+from airflow_ferry.core.values.types import TEXT, TIMESTAMP, has_zone, is_moment
+
+_FLOAT_WORDS = {"nan": "NaN", "inf": "Infinity"}
+
+
+def to_text(values: pa.Array) -> pa.Array:
+    """ISO 8601 times (in UTC if zoned), plain digits, `\\x` and hex for bytes, JSON if nested."""
+    type_ = values.type
+    if is_.is_nested(type_):
+        return attempt(lambda part: each(part, to_json), values, "has no JSON form")
+    if is_.is_binary(type_):
+        return each(values, _hex)
+    if is_.is_duration(type_):
+        micros = attempt(lambda part: part.cast(pa.duration("us")), values, "has nanoseconds")
+        return each(micros, _clock)
+    if is_moment(type_):
+        check_years(values)
+    if is_.is_timestamp(type_) or is_.is_time(type_):
+        local = values.view(pa.timestamp(type_.unit)) if has_zone(type_) else values
+        zeros = "." + "0" * {"s": 1, "ms": 3, "us": 6, "ns": 9}[type_.unit]
+        text = pc.replace_substring(local.cast(TEXT), zeros, "")
+        return pc.binary_join_element_wise(text, "+00:00", "") if has_zone(type_) else text
+
+    text = attempt(lambda part: part.cast(TEXT), values, f"of type {type_} has no text form")
+    if is_.is_floating(type_) and pc.is_finite(values).false_count:
+        for short, word in _FLOAT_WORDS.items():
+            text = pc.replace_substring(text, short, word)
+    if is_.is_decimal(type_) and pc.match_substring(text, "E").true_count:
+        return each(values, lambda number: format(number, "f"))
+    return text
+
+
+def check_years(moments: pa.Array) -> None:
+    """Refuse years that most systems cannot hold. Infinity reaches Arrow as such a year."""
+    if is_.is_timestamp(moments.type) and moments.type.unit == "ns":
+        return
+    is_date = is_.is_date32(moments.type)
+    ticks = moments.view(pa.int32()) if is_date else moments.cast(TIMESTAMP).view(pa.int64())
+    per_day = 1 if is_date else 86_400_000_000
+    outside = pc.or_(
+        pc.less(ticks, -719_162 * per_day), pc.greater_equal(ticks, 2_932_897 * per_day)
+    )
+    if outside.true_count:
+        raise Misfit("a value is infinite, or outside the years 1 to 9999")
+
+
+def each(values: pa.Array, function: Callable[[Any], Any], type_: pa.DataType = TEXT) -> pa.Array:
+    """Apply a Python function to every value that is not null."""
+    return pa.array([None if v is None else function(v) for v in values.to_pylist()], type_)
+
+
+def refuse_each(values: pa.Array, is_bad: Callable[[Any], bool], reason: str) -> None:
+    refuse(values, each(values, is_bad, pa.bool_()), reason)
+
+
+def to_json(value: Any) -> str:
+    """JSON that keeps every digit. Raises `ValueError` for what JSON cannot tell apart or hold."""
+    if isinstance(value, Mapping):
+        if not all(isinstance(key, str) for key in value):
+            raise ValueError("JSON keys are text")
+        return "{" + ",".join(f"{to_json(k)}:{to_json(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(to_json, value)) + "]"
+    if isinstance(value, Decimal | float) and not math.isfinite(value):
+        raise ValueError("JSON has no NaN or infinity")
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    if isinstance(value, date | time):
+        value = value.isoformat()
+    elif isinstance(value, timedelta):
+        value = _clock(value)
+    elif isinstance(value, bytes):
+        value = _hex(value)
+    elif isinstance(value, UUID):
+        value = str(value)
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _hex(value: bytes) -> str:
+    return "\\x" + value.hex()
+
+
+def _clock(duration: timedelta) -> str:
+    minutes, rest = divmod(abs(duration), timedelta(minutes=1))
+    fraction = f".{rest.microseconds:06}".rstrip("0").rstrip(".")
+    sign = "-" if duration < timedelta(0) else ""
+    return f"{sign}{minutes // 60:02}:{minutes % 60:02}:{rest.seconds:02}{fraction}"
