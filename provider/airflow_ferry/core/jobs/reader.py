@@ -1,0 +1,264 @@
+"""Reads a specs folder, and reports what is wrong within any one sequence or node as written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from croniter import CroniterError, croniter
+
+from airflow_ferry.core.errors import ConfigError, suggest
+from airflow_ferry.core.jobs import graph
+from airflow_ferry.core.jobs.factory import NOOP
+from airflow_ferry.core.jobs.fields import Fields, Place
+from airflow_ferry.core.jobs.spec import Arg, Binding, Node, Sequence, Specs
+from airflow_ferry.core.jobs.yaml_tree import UnreadableYaml, Value, read_yaml
+
+MAX_NODES = 1_000
+
+_SEQUENCE_KEYS = ("request", "schedule", "args", "nodes", "acl")
+_NODE_KEYS = (
+    *("category", "type", "args", "sets", "deps"),
+    *("retry", "retryWait", "each", "parallel", "if", "eq"),
+)
+_ARG_KINDS = ("required", "optional", "static")
+_CATEGORIES = ("job", "sequence", "conditional")
+_PRESETS = ("@hourly", "@daily", "@weekly", "@monthly", "@quarterly", "@yearly")
+
+
+def read_specs(folder: Path) -> Specs:
+    specs = Specs()
+    for file in _spec_files(folder):
+        for sequence in _read_file(Place(specs.problems, file)):
+            first = specs.sequences.setdefault(sequence.name, sequence)
+            if first is not sequence:
+                first.request |= sequence.request
+                Place(specs.problems, file, sequence.name).error(
+                    sequence.line,
+                    f"{first.file}:{first.line} has a sequence of this name too. Rename one.",
+                )
+    if not specs.sequences and not specs.problems:
+        raise ConfigError(
+            f"There are no specs in {folder.absolute()}. Name a folder of .yaml or .yml files."
+        )
+    specs.sequences.setdefault(NOOP, Sequence(NOOP, folder, line=1))
+    return specs
+
+
+def _spec_files(folder: Path) -> list[Path]:
+    # Hidden files are editors' leftovers, or the second copy that a Kubernetes volume keeps.
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in (".yaml", ".yml")
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and not path.is_dir()
+    )
+
+
+def _read_file(place: Place) -> list[Sequence]:
+    try:
+        document, repeated_keys = read_yaml(place.file)
+    except UnreadableYaml as error:
+        place.error(error.line, str(error))
+        return []
+    root = Fields(place, document, "A spec file", ("sequences",))
+    entries = root.map("sequences").entries
+    if root.entries and "sequences" not in root.entries:
+        place.error(root.line, "The file has no key `sequences`. Put its sequences under one.")
+    for key, line in repeated_keys:
+        above = [(value.line, name) for name, value in entries.items() if value.line <= line]
+        Place(place.problems, place.file, max(above)[1] if above else "").warning(
+            line, f"The key {key!r} is repeated, and only this one counts. Rename or remove one."
+        )
+    return [
+        _sequence(Place(place.problems, place.file, name), value) for name, value in entries.items()
+    ]
+
+
+def _sequence(place: Place, value: Value) -> Sequence:
+    fields = Fields(place, value, "A sequence", _SEQUENCE_KEYS)
+    sequence = Sequence(place.sequence, place.file, fields.line, request=fields.flag("request"))
+    sequence.args = _args(fields.map("args", _ARG_KINDS))
+    sequence.schedule = _schedule(fields, sequence)
+    _refuse_acl(fields)
+
+    entries = fields.map("nodes").entries
+    if fields.is_map and "nodes" not in fields:
+        fields.error("nodes", "The sequence has no nodes. Add one under `nodes`.")
+    if len(entries) > MAX_NODES:
+        fields.error("nodes", f"The sequence has over {MAX_NODES:,} nodes. Repeat with `each`.")
+        return sequence
+    sequence.nodes = {
+        name: _node(Fields(place.at_node(name), entry, "A node", _NODE_KEYS))
+        for name, entry in entries.items()
+    }
+    order, cycles = graph.sort(sequence.graph)
+    sequence.nodes = {name: sequence.nodes[name] for name in order}
+    for cycle in cycles:
+        place.error(
+            sequence.nodes[cycle[0]].line,
+            f"These nodes wait for each other: {' -> '.join(cycle)}. Remove one of the deps.",
+        )
+    return sequence
+
+
+def _args(fields: Fields) -> dict[str, Arg]:
+    args: dict[str, Arg] = {}
+    for kind in _ARG_KINDS:
+        for entry in fields.maps(kind, ("name", "desc", "default")):
+            if not (name := entry.name("name", missing="The arg has no name. Add `name`.")):
+                continue
+            has_default = entry["default"].content is not None
+            if kind == "required" and has_default:
+                entry.error(
+                    "default",
+                    f"The required arg {name.text!r} has a default. Remove it, or move the arg "
+                    "to `optional`.",
+                )
+            if kind != "required" and not has_default:
+                entry.error(
+                    "name", f'The {kind} arg {name.text!r} has no default. Add one; "" will do.'
+                )
+            if name.text in args:
+                entry.error("name", f"The arg {name.text!r} is declared twice. Remove one.")
+            description = entry.text("desc") or ""
+            args[name.text] = Arg(name.text, name.line, kind, description, entry.text("default"))
+    return args
+
+
+def _schedule(fields: Fields, sequence: Sequence) -> str | None:
+    schedule = fields.text("schedule")
+    if schedule is None:
+        return None
+    required = [arg.name for arg in sequence.args.values() if arg.kind == "required"]
+    if not sequence.request:
+        fields.error("schedule", "Only a request can have a schedule. Add `request: true`.")
+    if required:
+        fields.error(
+            "schedule",
+            f"A scheduled run has nobody to give it {', '.join(required)}. Move the required "
+            "args to `optional`, with defaults.",
+        )
+    if schedule in _PRESETS or _is_cron(schedule):
+        return schedule
+    fields.error(
+        "schedule",
+        f'`schedule` must be a cron expression such as "30 2 * * *" or one of '
+        f"{', '.join(_PRESETS)}, not {schedule!r}.",
+    )
+    return None
+
+
+def _is_cron(text: str) -> bool:
+    try:
+        croniter(text).get_next()  # which also refuses a day that never comes
+    except CroniterError:
+        return False
+    return not text.startswith("@")
+
+
+def _refuse_acl(fields: Fields) -> None:
+    if "acl" not in fields:
+        return
+    fields.error(
+        "acl",
+        "`acl` is not supported, and ignoring it would open the request to everyone. Grant "
+        "access to the DAG in Airflow's auth manager, then remove `acl`.",
+    )
+    # The entries are still checked, since they are what the user will carry over.
+    roles = set()
+    for entry in fields.maps("acl", ("role", "admin", "ops")):
+        if role := entry.name("role", missing="The acl entry has no role. Add `role`."):
+            if role.text in roles:
+                entry.error("role", f"The role {role.text!r} is listed twice. Remove one.")
+            roles.add(role.text)
+        if entry.flag("admin") and "ops" in entry:
+            entry.error("ops", "An admin may do everything. Remove `admin` or `ops`.")
+        for op in entry.names("ops"):
+            if op.text not in ("start", "stop"):
+                entry.place.error(op.line, f"{op.text!r} is not an op. Write start or stop.")
+
+
+def _node(fields: Fields) -> Node:
+    node = Node(fields.place.node, fields.line)
+    if not fields.is_map:
+        return node
+    _read_kind(fields, node)
+    node.deps = fields.names("deps")
+    node.retry = fields.number("retry", least=0) or 0
+    node.retry_wait = fields.seconds("retryWait")
+    if "retryWait" in fields and fields["retry"].content in (None, "0"):
+        fields.error("retryWait", "`retryWait` does nothing alone. Add `retry`, or remove it.")
+    node.parallel = fields.number("parallel", least=1)
+    if "parallel" in fields and "each" not in fields:
+        fields.error("parallel", "`parallel` does nothing alone. Add `each`, or remove it.")
+    _read_bindings(fields, node)
+    _check_bindings(fields.place, node)
+    return node
+
+
+def _read_kind(fields: Fields, node: Node) -> None:
+    choices = " Write job, sequence or conditional."
+    category = fields.name("category", missing=f"The node has no `category`.{choices}")
+    if category is None:
+        return
+    if category.text not in _CATEGORIES:
+        remedy = suggest(category.text, _CATEGORIES) or choices
+        fields.error("category", f"There is no category {category.text!r}.{remedy}")
+        return
+    node.category = category.text
+    for key in ("type",) if node.category == "conditional" else ("if", "eq"):
+        if key in fields:
+            fields.error(key, f"A {node.category} takes no `{key}`. Remove it.")
+    if node.category != "conditional":
+        node.type = fields.name("type", missing=f"Add `type`, to say which {node.category} runs.")
+        return
+    node.condition = fields.name("if", missing="A conditional needs `if`. Name the arg to test.")
+    if "eq" not in fields:
+        fields.error("eq", "A conditional needs `eq`. Map the arg's values to sequences.")
+    arms = fields.map("eq")
+    for value in arms.entries:
+        if callee := arms.name(value, missing=f"Name a sequence for {value!r}, or {NOOP}."):
+            node.arms[value] = callee
+
+
+def _read_bindings(fields: Fields, node: Node) -> None:
+    for entry in fields.maps("args", ("expected", "given")):
+        if inner := entry.name("expected", missing="Add `expected`, the arg's name in the callee."):
+            node.args.append(Binding(entry.text("given") or inner.text, inner.text, entry.line))
+    for entry in fields.maps("sets", ("arg", "as")):
+        if inner := entry.name("arg", missing="Add `arg`, the name that the callee sets."):
+            node.sets.append(Binding(entry.text("as") or inner.text, inner.text, entry.line))
+    for text, line in fields.names("each"):
+        parts = [part.strip() for part in text.split(":")]
+        if len(parts) == 2 and all(parts):
+            node.each.append(Binding(parts[0], parts[1], line))
+        else:
+            fields.place.error(
+                line, f"Write `each` as list:element, like hosts:host, not {text!r}."
+            )
+
+
+def _check_bindings(place: Place, node: Node) -> None:
+    inputs = node.args + node.each
+    for name, line in _repeats((entry.inner, entry.line) for entry in inputs):
+        place.error(line, f"`args` and `each` pass two values as {name!r}. Rename or remove one.")
+    for name, line in _repeats((entry.outer, entry.line) for entry in node.sets):
+        place.error(line, f"`sets` stores two values as {name!r}. Rename one with `as`.")
+    for name, line in _repeats((entry.outer, entry.line) for entry in _distinct(inputs)):
+        place.warning(line, f"`args` and `each` pass {name!r} under two names. Keep one.")
+    for name, line in _repeats((entry.inner, entry.line) for entry in _distinct(node.sets)):
+        place.warning(line, f"`sets` stores {name!r} under two names. Keep one.")
+
+
+def _distinct(bindings: list[Binding]) -> Iterable[Binding]:
+    return {(entry.outer, entry.inner): entry for entry in bindings}.values()
+
+
+def _repeats(uses: Iterable[tuple[str, int]]) -> Iterable[tuple[str, int]]:
+    seen = set()
+    for name, line in uses:
+        if name in seen:
+            yield name, line
+        seen.add(name)
