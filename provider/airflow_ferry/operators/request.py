@@ -74,11 +74,12 @@ class PlanOperator(BaseOperator):
 
 
 class _PlannedOperator(BaseOperator):
-    """A task that follows a plan."""
+    """A task that follows a plan.
 
-    def __init__(self, *, plan_task_id: str, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.plan_task_id = plan_task_id
+    It has no `__init__`: Airflow copies the DAG's params for each one, which slows parsing.
+    """
+
+    plan_task_id: str
 
     def _plan(self, context: Context) -> Plan:
         plan: Plan | None = context["ti"].xcom_pull(self.plan_task_id, map_indexes=-1)
@@ -113,8 +114,9 @@ class _PlannedOperator(BaseOperator):
 class EachOperator(_PlannedOperator):
     """Return the numbers of a node's copies, as Airflow maps only over a task's return value."""
 
-    def __init__(self, *, step_id: str, **kwargs: Any) -> None:
+    def __init__(self, *, plan_task_id: str, step_id: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self.plan_task_id = plan_task_id
         self.step_id = step_id
 
     def execute(self, context: Context) -> list[int]:
@@ -124,8 +126,11 @@ class EachOperator(_PlannedOperator):
 class NodeOperator(_PlannedOperator):
     """Run one copy of a node, be it a job or a whole sequence, and return the job data."""
 
-    def __init__(self, *, step_id: str, jobs: str, copy: int = 0, **kwargs: Any) -> None:
+    def __init__(
+        self, *, plan_task_id: str, step_id: str, jobs: str, copy: int = 0, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
+        self.plan_task_id = plan_task_id
         self.step_id = step_id
         self.jobs = jobs
         self.copy = copy
@@ -181,6 +186,10 @@ class NodeOperator(_PlannedOperator):
 
 class EndOperator(_PlannedOperator):
     """End a request's task group, so that its skipped arms skip nothing after it."""
+
+    def __init__(self, *, plan_task_id: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.plan_task_id = plan_task_id
 
     def execute(self, context: Context) -> dict[str, Any]:
         return as_data(self._inherited(context, self._plan(context)))
