@@ -4,10 +4,47 @@ from __future__ import annotations
 
 from typing import Any
 
+_TREASURE_DATA_CONNECTION = {
+    "connection-type": "treasure_data",
+    "hook-class-name": "airflow_ferry.hooks.treasure_data.TreasureDataHook",
+    "hook-name": "Treasure Data",
+    "ui-field-behaviour": {
+        "hidden-fields": ["login", "port"],
+        "relabeling": {
+            "host": "Region (us01, ap01, eu01, ap02, ap03) or endpoint URL",
+            "password": "API key",
+            "schema": "Default database",
+        },
+        "placeholders": {"host": "us01", "password": "1234/0123456789abcdef..."},
+    },
+    "conn-fields": {
+        "engine": {
+            "label": "Default engine",
+            "schema": {
+                "type": ["string", "null"],
+                "enum": ["trino", "presto", "hive"],
+                "default": "trino",
+            },
+        },
+        "requests_per_second": {
+            "label": "Polls a second",
+            "description": "Shared by all tasks that wait on this account in one triggerer.",
+            "schema": {"type": ["number", "null"], "default": 10},
+        },
+        "retry_seconds": {
+            "label": "Seconds to wait out a fault",
+            "description": "How long a worker keeps trying after a 429, a 5xx or a network fault.",
+            "schema": {"type": ["number", "null"], "default": 600},
+        },
+    },
+}
+
 
 def get_provider_info() -> dict[str, Any]:
     return {
         "package-name": "airflow-provider-ferry",
         "name": "Ferry",
         "description": "Fast, exact table copies, change data capture and Treasure Data.",
+        "connection-types": [_TREASURE_DATA_CONNECTION],
+        "extra-links": ["airflow_ferry.operators.treasure_data.TreasureDataJobLink"],
     }

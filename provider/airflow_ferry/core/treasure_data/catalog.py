@@ -1,0 +1,120 @@
+"""Databases and tables. Every change is safe to repeat, since TD's proxy may deliver it twice."""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+import time
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.treasure_data.calls import Call, api_path
+from airflow_ferry.core.treasure_data.errors import TreasureDataError
+from airflow_ferry.core.treasure_data.waits import epoch_seconds
+
+if TYPE_CHECKING:
+    from airflow_ferry.core.treasure_data.client import Client
+    from airflow_ferry.core.treasure_data.run import Run
+
+log = logging.getLogger(__name__)
+
+LEFTOVER_SECONDS = 7 * 24 * 3600
+_NAME = re.compile(r"[a-z0-9_]{3,255}")
+_STAGE = re.compile(r"ferry_stage_[0-9a-f]{32}")
+
+
+class Table(NamedTuple):
+    database: str
+    name: str
+
+    @classmethod
+    def parse(cls, text: str, database: str | None) -> Table:
+        """Read `table` or `database.table`."""
+        prefix, dot, name = str(text).rpartition(".")
+        return cls(check_database(prefix if dot else database), _check_name("table", name))
+
+    def __str__(self) -> str:
+        return f"{self.database}.{self.name}"
+
+
+def check_database(database: str | None) -> str:
+    if not database:
+        raise ConfigError("No database is named. Pass database=, or set it in the connection.")
+    return _check_name("database", database)
+
+
+def _check_name(kind: str, name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise ConfigError(
+            f"{name!r} cannot be a Treasure Data {kind}: a name has three or more lowercase"
+            " letters, digits and underscores."
+        )
+    return name
+
+
+def create_database(client: Client, name: str) -> None:
+    path = api_path("/v3/database/create", name)
+    client.try_call(Call(f"create database {name}", "POST", path), [409])
+
+
+def drop_database(client: Client, name: str) -> None:
+    path = api_path("/v3/database/delete", name)
+    client.try_call(Call(f"drop database {name}", "POST", path), [404])
+
+
+def create_table(client: Client, table: Table) -> None:
+    path = api_path("/v3/table/create", *table, "log")
+    client.try_call(Call(f"create table {table}", "POST", path), [409])
+
+
+def drop_table(client: Client, table: Table) -> None:
+    path = api_path("/v3/table/delete", *table)
+    client.try_call(Call(f"drop table {table}", "POST", path), [404])
+
+
+def show_table(client: Client, table: Table) -> dict[str, Any] | None:
+    path = api_path("/v3/table/show", *table)
+    return client.try_call(Call(f"read table {table}", "GET", path), [404])
+
+
+def table_schema(client: Client, table: Table) -> list[list[str]] | None:
+    """Return a table's `[name, type, alias?]` entries, or None if there is no such table."""
+    shown = show_table(client, table)
+    return None if shown is None else list(json.loads(shown.get("schema") or "[]"))
+
+
+def set_schema(client: Client, table: Table, schema: list[list[str]]) -> None:
+    path = api_path("/v3/table/update-schema", *table)
+    client.call(Call(f"set the columns of {table}", "POST", path, {"schema": json.dumps(schema)}))
+
+
+def stage_for(run: Run, target: Table, step: str = "stage") -> Table:
+    """Name the table where this attempt builds what is to replace `target`."""
+    return Table(target.database, f"ferry_stage_{run.attempt.key(step).replace('-', '')}")
+
+
+def rename_over(run: Run, source: Table, target: Table, step: str) -> None:
+    """Put one table in another's place, in one step. TD's swap would undo itself if repeated."""
+    if run.recall(step) == "done":
+        return
+    if run.recall(step) is None:
+        if show_table(run.client, source) is None:
+            raise TreasureDataError(f"Could not rename {source} to {target}: it does not exist.")
+        run.note(**{step: "begun"})
+    path = api_path("/v3/table/rename", *source, target.name)
+    call = Call(f"rename {source} to {target}", "POST", path, {"overwrite": "true"})
+    run.client.try_call(call, [404])  # It was there, so an earlier request has renamed it.
+    run.note(**{step: "done"})
+
+
+def drop_old_stages(client: Client, database: str) -> None:
+    """Drop the staging tables that tasks left behind a week ago or more."""
+    call = Call(f"list the tables of {database}", "GET", api_path("/v3/table/list", database))
+    try:
+        for table in client.call(call)["tables"]:
+            created = epoch_seconds(table.get("created_at")) or time.time()
+            if _STAGE.fullmatch(table["name"]) and time.time() - created > LEFTOVER_SECONDS:
+                drop_table(client, Table(database, table["name"]))
+    except TreasureDataError as error:
+        log.warning("Old staging tables stay for now. %s", error)

@@ -1,0 +1,97 @@
+"""Handing a job's rows to a callback, or to XCom."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import json
+from collections.abc import Callable, Iterable
+from pkgutil import resolve_name
+from typing import Any
+
+from airflow_ferry.core.errors import ConfigError
+
+MOST_XCOM_BYTES = 1_000_000
+_USE_A_MOVER = "read the result with DataMoverOperator(job_id=...) or a callback"
+
+
+def resolve_callback(callback: Callable[..., Any] | str, with_rows: bool) -> Callable[..., None]:
+    """Return what to call, having checked that it can be. A path is imported, never evaluated."""
+    function = _import(callback) if isinstance(callback, str) else callback
+    if not callable(function) or inspect.isgeneratorfunction(function):
+        raise ConfigError(
+            f"callback is {function!r}. Give a function that does not yield, or its import path."
+        )
+    try:
+        inspect.signature(function).bind(*([()] if with_rows else []))
+    except ValueError:
+        pass  # Some built-ins have no signature.
+    except TypeError:
+        expected = "the rows as its one argument" if with_rows else "no argument"
+        raise ConfigError(f"With results={with_rows}, the callback must take {expected}.") from None
+
+    def call(*arguments: Any) -> None:
+        if inspect.iscoroutine(outcome := function(*arguments)):
+            asyncio.run(outcome)
+
+    return call
+
+
+def _import(path: str) -> Any:
+    try:
+        found = resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(
+            f"callback {path!r} cannot be imported ({error}). Give a path such as"
+            " pkg.module.function or pkg.MyClass.my_method."
+        ) from None
+    if inspect.isfunction(found) and found.__code__.co_varnames[:1] == ("self",):
+        owner, _, method = path.rpartition(".")
+        return getattr(resolve_name(owner)(), method)
+    return found
+
+
+def rows_for_xcom(names: list[str], rows: Iterable[list[Any]], max_rows: int) -> list[list[Any]]:
+    """Return all the rows, or refuse them. XCom holds JSON, and is no place for a large result."""
+    kept: list[list[Any]] = []
+    size = 0
+    for row in rows:
+        if len(kept) == max_rows:
+            raise ConfigError(
+                f"The result has more than max_rows={max_rows:,} rows. Raise max_rows, or"
+                f" {_USE_A_MOVER}."
+            )
+        size += sum(_json_size(names, index, value) for index, value in enumerate(row))
+        if size > MOST_XCOM_BYTES:
+            raise ConfigError(
+                f"The result is over the {MOST_XCOM_BYTES:,} bytes that go to XCom. Select less, or"
+                f" {_USE_A_MOVER}."
+            )
+        kept.append(row)
+    return kept
+
+
+def by_name(names: list[str], row: list[Any]) -> dict[str, Any]:
+    refuse_repeats(names)
+    return dict(zip(names, row, strict=True))
+
+
+def refuse_repeats(names: list[str]) -> None:
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            raise ConfigError(
+                f"The result has two columns named {name!r}. Give one another name with AS."
+            )
+
+
+def _json_size(names: list[str], index: int, value: Any) -> int:
+    try:
+        text = json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+        if json.loads(text) == value:
+            return len(text) + 1
+    except (TypeError, ValueError):
+        pass
+    raise ConfigError(
+        f"Column {names[index] if names else index + 1!r} has a value that XCom's JSON would change"
+        " (NaN, infinity, bytes, or a map whose keys are not text). Cast it to varchar."
+    )

@@ -1,0 +1,131 @@
+"""Calls to Treasure Data from a triggerer, where thousands of waits share one event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from typing import Any
+
+import aiohttp
+from tenacity import AsyncRetrying
+
+from airflow_ferry.core.treasure_data.account import Account
+from airflow_ferry.core.treasure_data.calls import Call
+from airflow_ferry.core.treasure_data.errors import (
+    TreasureDataError,
+    Unavailable,
+    error_for,
+    json_object,
+)
+from airflow_ferry.core.treasure_data.jobs import kill_call
+from airflow_ferry.core.treasure_data.retry import retry_policy
+from airflow_ferry.core.treasure_data.waits import Wait
+
+_MOST_CONNECTIONS = 200
+_KILL_SECONDS = 20
+# A timer is never exact. Without some credit for its lateness, high rates could not be reached.
+_BURST_SECONDS = 0.02
+
+
+class _Line:
+    """The connections and the request budget that one account's waits share."""
+
+    def __init__(self, account: Account) -> None:
+        self.users = 0
+        self.session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(total=60),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=account.find_proxy(),
+        )
+        self.connections = asyncio.Semaphore(_MOST_CONNECTIONS)
+        self._queue = asyncio.Lock()
+        self._next_turn = 0.0
+
+    async def take_turn(self, requests_per_second: float) -> None:
+        async with self._queue:
+            while (early := self._next_turn - time.monotonic()) > 0:
+                await asyncio.sleep(early)
+            start = max(self._next_turn, time.monotonic() - _BURST_SECONDS)
+            self._next_turn = start + 1 / requests_per_second
+
+    def hold_back(self, seconds: float) -> None:
+        self._next_turn = max(self._next_turn, time.monotonic() + seconds)
+
+
+_lines: dict[object, _Line] = {}
+
+
+class Poller:
+    """One trigger's use of its account's line."""
+
+    def __init__(self, account: Account, line: _Line) -> None:
+        self._account = account
+        self._line = line
+        self._headers = {"Authorization": f"TD1 {account.api_key}"}
+
+    async def wait(self, wait: Wait, longest_pause: float) -> None:
+        """Return when a wait is over. Faults that may pass are waited out without limit."""
+        since, probe = time.time(), wait.probe()
+        retrying = AsyncRetrying(**retry_policy(math.inf))
+        reply: dict[str, Any] | None = None
+        while True:
+            if probe:
+                reply = await retrying(self._send_in_turn, probe, wait.tolerated)
+            pause = wait.pause(reply, since, longest_pause)
+            if pause is None:
+                return
+            await asyncio.sleep(pause)
+
+    async def kill(self, job_id: str) -> None:
+        """Ask TD to kill a job, ahead of the queue: Airflow gives `on_kill` only 30 seconds."""
+        retrying = AsyncRetrying(**retry_policy(time.time() + _KILL_SECONDS))
+        await retrying(self._send, kill_call(job_id), ())
+
+    async def _send_in_turn(self, call: Call, tolerated: Collection[int]) -> dict[str, Any] | None:
+        async with self._line.connections:
+            await self._line.take_turn(self._account.requests_per_second)
+            return await self._send(call, tolerated)
+
+    async def _send(self, call: Call, tolerated: Collection[int]) -> dict[str, Any] | None:
+        endpoint = self._account.endpoint
+        try:
+            async with self._line.session.request(
+                call.method, endpoint + call.path, headers=self._headers
+            ) as response:
+                body = await response.read()
+        except (aiohttp.ClientError, TimeoutError) as fault:
+            is_final = isinstance(fault, aiohttp.ClientConnectorCertificateError)
+            # Only the name, since some of aiohttp's errors carry the request's headers.
+            raise (TreasureDataError if is_final else Unavailable)(
+                f"Could not {call.action} at {endpoint}: {type(fault).__name__}."
+            ) from None
+        if response.status < 300:
+            return json_object(call.action, body)
+        if response.status in tolerated:
+            return None
+        secrets = [self._account.api_key]
+        error = error_for(call.action, response.status, response.headers, body, secrets)
+        if isinstance(error, Unavailable):
+            self._line.hold_back(error.retry_after)
+        raise error
+
+
+@asynccontextmanager
+async def open_poller(account: Account) -> AsyncIterator[Poller]:
+    """Join the account's line in this event loop. The last to leave closes it."""
+    key = (asyncio.get_running_loop(), account.identity)
+    if key not in _lines:
+        _lines[key] = _Line(account)
+    line = _lines[key]
+    line.users += 1
+    try:
+        yield Poller(account, line)
+    finally:
+        line.users -= 1
+        if not line.users:
+            del _lines[key]
+            await line.session.close()

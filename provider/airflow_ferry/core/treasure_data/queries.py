@@ -1,0 +1,64 @@
+"""Running a query, and storing its rows in a table."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.treasure_data import catalog, submissions
+from airflow_ferry.core.treasure_data.catalog import Table
+from airflow_ferry.core.treasure_data.sql import quote_name, store_rows, with_comment
+
+if TYPE_CHECKING:
+    from airflow_ferry.core.treasure_data.calls import Call
+    from airflow_ferry.core.treasure_data.jobs import Job
+    from airflow_ferry.core.treasure_data.run import Run
+
+
+@dataclass(frozen=True)
+class Query:
+    """A query as the user gave it. `origin` goes into a comment above it."""
+
+    database: str
+    sql: str
+    options: submissions.QueryOptions
+    scheduled_time: int | None = None
+    origin: dict[str, object] = field(default_factory=dict)
+    target: submissions.ResultTarget | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.sql, str) or not self.sql.strip():
+            raise ConfigError("sql must be a query's text, or the path of a .sql file.")
+
+    def call(self, sql: str | None = None) -> Call:
+        text = with_comment((sql or self.sql).rstrip("; \t\r\n").lstrip("\ufeff"), self.origin)
+        return submissions.query(
+            self.database, text, self.options, self.scheduled_time, self.target
+        )
+
+    def writing(self, verb: str, table: Table, suffix: str = "") -> str:
+        name = quote_name(self.options.engine, *table)
+        head = f"{verb} {name} {suffix}".strip()
+        return store_rows(self.options.engine, self.sql.lstrip("\ufeff"), head)
+
+
+def insertion(run: Run, query: Query, table: Table) -> Call:
+    """Return the call that adds a query's rows to a table, which is made if it is missing."""
+    catalog.create_table(run.client, table)
+    verb = "INSERT INTO TABLE" if query.options.engine == "hive" else "INSERT INTO"
+    return query.call(query.writing(verb, table))
+
+
+def replace_table(run: Run, query: Query, table: Table) -> Job:
+    """Put a query's rows in a table's place. Readers never find it missing or half full."""
+    if query.options.engine == "hive":
+        catalog.create_table(run.client, table)
+        return run.complete(query.call(query.writing("INSERT OVERWRITE TABLE", table)))
+    stage = catalog.stage_for(run, table)
+    # Dropped in SQL, because Trino may not notice a table that the REST API has dropped.
+    drop = f"DROP TABLE IF EXISTS {quote_name(query.options.engine, *stage)};\n"
+    job = run.complete(query.call(drop + query.writing("CREATE TABLE", stage, "AS")))
+    catalog.rename_over(run, stage, table, step=f"publish {job.id}")
+    catalog.drop_old_stages(run.client, table.database)
+    return job

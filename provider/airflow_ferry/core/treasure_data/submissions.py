@@ -1,0 +1,151 @@
+"""The calls that start a job."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.treasure_data.calls import Call, api_path
+from airflow_ferry.core.treasure_data.errors import url_secrets
+from airflow_ferry.core.treasure_data.sql import check_engine
+
+if TYPE_CHECKING:
+    from airflow_ferry.core.treasure_data.catalog import Table
+    from airflow_ferry.core.treasure_data.client import Client
+
+EXPORT_FORMATS = ("jsonl.gz", "tsv.gz", "json.gz", "line-json.gz")
+_SECRET_SETTING = re.compile(r"pass|secret|token|credential|(api|access|private|json)_?key", re.I)
+
+
+@dataclass(frozen=True)
+class QueryOptions:
+    """How TD is to run a query."""
+
+    engine: str = "trino"
+    priority: int = 1
+    retry_limit: int | None = None
+    pool_name: str | None = None
+    engine_version: str | None = None
+
+    def __post_init__(self) -> None:
+        check_engine(self.engine)
+        if self.priority not in range(-2, 3):
+            raise ConfigError(f"priority is {self.priority!r}. Give a number from -2 to 2.")
+        if self.retry_limit is not None and self.retry_limit not in range(33):
+            raise ConfigError(f"retry_limit is {self.retry_limit!r}. Give a number from 0 to 32.")
+
+
+@dataclass(frozen=True)
+class ResultTarget:
+    """Where TD is to write a result."""
+
+    params: dict[str, Any] = field(default_factory=dict, repr=False)
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+
+    @classmethod
+    def at_url(cls, url: str) -> ResultTarget:
+        return cls({"result": url}, url_secrets(url))
+
+    @classmethod
+    def stored(cls, client: Client, name: str, settings: Mapping[str, Any]) -> ResultTarget:
+        """Use a connection that is kept in TD."""
+        lookup = Call(f"find the connection {name!r}", "GET", "/v3/connections/lookup")
+        lookup.params["name"] = name
+        params = {
+            "result_connection_id": client.call(lookup)["id"],
+            "result_connection_settings": json.dumps(settings),
+        }
+        return cls(params, tuple(_secrets_in(settings)))
+
+
+def query(
+    database: str,
+    sql: str,
+    options: QueryOptions,
+    scheduled_time: int | None = None,
+    target: ResultTarget | None = None,
+) -> Call:
+    target = target or ResultTarget()
+    params = {
+        "query": sql,
+        "priority": options.priority,
+        "retry_limit": options.retry_limit,
+        "pool_name": options.pool_name,
+        "engine_version": options.engine_version,
+        "scheduled_time": scheduled_time,
+        **target.params,
+    }
+    path = api_path("/v3/job/issue", options.engine, database)
+    return Call(f"run a query in database {database}", "POST", path, params, None, target.secrets)
+
+
+def saved_query(name_or_id: str | int, scheduled_time: int) -> Call:
+    action = f"run the saved query {name_or_id!r}"
+    if isinstance(name_or_id, int):
+        path = api_path("/v4/queries", name_or_id, "jobs")
+        body = {"scheduled_time": datetime.fromtimestamp(scheduled_time, UTC).isoformat()}
+        return Call(action, "POST", path, body=body, key_in_body=True)
+    path = api_path("/v3/schedule/run", name_or_id, scheduled_time)
+    return Call(action, "POST", path, {"num": 1})
+
+
+def connector_load(table: Table, config: Mapping[str, Any]) -> Call:
+    return Call(
+        f"start a Data Connector load into {table}",
+        "POST",
+        api_path("/v3/job/issue/bulkload", table.database),
+        {"table": table.name},
+        {"config": {"out": {}, "filters": [], "exec": {}, **config}, "table": table.name},
+        tuple(_secrets_in(config)),
+    )
+
+
+def saved_connector_load(name: str, scheduled_time: int) -> Call:
+    path = api_path("/v3/bulk_loads", name, "jobs")
+    body = {"scheduled_time": str(scheduled_time)}
+    return Call(f"run the saved load {name!r}", "POST", path, body=body, key_in_body=True)
+
+
+def table_export(table: Table, settings: Mapping[str, Any]) -> Call:
+    path = api_path("/v3/export/run", *table)
+    params = {"storage_type": "s3", **settings}
+    return Call(f"export table {table}", "POST", path, params, None, tuple(_secrets_in(settings)))
+
+
+def result_export(job_id: str, target: ResultTarget) -> Call:
+    path = api_path("/v3/job/result_export", job_id)
+    action = f"export the result of job {job_id}"
+    return Call(action, "POST", path, target.params, None, target.secrets)
+
+
+def to_epoch(name: str, moment: datetime | float | str) -> int:
+    """Read a time: a datetime, epoch seconds, or either as text. Without a zone it is UTC."""
+    if isinstance(moment, int | float):
+        return int(moment)
+    try:
+        if not isinstance(moment, datetime):
+            text = str(moment).strip()
+            if text.isdecimal() and len(text) != len("YYYYMMDD"):
+                return int(text)
+            moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise ConfigError(
+            f"{name} is {moment!r}. Give a datetime, ISO 8601 text or epoch seconds."
+        ) from None
+    return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+
+
+def _secrets_in(settings: Any, is_secret: bool = False) -> Iterator[str]:
+    if isinstance(settings, Mapping):
+        for name, value in settings.items():
+            yield from _secrets_in(value, is_secret or bool(_SECRET_SETTING.search(str(name))))
+    elif isinstance(settings, list):
+        for value in settings:
+            yield from _secrets_in(value, is_secret)
+    elif is_secret and isinstance(settings, str) and settings:
+        yield settings

@@ -1,0 +1,82 @@
+"""The things that a task can wait for, whether a trigger, a worker or a sensor does the waiting."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from airflow_ferry.core.treasure_data.calls import Call, api_path
+from airflow_ferry.core.treasure_data.jobs import FINAL_STATES
+
+WaitKind = Literal["job", "table", "commit", "time"]
+
+LONGEST_PAUSE = 300.0
+_SHORTEST_PAUSE = 1.0
+_PAUSE_PER_AGE = 0.05
+
+
+@dataclass(frozen=True)
+class Wait:
+    """The end of a job, a table's existence, a bulk import's commit, or a time."""
+
+    kind: WaitKind
+    target: str
+    """A job id, `database.table`, the bulk import's name, or epoch seconds."""
+    owned: bool = False
+    """Whether the task started this job, and so kills it when the task is called off."""
+
+    def __str__(self) -> str:
+        if self.kind == "time":
+            return "the next check"
+        return f"{'the commit of' if self.kind == 'commit' else self.kind} {self.target}"
+
+    def probe(self) -> Call | None:
+        """Return the call that tells whether the wait is over. The clock needs none."""
+        match self.kind:
+            case "job":
+                path = api_path("/v3/job/status", self.target)
+            case "table":
+                path = api_path("/v3/table/show", *self.target.split("."))
+            case "commit":
+                path = api_path("/v3/bulk_import/show", self.target)
+            case "time":
+                return None
+        return Call(f"check {self}", "GET", path)
+
+    @property
+    def tolerated(self) -> tuple[int, ...]:
+        """The statuses that mean "not yet"."""
+        return (404,) if self.kind == "table" else ()
+
+    def pause(self, reply: dict[str, Any] | None, since: float, longest: float) -> float | None:
+        """Return the seconds until the next probe, or None when the wait is over."""
+        now = time.time()
+        if self.kind == "time":
+            return float(self.target) - now if float(self.target) > now else None
+        if reply is not None:
+            if self.kind == "table":
+                return None
+            if self.kind == "commit" and reply["status"] != "committing":
+                return None
+            if self.kind == "job" and reply["status"] in FINAL_STATES:
+                return None
+            since = epoch_seconds(reply.get("created_at")) or since
+        return min(longest, max(_SHORTEST_PAUSE, (now - since) * _PAUSE_PER_AGE))
+
+
+class Pending(Exception):
+    """The work cannot go on yet. Run it again from its start once the wait is over."""
+
+    def __init__(self, wait: Wait) -> None:
+        super().__init__(str(wait))
+        self.wait = wait
+
+
+def epoch_seconds(text: str | None) -> float | None:
+    """Read a time as TD writes it: `2016-07-26 08:29:33 UTC`, or with an offset."""
+    try:
+        return datetime.fromisoformat((text or "").replace("UTC", "+0000")).timestamp()
+    except ValueError:
+        return None

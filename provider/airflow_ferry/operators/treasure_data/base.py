@@ -1,0 +1,206 @@
+"""What every Treasure Data operator and sensor shares: the one way of waiting."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from datetime import datetime, timedelta
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NoReturn, cast
+
+from airflow.sdk import NEVER_EXPIRE, BaseOperator, BaseOperatorLink  # type: ignore[attr-defined]
+from airflow.sdk.exceptions import AirflowSensorTimeout, AirflowTaskTimeout
+
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.mover import MoveStopped, StopSignal
+from airflow_ferry.core.treasure_data.errors import TreasureDataError
+from airflow_ferry.core.treasure_data.run import Run
+from airflow_ferry.core.treasure_data.submissions import to_epoch
+from airflow_ferry.core.treasure_data.waits import LONGEST_PAUSE, Pending, Wait
+from airflow_ferry.hooks.treasure_data_connection import DEFAULT_CONN_ID
+from airflow_ferry.task_state import begin_attempt, finish_attempt
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+    from airflow.sdk.types import TaskInstanceKey
+
+    from airflow_ferry.core.treasure_data.jobs import Job
+    from airflow_ferry.hooks.treasure_data import TreasureDataHook
+
+LEDGER_KEY = "ferry_treasure_data"
+# The trigger keeps the deadline. Airflow's own timeout is for when no triggerer is running.
+_BACKSTOP_SECONDS = 60
+
+
+class TreasureDataJobLink(BaseOperatorLink):
+    """The job's page in TD's console."""
+
+    name = "Treasure Data job"
+    # The key that is pushed with the submit, so the link works while the task is still running.
+    xcom_key = "job_url"
+
+    def get_link(self, operator: BaseOperator, *, ti_key: TaskInstanceKey) -> str:
+        from airflow.sdk.execution_time.xcom import XCom
+
+        return str(XCom.get_value(ti_key=ti_key, key=self.xcom_key) or "")
+
+
+class TreasureDataTask(BaseOperator):
+    """Calls `work` until it no longer raises `Pending`, and waits in between.
+
+    :param td_conn_id: A connection of type `treasure_data`.
+    :param reschedule_time: The longest pause between polls, in seconds.
+    :param deferrable: Wait in the triggerer. With False the task keeps its worker slot.
+    """
+
+    template_fields: Sequence[str] = ("td_conn_id",)
+    operator_extra_links: Sequence[BaseOperatorLink] = (TreasureDataJobLink(),)
+    ui_color = "#dcecfb"
+
+    def __init__(
+        self,
+        *,
+        td_conn_id: str = DEFAULT_CONN_ID,
+        reschedule_time: float | timedelta = LONGEST_PAUSE,
+        deferrable: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if isinstance(reschedule_time, timedelta):
+            reschedule_time = reschedule_time.total_seconds()
+        if not isinstance(reschedule_time, int | float) or reschedule_time <= 0:
+            raise ConfigError(f"reschedule_time is {reschedule_time!r}. Give seconds above zero.")
+        self.td_conn_id = td_conn_id
+        self.reschedule_time = reschedule_time
+        self.deferrable = deferrable
+        self._stop = StopSignal()
+
+    @cached_property
+    def hook(self) -> TreasureDataHook:
+        from airflow_ferry.hooks.treasure_data import TreasureDataHook
+
+        return TreasureDataHook(self.td_conn_id)
+
+    def work(self, run: Run, context: Context) -> Any:
+        """Do the task's work and return its value. After each wait this starts from the top."""
+        raise NotImplementedError
+
+    def execute(self, context: Context) -> Any:
+        limit = self._time_limit()
+        return self._carry_on(context, None if limit is None else time.time() + limit)
+
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
+        if event["status"] == "error":
+            raise TreasureDataError(event["message"])
+        if event["status"] == "timeout":
+            with self._run(context):
+                self._time_out()
+        return self._carry_on(context, event["deadline"])
+
+    def resume_execution(
+        self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context
+    ) -> Any:
+        from airflow.sdk.bases.operator import TriggerFailureReason
+
+        if (next_kwargs or {}).get("error") == TriggerFailureReason.TRIGGER_TIMEOUT:
+            self._abandon(context)
+        return super().resume_execution(next_method, next_kwargs, context)
+
+    def on_kill(self) -> None:
+        self._stop.set()
+
+    def _time_limit(self) -> float | None:
+        return self.execution_timeout.total_seconds() if self.execution_timeout else None
+
+    def _time_out(self) -> NoReturn:
+        raise AirflowTaskTimeout(
+            f"Treasure Data was not done within the execution_timeout of {self.execution_timeout}."
+        )
+
+    def _carry_on(self, context: Context, deadline: float | None) -> Any:
+        with self._run(context, deadline) as run:
+            while True:
+                try:
+                    return self._work_once(run, context)
+                except Pending as pending:
+                    wait = pending.wait
+                self._stop.check()
+                self.log.info("Waiting for %s.", wait)
+                if self.deferrable:
+                    self._defer_until(wait, deadline)
+                if not run.client.wait(wait, self.reschedule_time):
+                    self._time_out()
+
+    def _work_once(self, run: Run, context: Context) -> Any:
+        value = self.work(run, context)
+        finish_attempt(context, run.attempt)
+        return value
+
+    def _defer_until(self, wait: Wait, deadline: float | None) -> NoReturn:
+        from airflow_ferry.triggers.treasure_data import trigger_for
+
+        self.defer(
+            trigger=trigger_for(
+                wait,
+                td_conn_id=self.td_conn_id,
+                reschedule_time=self.reschedule_time,
+                deadline=deadline,
+            ),
+            method_name="execute_complete",
+            timeout=deadline
+            and timedelta(seconds=max(0, deadline - time.time()) + _BACKSTOP_SECONDS),
+        )
+
+    @contextmanager
+    def _run(self, context: Context, deadline: float | None = None) -> Iterator[Run]:
+        """Open the task's ledger. A timeout or a kill inside the block kills the task's job."""
+        store, ti = context["task_state_store"], context["ti"]
+        with closing(self.hook.api(self._stop, deadline or math.inf)) as client:
+            run = Run(
+                client,
+                begin_attempt(context),
+                try_number=ti.try_number,
+                max_tries=ti.max_tries,
+                ledger=cast("dict[str, Any] | None", store.get(LEDGER_KEY)),
+                save=partial(store.set, LEDGER_KEY, retention=NEVER_EXPIRE),
+                report=partial(self._report, context),
+            )
+            try:
+                yield run
+            except (AirflowTaskTimeout, AirflowSensorTimeout):
+                run.abandon()
+                raise
+            except MoveStopped:
+                run.abandon()
+                raise TreasureDataError("The task was stopped before it was done.") from None
+            except TreasureDataError:
+                if time.time() >= client.deadline:  # Time ran out in the middle of a fault.
+                    run.abandon()
+                raise
+
+    def _abandon(self, context: Context) -> None:
+        with self._run(context) as run:
+            run.abandon()
+
+    def _report(self, context: Context, job: Job) -> None:
+        self.log.info("Job %s: %s (%s)", job.id, job.status, job.url)
+        facts: dict[str, Any] = {"job_id": job.id, "job_url": job.url, "job_status": job.status}
+        if job.num_records is not None:
+            facts["num_records"] = job.num_records
+        for key, value in facts.items():
+            context["ti"].xcom_push(key=key, value=value)
+
+
+def scheduled_epoch(given: datetime | int | str | None, context: Context) -> int:
+    """Return what `TD_SCHEDULED_TIME()` is to give: by default, the run's logical time."""
+    if given is None:
+        given = context.get("logical_date") or context["dag_run"].run_after
+    return to_epoch("scheduled_time", given)
+
+
+def origin(context: Context) -> dict[str, object]:
+    ti = context["ti"]
+    task = ti.task_id if ti.map_index in (None, -1) else f"{ti.task_id}[{ti.map_index}]"
+    return {"airflow dag": ti.dag_id, "airflow task": task, "airflow run": ti.run_id}

@@ -1,0 +1,168 @@
+"""The endpoints that start and follow jobs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from html import escape
+from typing import Any, TypeVar
+
+from aiohttp import web
+
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.treasure_data.sql import ENGINES
+from airflow_ferry.core.treasure_data.submissions import EXPORT_FORMATS, to_epoch
+from airflow_ferry.testing.treasure_data.jobs import Job, Jobs
+from airflow_ferry.testing.treasure_data.protocol import ApiError, integer, parameters, time_text
+from airflow_ferry.testing.treasure_data.warehouse import Warehouse
+
+T = TypeVar("T")
+
+
+@dataclass
+class JobRoutes:
+    """Exports and Data Connector loads become jobs that succeed, and reach no outside system."""
+
+    jobs: Jobs
+    warehouse: Warehouse
+    saved_queries: dict[str, tuple[str, str, str]] = field(default_factory=dict)
+    """Engine, database and SQL by name. An id is a name's place, counted from 1."""
+    saved_loads: dict[str, str] = field(default_factory=dict)
+    connections: list[str] = field(default_factory=list)
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/v3/job/status/{id}", self.status),
+            web.get("/v3/job/status_by_domain_key/{key}", self.status_by_domain_key),
+            web.get("/v3/job/show/{id}", self.show),
+            web.get("/v3/job/list", self.list_jobs),
+            web.post("/v3/job/kill/{id}", self.kill),
+            web.post("/v3/job/issue/{type}/{db}", self.issue),
+            web.post("/v3/job/result_export/{id}", self.export_result),
+            web.post("/v3/export/run/{db}/{table}", self.export_table),
+            web.post("/v3/schedule/create/{name}", self.save_query),
+            web.post("/v3/schedule/run/{name}/{time}", self.run_by_name),
+            web.post("/v4/queries/{id}/jobs", self.run_by_id),
+            web.post("/v3/bulk_loads/{name}/jobs", self.run_saved_load),
+            web.get("/v3/connections/lookup", self.look_up_connection),
+            web.get("/app/jobs/{id}", self.console_page),
+        ]
+
+    async def status(self, request: web.Request) -> web.Response:
+        return web.json_response(self.jobs.describe(self._job(request)))
+
+    async def status_by_domain_key(self, request: web.Request) -> web.Response:
+        job = _find(self.jobs.by_domain_key, request.match_info["key"], "Domain key")
+        return web.json_response(self.jobs.describe(job))
+
+    async def show(self, request: web.Request) -> web.Response:
+        job = self._job(request)
+        debug = {"cmdout": f"started at {time_text(job.created_at)}", "stderr": job.error}
+        return web.json_response({**self._detail(job, request), "debug": debug})
+
+    async def list_jobs(self, request: web.Request) -> web.Response:
+        query = dict(request.query)
+        first = integer(query, "from", 0)
+        last = integer(query, "to", first + 19)
+        jobs = [j for j in self.jobs.by_id.values() if query.get("status") in (None, j.status)]
+        page = [self._detail(job, request) for job in jobs[::-1][first : last + 1]]
+        return web.json_response({"jobs": page, "count": len(page), "from": first, "to": last})
+
+    async def kill(self, request: web.Request) -> web.Response:
+        job = self._job(request)
+        reply = {} if job.is_finished else {"job_id": job.id, "former_status": job.status}
+        self.jobs.kill(job)
+        return web.json_response(reply)
+
+    async def issue(self, request: web.Request) -> web.Response:
+        kind, database = request.match_info["type"], request.match_info["db"]
+        params = await parameters(request)
+        if kind == "bulkload":
+            self.warehouse.require(database, _required(params, "table"))
+            return _issued(self.jobs.start(kind, database, _required(params, "config"), params))
+        if kind not in ENGINES:
+            raise ApiError(422, f"Unknown job type {kind!r}")
+        return _issued(self.jobs.start_query(kind, database, _required(params, "query"), params))
+
+    async def export_result(self, request: web.Request) -> web.Response:
+        job, params = self._job(request), await parameters(request)
+        if job.status != "success":
+            raise ApiError(422, f"Job {job.id} has no result to export")
+        if "result" not in params:
+            _required(params, "result_connection_id")
+        params["target_job_id"] = int(job.id)
+        return _issued(self.jobs.start("result_export", job.database, None, params))
+
+    async def export_table(self, request: web.Request) -> web.Response:
+        database, table = request.match_info["db"], request.match_info["table"]
+        self.warehouse.require(database, table)
+        params = await parameters(request)
+        _required(params, "bucket")
+        if params.get("file_format", EXPORT_FORMATS[0]) not in EXPORT_FORMATS:
+            raise ApiError(422, "Unknown file_format")
+        return _issued(self.jobs.start("export", database, f"{database}.{table}", params))
+
+    async def save_query(self, request: web.Request) -> web.Response:
+        name, params = request.match_info["name"], await parameters(request)
+        if name in self.saved_queries:
+            raise ApiError(409, f"Saved query {name!r} already exists")
+        engine = params.get("type", "hive")
+        self.saved_queries[name] = engine, _required(params, "database"), _required(params, "query")
+        return web.json_response({"id": len(self.saved_queries), "name": name, "start": None})
+
+    async def run_by_name(self, request: web.Request) -> web.Response:
+        saved = _find(self.saved_queries, request.match_info["name"], "Saved query")
+        when = integer(dict(request.match_info), "time", 0)
+        job = self.jobs.start_query(*saved, {**await parameters(request), "scheduled_time": when})
+        started = {"job_id": int(job.id), "type": job.type, "scheduled_at": time_text(when)}
+        return web.json_response({"jobs": [started]})
+
+    async def run_by_id(self, request: web.Request) -> web.Response:
+        by_id = {str(n): saved for n, saved in enumerate(self.saved_queries.values(), start=1)}
+        saved = _find(by_id, request.match_info["id"], "Saved query")
+        params = await parameters(request)
+        try:
+            when = to_epoch("scheduled_time", _required(params, "scheduled_time"))
+        except ConfigError as error:
+            raise ApiError(422, str(error)) from None
+        job = self.jobs.start_query(*saved, {**params, "scheduled_time": when})
+        return web.json_response({"id": job.id})
+
+    async def run_saved_load(self, request: web.Request) -> web.Response:
+        name = request.match_info["name"]
+        database = _find(self.saved_loads, name, "Saved load")
+        job = self.jobs.start("bulkload", database, {"name": name}, await parameters(request))
+        return web.json_response({"job_id": int(job.id)})
+
+    async def look_up_connection(self, request: web.Request) -> web.Response:
+        ids = {name: n for n, name in enumerate(self.connections, start=1)}
+        return web.json_response({"id": _find(ids, request.query.get("name", ""), "Connection")})
+
+    async def console_page(self, request: web.Request) -> web.Response:
+        """Stands in for the console. It needs no key, so it shows no SQL."""
+        job = self._job(request)
+        facts = {"Status": job.status, "Type": job.type, "Database": job.database or ""}
+        rows = "".join(f"<dt>{name}<dd>{escape(value)}" for name, value in facts.items())
+        page = f"<!doctype html><title>Job {job.id}</title><h1>Job {job.id}</h1><dl>{rows}</dl>"
+        return web.Response(text=page, content_type="text/html")
+
+    def _job(self, request: web.Request) -> Job:
+        return self.jobs.get(request.match_info["id"])
+
+    def _detail(self, job: Job, request: web.Request) -> dict[str, Any]:
+        return self.jobs.detail(job, str(request.url.origin()))
+
+
+def _issued(job: Job) -> web.Response:
+    return web.json_response({"job": job.id, "job_id": job.id, "database": job.database})
+
+
+def _required(params: dict[str, Any], name: str) -> Any:
+    if not params.get(name):
+        raise ApiError(422, f"{name} is required")
+    return params[name]
+
+
+def _find(known: dict[str, T], name: str, kind: str) -> T:
+    if name not in known:
+        raise ApiError(404, f"{kind} {name!r} does not exist")
+    return known[name]

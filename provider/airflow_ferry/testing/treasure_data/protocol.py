@@ -1,0 +1,50 @@
+"""How the API reads requests and writes errors and times."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import Any
+
+from aiohttp import web
+
+
+class ApiError(Exception):
+    """Ends a request with an error in TD's form."""
+
+    def __init__(self, status: int, message: str, details: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.details = details
+
+    def response(self, headers: dict[str, str] | None = None) -> web.Response:
+        body = {
+            **dict.fromkeys(("error", "message", "text"), str(self)),
+            "severity": "error",
+            "status_code": self.status,
+            **({"details": self.details} if self.details else {}),
+        }
+        return web.json_response(body, status=self.status, headers=headers)
+
+
+async def parameters(request: web.Request) -> dict[str, Any]:
+    """Return a request's parameters, from its query string and from a form or JSON."""
+    if request.content_type != "application/json":
+        return {**request.query, **await request.post()}
+    try:
+        return {**request.query, **await request.json()}
+    except (TypeError, ValueError):
+        raise ApiError(400, "The body is not a JSON object") from None
+
+
+def integer(params: dict[str, Any], name: str, default: int, allowed: range | None = None) -> int:
+    try:
+        value = int(params.get(name, default))
+    except (TypeError, ValueError):
+        raise ApiError(422, f"{name} must be an integer") from None
+    if allowed and value not in allowed:
+        raise ApiError(422, f"{name} must be from {allowed[0]} to {allowed[-1]}")
+    return value
+
+
+def time_text(epoch: float | None) -> str | None:
+    return None if epoch is None else f"{datetime.fromtimestamp(epoch, UTC):%Y-%m-%d %H:%M:%S} UTC"

@@ -1,0 +1,205 @@
+"""On a real scheduler, triggerer and API server, with ONE worker slot and logs at DEBUG."""
+
+import os
+import signal
+import sqlite3
+from contextlib import closing
+
+import pytest
+import tdclient
+
+from airflow_ferry.testing.treasure_data import TreasureDataServer
+from tests.support.programs import wait_until
+
+KEY = "77/" + "c0ffee" * 6 + "abcd"
+PASSWORD = "r3sult-p4ss"
+
+DAGS = """
+import os, signal, time
+from datetime import timedelta
+from pathlib import Path
+
+from airflow.sdk import DAG, task
+
+from airflow_ferry.core.treasure_data.client import Client
+from airflow_ferry.operators.treasure_data import TreasureDataQueryOperator
+from airflow_ferry.sensors.treasure_data import TreasureDataJobSensor
+
+HOME = Path(os.environ["AIRFLOW_HOME"])
+
+
+def keep(rows):
+    with (HOME / "rows.txt").open("a") as file:
+        print(list(rows), file=file)
+
+
+with DAG("one_slot"):
+    for n in range(5):
+        TreasureDataJobSensor(
+            task_id=f"wait_{n}",
+            job_id="{{ dag_run.conf.jobs[%d] }}" % n,
+            callback=keep,
+            results=True,
+            priority_weight=2,
+        )
+
+    @task
+    def other():
+        while not (HOME / "go").exists():
+            time.sleep(0.1)
+
+    other()
+
+
+class DiesAfterSubmitting(TreasureDataQueryOperator):
+    def execute(self, context):
+        if context["ti"].try_number == 1:
+            submit = Client.submit
+            Client.submit = lambda *args: (submit(*args), os.kill(os.getpid(), signal.SIGKILL))
+        return super().execute(context)
+
+
+def query(name, kind=TreasureDataQueryOperator, **arguments):
+    return kind(task_id=name, sql=f"SELECT '{name}'", reschedule_time=1, **arguments)
+
+
+with DAG("lifecycle"):
+    query("marked")
+    query("cleared")
+    query("timed_out", execution_timeout=timedelta(seconds=20))
+    query("dies", DiesAfterSubmitting, retries=1, retry_delay=timedelta(0))
+    query("exports", result_url="mysql://me:" + os.environ["RESULT_PASSWORD"] + "@db/shop/t")
+    TreasureDataJobSensor(task_id="watches", job_id="{{ dag_run.conf.job }}")
+
+with DAG("takeover"):
+    query("taken_over")
+"""
+
+
+@pytest.fixture(scope="module")
+def server():
+    with TreasureDataServer(api_key=KEY) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def airflow(make_airflow, server):
+    airflow = make_airflow(
+        {
+            "AIRFLOW__CORE__PARALLELISM": 1,
+            "AIRFLOW__LOGGING__LOGGING_LEVEL": "DEBUG",
+            "AIRFLOW__TRIGGERER__JOB_HEARTBEAT_SEC": 1,
+            "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": 10,
+            "RESULT_PASSWORD": PASSWORD,
+        }
+    )
+    airflow.add_connection("treasure_data_default", server.connection("sample_datasets"))
+    (airflow.dags / "treasure_data.py").write_text(DAGS)
+    return airflow.start()
+
+
+def submit(server, sql):
+    with tdclient.Client(KEY, endpoint=f"{server.url}/") as client:
+        return client.query("sample_datasets", sql, type="trino").job_id
+
+
+def jobs_of(server, name):
+    return [job for job in server.jobs if f"'{name}'" in str(job.query)]
+
+
+def statuses(server, name):
+    return [job.status for job in jobs_of(server, name)]
+
+
+def wait_for_poll(server, name):
+    """Wait until a trigger has asked about the task's latest job."""
+
+    def polls():
+        path = f"/v3/job/status/{jobs_of(server, name)[-1].id}"
+        return sum(request.path == path for request in server.requests)
+
+    before = polls()
+    wait_until(lambda: polls() > before, f"a poll for {name}")
+
+
+def test_five_sensors_wait_while_another_task_has_the_only_slot(airflow, server):
+    server.hold()
+    run = airflow.trigger("one_slot", {"jobs": [submit(server, f"SELECT {n}") for n in range(5)]})
+    expected = {"other": "running", **{f"wait_{n}": "deferred" for n in range(5)}}
+    wait_until(lambda: run.states() == expected, "five deferred and one running", 400, 1)
+
+    link = run.api("GET", "/taskInstances/wait_0/links")["extra_links"]["Treasure Data job"]
+    assert link == f"{server.url}/app/jobs/{server.jobs[0].id}"
+
+    (airflow.home / "go").touch()
+    server.release()
+    assert run.wait() == "success"
+    rows = (airflow.home / "rows.txt").read_text().split()
+    assert sorted(rows) == [f"[[{n}]]" for n in range(5)]
+
+
+def test_what_kills_a_job_and_what_does_not(airflow, server):
+    server.hold()
+    run = airflow.trigger("lifecycle", {"job": submit(server, "SELECT 'watches'")})
+    for name in ("marked", "cleared", "dies", "exports", "watches"):
+        run.wait_for(name, "deferred")
+    with closing(sqlite3.connect(airflow.home / "airflow.db", timeout=60)) as database:
+        while_deferred = "\n".join(database.iterdump())
+    assert "TreasureDataJobTrigger" in while_deferred
+
+    airflow.stop_component("triggerer", signal.SIGTERM)
+    airflow.start_component("triggerer")
+    for name in ("marked", "cleared", "watches"):
+        wait_for_poll(server, name)
+    assert statuses(server, "marked") == ["running"]
+
+    run.mark("watches", "failed")
+    run.mark("marked", "failed")
+    wait_until(lambda: statuses(server, "marked") == ["killed"], "the kill")
+    run.clear("cleared")
+    wait_until(lambda: statuses(server, "cleared") == ["killed", "running"], "a second job")
+    run.wait_for("timed_out", "failed")
+    assert statuses(server, "timed_out") == ["killed"]
+    assert statuses(server, "watches") == ["running"]
+
+    server.release()
+    for name in ("cleared", "dies", "exports"):
+        run.wait_for(name, "success")
+    assert statuses(server, "cleared") == ["killed", "success"]
+    assert statuses(server, "dies") == statuses(server, "exports") == ["success"]
+    assert run.api("GET", "/taskInstances/dies")["try_number"] == 2
+    assert run.xcom("exports", "num_records") == 1
+
+    assert PASSWORD in jobs_of(server, "exports")[0].params["result"]
+    with closing(sqlite3.connect(airflow.home / "airflow.db", timeout=60)) as database:
+        at_the_end = "\n".join(database.iterdump())
+    logs = "".join(path.read_text() for path in airflow.home.rglob("*.log"))
+    assert '"level":"debug"' in run.log("exports")
+    for text in (while_deferred, at_the_end, logs):
+        assert KEY.partition("/")[2] not in text
+        assert PASSWORD not in text
+
+
+def test_a_triggerer_that_lost_its_trigger_to_another_does_not_kill_the_job(airflow, server):
+    server.hold()
+    run = airflow.trigger("takeover")
+    run.wait_for("taken_over", "deferred")
+    wait_for_poll(server, "taken_over")
+    stalled = airflow.processes["triggerer"].pid
+    airflow.start_component("second", ["triggerer", "--skip-serve-logs"])
+
+    # Holding the write lock shows that the triggerer does not, so it can be frozen safely.
+    with closing(sqlite3.connect(airflow.home / "airflow.db", timeout=60)) as database:
+        database.execute("BEGIN EXCLUSIVE")
+        os.killpg(stalled, signal.SIGSTOP)
+        owner = "SELECT triggerer_id FROM trigger"
+        first_owner = database.execute(owner).fetchall()
+        database.rollback()
+        wait_until(lambda: database.execute(owner).fetchall() != first_owner, "the takeover")
+    os.killpg(stalled, signal.SIGCONT)
+
+    wait_until(lambda: "Another triggerer has taken over" in run.log(), "the first's on_kill")
+    assert statuses(server, "taken_over") == ["running"]
+    server.release()
+    assert run.wait() == "success"
+    assert statuses(server, "taken_over") == ["success"]
