@@ -27,8 +27,8 @@ from airflow_ferry.operators.request import (
 
 BROKEN = "broken-spec"
 
-# The trigger form picks its field by the first type; a run started otherwise may pass any.
-_ANY_VALUE = ["string", "number", "boolean", "array", "object"]
+# Without numbers and booleans, or the trigger form would turn a typed `1.10` into 1.1.
+_REQUIRED_TYPES = ["string", "array", "object"]
 
 
 def load_requests(
@@ -156,7 +156,7 @@ def _params(specs: Specs, request: Sequence) -> dict[str, Param]:
     for name, arg in request.args.items():
         description = arg.description or None
         if arg.kind == "required":
-            json_type = "array" if name in lists else _ANY_VALUE
+            json_type = "array" if name in lists else _REQUIRED_TYPES
             params[name] = Param(description=description, type=json_type)
         elif arg.kind == "optional":
             params[name] = Param(arg.default, description=description)
@@ -222,5 +222,6 @@ def _report(problems: list[Problem]) -> str:
 
 
 def _markdown(problems: list[Problem]) -> str:
-    # As a code block, so that nothing from a spec is taken for markup.
-    return f"`ferry lint` reports:\n\n{indent(_report(problems), '    ')}\n"
+    # Each item is an indented code block, so that nothing from a spec is taken for markup.
+    items = (f"-{indent(str(problem), ' ' * 6)[1:]}\n" for problem in problems)
+    return f"`ferry lint` reports:\n\n{''.join(items)}"

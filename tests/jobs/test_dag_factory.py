@@ -75,6 +75,12 @@ def test_args_become_params_and_static_ones_do_not(specs):
     assert dict(dags["branching"].params) == {"kind": "no"}
 
 
+def test_the_form_is_not_asked_to_turn_typed_text_into_numbers(write_spec):
+    args = "{required: [{name: version}]}"
+    dag = load_requests(write_spec(f"a: {{request: true, args: {args}, nodes: {{n: {JOB}}}}}"))["a"]
+    assert dag.params.get_param("version").schema == {"type": ["string", "array", "object"]}
+
+
 def test_a_request_may_have_a_schedule(specs, write_spec):
     write_spec(f"nightly: {{request: true, schedule: 30 2 * * *, nodes: {{one: {JOB}}}}}")
     dags = load_requests(specs)
