@@ -1,0 +1,101 @@
+"""Cuts CSV text into records. Arrow's parser forgives broken quotes and knows no line numbers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from airflow_ferry.core.connectors.files.location import Location
+from airflow_ferry.core.connectors.files.source import MAX_ROW_BYTES
+from airflow_ferry.core.errors import FerryError
+
+LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r)")
+_QUOTED = rb'"[^"]*(?:""[^"]*)*"'
+
+
+class Grammar:
+    """RFC 4180 with any line ending, and with quotes allowed inside a field that starts with none.
+
+    :param is_padded: spaces follow each delimiter.
+    """
+
+    def __init__(self, delimiter: str, is_padded: bool = False) -> None:
+        mark = rb"\x%02x" % ord(delimiter)
+        start = rb'[^ "%b\r\n]' % mark if is_padded else rb'[^"%b\r\n]' % mark
+        space = b" *" if is_padded else b""
+        field = rb"%b(%b|%b[^%b\r\n]*|)" % (space, _QUOTED, start, mark)
+        plain = field.replace(b"(", b"(?:", 1)
+        self._record = re.compile(rb"%b(?:%b%b)*(?:\r\n|\n|\r)" % (plain, mark, plain))
+        self._records = f"^(?:{self._record.pattern.decode()})*$"
+        self._field = re.compile(rb"%b(?:%b|\r\n|\n|\r)" % (field, mark))
+        self._unfinished = re.compile(
+            rb'(?:%b%b)*%b(?:"[^"]*(?:""[^"]*)*"?|%b[^%b\r\n]*|)\r?\Z'
+            % (plain, mark, space, start, mark)
+        )
+
+    def records(self, text: bytes, start: int = 0) -> Iterator[bytes]:
+        """Each record with its line ending, up to the first that is not whole."""
+        while match := self._record.match(text, start):
+            start = match.end()
+            yield match[0]
+
+    def fields(self, record: bytes) -> list[bytes]:
+        """The fields as written, in their quotes."""
+        return self._field.findall(record)
+
+    def chunks(
+        self, blocks: Iterable[bytes], file: Location, line: int
+    ) -> Iterator[tuple[int, bytes]]:
+        """Runs of whole records, each with the number of its first line."""
+        text, tried = b"", 0
+        for block in chain(blocks, [None]):
+            if block is None:
+                text += b"\n" if text and not text.endswith(b"\n") else b""
+            elif len(text := text + block) < min(2 * tried, MAX_ROW_BYTES):
+                continue  # Searching a long record anew after each block would take quadratic time.
+            if end := self._end_of_records(text):
+                chunk, text = text[:end], text[end:]
+                yield line, chunk
+                line += count_lines(chunk)
+            elif text and not self._unfinished.match(text):
+                raise _broken_quote(file, line)
+            tried = len(text)
+            if tried > MAX_ROW_BYTES:
+                raise FerryError(
+                    f"The row on line {line} of {file} is longer than {MAX_ROW_BYTES >> 20} MB, the"
+                    " most that Ferry reads. Is a quote there never closed?"
+                )
+        if text:
+            raise _broken_quote(file, line)
+
+    def _end_of_records(self, text: bytes) -> int:
+        # A carriage return at the very end may be half of a line ending.
+        last = text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1
+        if b'"' not in text:
+            return last
+        end, quotes = last, text.count(b'"', 0, last)
+        while quotes % 2:
+            before = text.rfind(b"\n", 0, end - 1) + 1
+            end, quotes = before, quotes - text.count(b'"', before, end)
+        if end and pc.match_substring_regex(pa.scalar(text[:end]), self._records).as_py():
+            return end
+        return sum(map(len, self.records(text[:last])))
+
+
+def count_lines(text: bytes) -> int:
+    return text.count(b"\n") + (text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else 0)
+
+
+def unquoted(field: bytes) -> bytes:
+    return field[1:-1].replace(b'""', b'"') if field.startswith(b'"') else field
+
+
+def _broken_quote(file: Location, line: int) -> FerryError:
+    return FerryError(
+        f"The row on line {line} of {file} has a quote that is not closed, or text after a closing"
+        ' quote. Put such a field in quotes, and write each quote inside it as "".'
+    )

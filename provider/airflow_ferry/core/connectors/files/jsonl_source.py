@@ -1,0 +1,166 @@
+"""Reads JSON Lines. Each value is held as the JSON that the file has, so no digit is lost."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import chain
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from airflow_ferry.core.connectors.files.location import Location
+from airflow_ferry.core.connectors.files.numbers import INTEGER, Digits
+from airflow_ferry.core.connectors.files.options import FileOptions
+from airflow_ferry.core.connectors.files.source import MAX_COLUMNS, MAX_ROW_BYTES, TextSource
+from airflow_ferry.core.connectors.files.spelling import all_match
+from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.values.convert import convert
+from airflow_ferry.core.values.misfit import Misfit
+from airflow_ferry.core.values.text import each
+from airflow_ferry.core.values.types import TEXT
+
+_BLOCK_BYTES = 1 << 20  # Python's objects take many times the room of their text.
+_KINDS = {'"': "text", "t": "flag", "f": "flag", "{": "nested", "[": "nested"}
+_decode = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+class JsonlSource(TextSource):
+    def __init__(self, location: Location, options: FileOptions) -> None:
+        super().__init__(location, options)
+        self._kinds: dict[str, set[str]] = {}
+        self._digits: dict[str, Digits] = {}
+
+    def _scan(self) -> Generator[pa.RecordBatch, None, None]:
+        names: set[str] = set()
+        for file in self.location.files():
+            for line, chunk in _chunks(file, self.options.encoding):
+                if batch := _parse(chunk, file, line, names):
+                    yield batch
+
+    def _see(self, name: str, text: pa.Array) -> None:
+        text = text.drop_null()
+        starts = pc.utf8_slice_codeunits(text, 0, 1).unique().to_pylist()
+        kinds = self._kinds.setdefault(name, set())
+        kinds.update(_KINDS.get(start, "number") for start in starts)
+        if kinds == {"number"} and starts:
+            digits = self._digits.setdefault(name, Digits())
+            digits.see(text, are_integers=all_match(text, INTEGER))
+
+    def _columns(self) -> list[Column]:
+        if self._rows and not self._kinds:
+            raise FerryError(f"The rows of {self.name} have no columns.")
+        return list(map(self._column, self._kinds))
+
+    def _column(self, name: str) -> Column:
+        kinds = self._kinds[name]
+        if kinds == {"number"} and (type_ := self._digits[name].type):
+            return Column(name, type_, guessed=True)
+        if kinds == {"text"}:
+            return Column(name, TEXT, guessed=True)
+        if kinds == {"flag"}:
+            return Column(name, pa.bool_())
+        return (
+            Column(name, TEXT, meaning="json") if kinds else Column(name, pa.null(), guessed=True)
+        )
+
+    def _typed(self, text: pa.Array, column: Column) -> pa.Array:
+        declared = self._column(column.name)
+        if self._kinds[column.name] == {"text"}:
+            text = _strings(text)
+        elif column.type == declared.type:
+            return text.cast(column.type)
+        return convert(text, column.type, asked=column.asked)
+
+
+def _chunks(file: Location, encoding: str) -> Iterator[tuple[int, bytes]]:
+    """Runs of whole lines, each with the number of its first."""
+    line, rest = 1, b""
+    with closing(file.blocks(encoding, _BLOCK_BYTES)) as blocks:
+        for block in blocks:
+            end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
+            if end:
+                chunk, rest = rest + block[:end], block[end:]
+                yield line, chunk
+                line += len(chunk.splitlines())
+            elif len(rest := rest + block) > MAX_ROW_BYTES:
+                raise FerryError(
+                    f"Line {line} of {file} is longer than {MAX_ROW_BYTES >> 20} MB, the most that"
+                    " Ferry reads. JSON Lines has one object on each line."
+                )
+    yield line, rest
+
+
+def _parse(chunk: bytes, file: Location, line: int, seen: set[str]) -> pa.RecordBatch | None:
+    lines = chunk.splitlines()
+    try:
+        chunk.decode()
+        rows = [_decode(text) for text in lines if text.strip()]
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        _check_lines(lines, file, line)
+        raise
+    if not rows:
+        return None
+    keys = Counter(chain.from_iterable(rows))
+    seen.update(keys)
+    if len(seen) > MAX_COLUMNS:
+        raise FerryError(
+            f"{file} has more than {MAX_COLUMNS:,} different keys, the most columns that Ferry"
+            " reads. Put keys that are data inside a nested object."
+        )
+    if not keys:
+        return pa.record_batch({"": pa.nulls(len(rows))}).select([])
+
+    arrays, colons = {}, 0
+    for name, count in keys.items():
+        values = b"\n".join([row.get(name, b"null") for row in rows])
+        colons += values.count(b":") + count * (1 + name.count(":"))
+        text = pc.split_pattern(pa.array([values], TEXT), "\n").flatten()
+        arrays[name] = pc.if_else(pc.equal(text, "null"), None, text)
+    # Of a repeated key only the last value is left, so that some colon is not accounted for.
+    if colons != chunk.count(b":"):
+        _check_lines(lines, file, line)
+    return pa.record_batch(arrays)
+
+
+def _check_lines(lines: list[bytes], file: Location, first: int) -> None:
+    for line, text in enumerate(lines, first):
+        if not text.strip():
+            continue
+        try:
+            if "\0" in text.decode()[:4]:
+                raise file.not_utf8(line)
+            _decode(text)
+            pairs = json.loads(text, object_pairs_hook=list, parse_int=str)
+        except UnicodeDecodeError:
+            raise file.not_utf8(line) from None
+        except (ValueError, RecursionError, msgspec.DecodeError) as error:
+            has_nan = b"NaN" in text or b"Infinity" in text
+            remedy = (
+                "JSON has no NaN or Infinity: write null, or put the word in quotes."
+                if has_nan
+                else "JSON Lines has one whole object on each line, with no commas between them."
+            )
+            raise FerryError(
+                f"Line {line} of {file} is not a JSON object ({error}). {remedy}"
+            ) from None
+        for key, count in Counter(key for key, _ in pairs).items():
+            if count > 1:
+                raise FerryError(f"Line {line} of {file} has the key {key!r} twice. Keep one.")
+
+
+def _strings(text: pa.Array) -> pa.Array:
+    bare = pc.binary_slice(text.view(pa.binary()), 1, -1).view(TEXT)
+    has_escapes = pc.match_substring(text, "\\").fill_null(False)
+    if not has_escapes.true_count:
+        return bare
+    try:
+        return pc.replace_with_mask(bare, has_escapes, each(text.filter(has_escapes), json.loads))
+    except UnicodeError:
+        misfit = Misfit("a value has half of a surrogate pair, which is no text")
+        misfit.remedy = "Mend the file, or leave the column out with exclude_columns."
+        raise misfit from None

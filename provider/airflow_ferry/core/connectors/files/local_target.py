@@ -1,0 +1,150 @@
+"""Puts a new file in an old one's place on a local disk: whole, in turn, and once."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from airflow_ferry.core.connectors.files.location import Location
+from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.core.mover import StopSignal
+from airflow_ferry.core.mover.stop import POLL_SECONDS
+
+RECEIPTS_VERSION = 1
+KEPT_RECEIPTS = 1000
+
+
+class LocalTarget:
+    """The draft is written beside the file and renamed over it, under a lock.
+
+    An append with an id notes it as pending before the rename. Whoever next holds the lock sees
+    from the draft whether the rename happened.
+    """
+
+    def __init__(self, location: Location) -> None:
+        real = location.resolved
+        self._path = Path(real.path)
+        self._lock, self._draft, self._receipts, self._new_receipts = (
+            Path(real.hidden(role).path) for role in ("lock", "draft", "loads", "loads-draft")
+        )
+
+    @contextmanager
+    def locked(self, timeout: float, stop: StopSignal) -> Iterator[None]:
+        if self._path.exists() and not self._path.is_file():
+            raise ConfigError(f"{self._path} is a folder or a device. Name a file.")
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        deadline = time.monotonic() + timeout
+        while (lock := self._try_lock()) is None:
+            if time.monotonic() > deadline:
+                raise FerryError(
+                    f"Another load has been writing {self._path} for {timeout:g} seconds."
+                    " Try again later, or raise lock_timeout."
+                )
+            stop.sleep(POLL_SECONDS)
+        try:
+            self._settle()
+            yield
+        finally:
+            with suppress(OSError):  # The next load settles what this one cannot.
+                self._settle()
+            with suppress(OSError):
+                self._lock.unlink()
+            os.close(lock)
+
+    def has_load(self, load_id: str) -> bool:
+        return load_id in self._read_receipts()["loads"]
+
+    @contextmanager
+    def replacement(self, load_id: str | None) -> Iterator[IO[bytes]]:
+        """A file that takes the old one's place if the block ends well."""
+        mode = 0o600 if self._path.exists() else 0o666
+        with open(self._draft, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
+            yield file
+            file.flush()
+            self._inherit_permissions()
+            os.fsync(file.fileno())
+        if load_id:
+            pending = {"id": load_id, "size": self._draft.stat().st_size}
+            self._write_receipts(self._read_receipts()["loads"], pending)
+        self._draft.replace(self._path)
+        self._sync_folder()
+
+    def _try_lock(self) -> int | None:
+        lock = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The holder before may have removed the file since it was opened here.
+            if os.path.samestat(os.fstat(lock), self._lock.stat()):
+                return lock
+        except OSError as error:
+            if not isinstance(error, BlockingIOError | FileNotFoundError):
+                os.close(lock)
+                raise
+        os.close(lock)
+        return None
+
+    def _settle(self) -> None:
+        """Decide a pending append, and only then remove the draft that is the evidence."""
+        if not self._path.exists():
+            self._receipts.unlink(missing_ok=True)
+        receipts = self._read_receipts()
+        if pending := receipts["pending"]:
+            # The size guards against a draft that someone removed by hand.
+            is_done = not self._draft.exists() and self._path.stat().st_size >= pending["size"]
+            self._write_receipts(receipts["loads"] + [pending["id"]] * is_done, None)
+        self._draft.unlink(missing_ok=True)
+        self._new_receipts.unlink(missing_ok=True)
+
+    def _read_receipts(self) -> dict[str, Any]:
+        try:
+            receipts: dict[str, Any] = json.loads(self._receipts.read_bytes())
+            is_known = receipts["version"] == RECEIPTS_VERSION
+        except FileNotFoundError:
+            return {"loads": [], "pending": None}
+        except (ValueError, KeyError, TypeError):
+            is_known = False
+        if not is_known:
+            raise FerryError(
+                f"{self._receipts}, the record of appends, is damaged or from a newer Ferry."
+                " Upgrade Ferry, or remove it once no append is waiting for a retry."
+            )
+        return receipts
+
+    def _write_receipts(self, loads: list[str], pending: dict[str, Any] | None) -> None:
+        receipts = {
+            "version": RECEIPTS_VERSION,
+            "loads": loads[-KEPT_RECEIPTS:],
+            "pending": pending,
+        }
+        with self._new_receipts.open("w") as file:
+            json.dump(receipts, file)
+            file.flush()
+            os.fsync(file.fileno())
+        self._new_receipts.replace(self._receipts)
+        self._sync_folder()
+
+    def _inherit_permissions(self) -> None:
+        if not self._path.exists():
+            return
+        old = self._path.stat()
+        for owner in ((-1, old.st_gid), (old.st_uid, -1)):
+            with suppress(PermissionError):  # Only root may give a file away.
+                os.chown(self._draft, *owner)
+        with suppress(PermissionError):  # Some network filesystems have no modes.
+            shutil.copystat(self._path, self._draft)  # Access control lists too.
+            os.utime(self._draft)
+
+    def _sync_folder(self) -> None:
+        with suppress(OSError):  # Not every filesystem can, and the rename has happened.
+            folder = os.open(self._path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)

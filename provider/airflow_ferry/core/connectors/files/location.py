@@ -1,0 +1,167 @@
+"""Where a file is, and how its bytes are packed."""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from glob import has_magic
+from pathlib import Path, PurePosixPath
+from typing import IO, cast
+
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.utils import glob_translate
+
+from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.core.tables.source import BATCH_BYTES
+
+
+@dataclass(frozen=True)
+class Location:
+    """A path or a glob on a filesystem."""
+
+    filesystem: AbstractFileSystem
+    path: str
+
+    @classmethod
+    def of(cls, filesystem: AbstractFileSystem, path: str) -> Location:
+        return cls(filesystem, filesystem._strip_protocol(path))
+
+    def __str__(self) -> str:
+        return self.path if self.is_local else str(self.filesystem.unstrip_protocol(self.path))
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.filesystem, LocalFileSystem)
+
+    @property
+    def resolved(self) -> Location:
+        return replace(self, path=os.path.realpath(self.path)) if self.is_local else self
+
+    @property
+    def packing(self) -> str:
+        """`gz`, `zip` or nothing."""
+        suffix = PurePosixPath(self.path).suffix[1:].lower()
+        return suffix if suffix in ("gz", "zip") else ""
+
+    @property
+    def suffix(self) -> str:
+        return self._unpacked.suffix[1:].lower()
+
+    @property
+    def stem(self) -> str:
+        return self._unpacked.stem
+
+    @property
+    def _unpacked(self) -> PurePosixPath:
+        path = PurePosixPath(self.path)
+        return path.with_suffix("") if self.packing else path
+
+    def hidden(self, role: str) -> Location:
+        """A file of Ferry's own beside this one, which globs pass over."""
+        path = PurePosixPath(self.path)
+        name = os.fsencode(path.name)
+        short = path.name if len(name) < 200 else f"{path.name[:40]}{zlib.crc32(name):x}"
+        return replace(self, path=str(path.with_name(f".{short}.ferry-{role}")))
+
+    def is_file(self) -> bool:
+        self.filesystem.invalidate_cache()
+        try:
+            return bool(self.filesystem.info(self.resolved.path)["type"] != "directory")
+        except FileNotFoundError:
+            return False
+
+    def files(self) -> list[Location]:
+        """This file, or else those that it matches as a glob, in order of name."""
+        with self.reading():
+            if self.is_file():
+                return [self]
+            if not has_magic(self.path):
+                if self.filesystem.isdir(self.path):
+                    raise ConfigError(f"{self} is a folder. Name its files, as in {self}/*.")
+                raise FerryError(f"There is no file {self}.")
+            paths = sorted(filter(self._matches, self.filesystem.glob(self.path)))
+            found = [replace(self, path=p) for p in paths if not self.filesystem.isdir(p)]
+        if not found:
+            raise FerryError(f"No file matches {self}.")
+        return found
+
+    def covers(self, other: Location) -> bool:
+        """Whether reading this path or glob would read `other`, now or once that is written."""
+        if self.filesystem != other.filesystem and not (self.is_local and other.is_local):
+            return False
+        mine, theirs = self.resolved, other.resolved
+        if mine.path == theirs.path or (not self.is_file() and mine._matches(theirs.path)):
+            return True
+        if not (self.is_local and Path(other.path).exists()):
+            return False
+        return any(Path(file.path).samefile(other.path) for file in self.files())
+
+    def _matches(self, path: str) -> bool:
+        # As in a shell, only a pattern that spells out the dot matches a hidden name.
+        is_hidden = path.count("/.") > self.path.count("/.")
+        return not is_hidden and bool(re.match(glob_translate(self.path), path))
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Name this file in the errors of a filesystem or of unpacking."""
+        try:
+            yield
+        except (OSError, EOFError, zlib.error, zipfile.BadZipFile, NotImplementedError) as error:
+            raise FerryError(f"Cannot read {self}: {cause(error)}.") from error
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """Open the file for reading, unpacked."""
+        with self.reading(), ExitStack() as stack:
+            file = stack.enter_context(self.filesystem.open(self.path, "rb"))
+            if self.packing == "gz":
+                file = stack.enter_context(gzip.GzipFile(fileobj=file, mode="rb"))
+            elif self.packing == "zip":
+                archive = stack.enter_context(zipfile.ZipFile(file))
+                file = stack.enter_context(archive.open(self._only_member(archive)))
+            yield cast("IO[bytes]", file)
+
+    def blocks(self, encoding: str, size: int = BATCH_BYTES) -> Generator[bytes, None, None]:
+        """The file's text in UTF-8, without a byte-order mark. What claims to be is not checked."""
+        with self.open() as file:
+            blocks: Iterator[bytes] = iter(partial(file.read, size), b"")
+            if not codecs.lookup(encoding).name.startswith("utf-8"):
+                blocks = map(str.encode, codecs.iterdecode(blocks, encoding))
+            try:
+                yield next(blocks, b"").removeprefix(codecs.BOM_UTF8)
+                yield from blocks
+            except UnicodeError:
+                raise FerryError(
+                    f"{self} is not {encoding} text. Set the option encoding to what it is."
+                ) from None
+
+    def not_utf8(self, line: int) -> FerryError:
+        return FerryError(
+            f"Line {line} of {self} is not UTF-8 text. Save the file as UTF-8, or set the option"
+            " encoding, as in ?encoding=cp1252 or ?encoding=utf-16."
+        )
+
+    def _only_member(self, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
+        # macOS adds a hidden twin of each file.
+        members = [m for m in archive.infolist() if not (m.is_dir() or "/." in f"/{m.filename}")]
+        if len(members) != 1:
+            raise FerryError(
+                f"{self} holds {len(members)} files, and Ferry reads a zip of one. Unpack it first."
+            )
+        if members[0].flag_bits & 1:
+            raise FerryError(f"{self} is encrypted. Unpack it first.")
+        return members[0]
+
+
+def cause(error: Exception) -> str:
+    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return text.splitlines()[0].rstrip(". ")

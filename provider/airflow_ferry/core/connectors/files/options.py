@@ -1,0 +1,117 @@
+"""The options in a file's query string."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from airflow_ferry.core.connectors.files.location import Location
+from airflow_ferry.core.errors import ConfigError, suggest
+
+_FORMATS = {
+    "csv": "csv",
+    "tsv": "csv",
+    "jsonl": "jsonl",
+    "ndjson": "jsonl",
+    "parquet": "parquet",
+    "pq": "parquet",
+}
+_CODECS = ("snappy", "zstd", "gzip", "brotli", "lz4", "none")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileOptions:
+    """None leaves a choice to what the file itself shows."""
+
+    format: str
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    decimal: str | None = None
+    date_format: str | None = None
+    null: str = ""
+    skip: int | None = None
+    header: bool | None = None
+    columns: tuple[str, ...] = ()
+    empty_rows: str | None = None
+    types: str = "guess"
+    compression: str = "snappy"
+
+    @classmethod
+    def of(cls, given: Mapping[str, str], location: Location) -> FileOptions:
+        texts = {name: str(value) for name, value in given.items()}
+        format_ = _FORMATS.get(texts.pop("format", location.suffix).lower())
+        if format_ is None:
+            raise ConfigError(
+                f"The format of {location} is not known. Set format to csv, jsonl or parquet."
+            )
+        if format_ == "parquet" and location.packing:
+            raise ConfigError(
+                f"{location} ends in .{location.packing}, but Parquet compresses inside the file."
+                " Use a plain .parquet file; the option compression chooses the codec."
+            )
+        known, values = _OPTIONS[format_], {}
+        for name, text in texts.items():
+            if name not in known:
+                hint = suggest(name, known) or f" It has {', '.join(known)}."
+                raise ConfigError(f"A {format_} file has no option {name!r}.{hint}")
+            read, expected = known[name]
+            try:
+                values[name] = read(text)
+            except (ValueError, LookupError, re.error):
+                raise ConfigError(f"The option {name} is {text!r}. Use {expected}.") from None
+        return cls(format=format_, **values)
+
+
+def _matching(pattern: str) -> Callable[[str], str]:
+    def read(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(text)
+        return text
+
+    return read
+
+
+def _one_of(*choices: str) -> tuple[Callable[[str], str], str]:
+    return _matching("|".join(map(re.escape, choices))), " or ".join(map(repr, choices))
+
+
+def _encoding(name: str) -> str:
+    "".encode(name)
+    return name
+
+
+def _delimiter(text: str) -> str:
+    return "\t" if text in ("tab", r"\t") else _matching(r'(?!["\r\n0-9A-Za-z])[\x01-\x7f]')(text)
+
+
+def _date_format(text: str) -> str:
+    """Refuse a format that leaves a part of the date to a default."""
+    day = datetime(2001, 11, 23, tzinfo=UTC)
+    if datetime.strptime(day.strftime(text), text).date() != day.date() or "%Z" in text:
+        raise ValueError(text)
+    return text
+
+
+_ENCODING = (_encoding, "the name of an encoding, such as cp1252 or utf-16")
+_OPTIONS: dict[str, dict[str, tuple[Callable[[str], Any], str]]] = {
+    "csv": {
+        "delimiter": (_delimiter, "one punctuation character, or tab"),
+        "decimal": _one_of(".", ","),
+        "date_format": (_date_format, "strptime codes for a whole date, such as %d/%m/%Y"),
+        "null": (_matching(r'[^"\r\n,;\t|]*'), "a word with no quote or delimiter, such as NA"),
+        "encoding": _ENCODING,
+        "skip": (lambda text: int(_matching(r"\d+")(text)), "the number of lines above the header"),
+        "header": (lambda text: {"true": True, "false": False}[text.lower()], "true or false"),
+        "columns": (
+            lambda text: tuple(_matching("[^,]+(,[^,]+)*")(text).split(",")),
+            "names with commas between them",
+        ),
+        "empty_rows": _one_of("skip", "keep"),
+        "types": _one_of("guess", "text"),
+    },
+    "jsonl": {"encoding": _ENCODING},
+    "parquet": {"compression": _one_of(*_CODECS)},
+}

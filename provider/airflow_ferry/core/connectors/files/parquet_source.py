@@ -1,0 +1,172 @@
+"""Reads Parquet files, a part of a row group at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from airflow_ferry.core.connectors.files.location import Location, cause
+from airflow_ferry.core.connectors.files.source import FileSource, united
+from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.tables.schema import Column, Schema, plain_array
+from airflow_ferry.core.tables.source import BATCH_BYTES, Part
+from airflow_ferry.core.values.convert import convert
+from airflow_ferry.core.values.misfit import in_column
+from airflow_ferry.core.values.python import MEANING, check_unique
+from airflow_ferry.core.values.types import common_type, is_exact_number, type_name
+
+_MAX_BATCH_ROWS = 65_536
+_PROBE_ROWS = 64
+
+
+class ParquetSource(FileSource):
+    def describe(self) -> Schema:
+        return self._schema
+
+    def read(self, columns: Sequence[Column]) -> Part:
+        for file in self._files:
+            yield from self._read(file, columns)
+
+    def estimate(self) -> int | None:
+        return sum(file.rows for file in self._files)
+
+    @cached_property
+    def _files(self) -> list[ParquetFile]:
+        return list(map(ParquetFile, self.location.files()))
+
+    @cached_property
+    def _schema(self) -> Schema:
+        names = united({str(file.location): file.schema.names for file in self._files})
+        return Schema(tuple(map(self._column, names)))
+
+    def _column(self, name: str) -> Column:
+        having = [file for file in self._files if name in file.columns]
+        column = having[0].columns[name]
+        for file in having[1:]:
+            other = file.columns[name]
+            type_ = lossless_type(column.type, other.type)
+            if type_ is None:
+                raise FerryError(
+                    f"The column {name!r} is {type_name(other.type)} in {file.location}, but"
+                    f" {type_name(column.type)} in the files before it. Load them one at a time."
+                )
+            meanings = {c.meaning for c in (column, other) if c.type != pa.null()}
+            meaning = meanings.pop() if len(meanings) == 1 else ""
+            column = Column(name, type_, column.nullable or other.nullable, meaning=meaning)
+        return replace(column, nullable=column.nullable or len(having) < len(self._files))
+
+    def _read(self, file: ParquetFile, columns: Sequence[Column]) -> Part:
+        for batch in file.batches([c.name for c in columns if c.name in file.columns]):
+            arrays = {}
+            for column in columns:
+                has_it = column.name in file.columns
+                with in_column(column.name):
+                    values = plain_array(batch[column.name]) if has_it else pa.nulls(len(batch))
+                    if values.type != column.type:
+                        values = convert(values, column.type, asked=column.asked)
+                    arrays[column.name] = values
+            yield pa.record_batch(arrays)
+
+
+class ParquetFile:
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        with self._open("us") as file:
+            check_unique(file.schema_arrow.names)
+            self._unit = self._int96_unit(file)
+            self.schema, self.rows = file.schema_arrow, file.metadata.num_rows
+        if self._unit != "us":
+            with self._open(self._unit) as file:
+                self.schema = file.schema_arrow
+        self.columns = {field.name: _column_of(field) for field in self.schema}
+
+    def batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        with self._open(self._unit) as file:
+            if not file.schema_arrow.equals(self.schema):
+                raise FerryError(f"{self.location} changed while it was read. Run the load again.")
+            # By position, since Arrow takes a dot in a name for a step into a nested column.
+            wanted = set(names)
+            leaves = [i for i, path in enumerate(file.reader.column_paths) if path[0] in wanted]
+            for group in range(file.num_row_groups):
+                rows = _batch_rows(file, group, leaves)
+                yield from file.reader.iter_batches(rows, [group], leaves, use_threads=False)
+
+    @contextmanager
+    def _open(self, int96_unit: str) -> Iterator[pq.ParquetFile]:
+        with self.location.open() as file:
+            try:
+                yield pq.ParquetFile(
+                    file,
+                    buffer_size=1 << 18,
+                    pre_buffer=False,
+                    arrow_extensions_enabled=True,
+                    page_checksum_verification=True,
+                    coerce_int96_timestamp_unit=int96_unit,
+                )
+            except pa.ArrowInvalid as error:
+                raise FerryError(
+                    f"Cannot read {self.location} as Parquet: {cause(error)}."
+                ) from None
+
+    def _int96_unit(self, micro: pq.ParquetFile) -> str:
+        """Spark's and Hive's timestamps may wrap as nanoseconds, or be cut as microseconds."""
+        leaves = [i for i in range(len(micro.schema)) if micro.schema[i].physical_type == "INT96"]
+        if not leaves:
+            return "us"
+        has_nanos = has_far_years = False
+        with self._open("ns") as nano:
+            groups = range(micro.num_row_groups)
+            readers = [
+                f.reader.iter_batches(_MAX_BATCH_ROWS, groups, leaves) for f in (micro, nano)
+            ]
+            for coarse, fine in zip(*readers, strict=True):
+                for micros, nanos in zip(_ticks(coarse.columns), _ticks(fine.columns), strict=True):
+                    # Both sides wrap alike.
+                    has_nanos |= bool(pc.not_equal(pc.multiply(micros, 1000), nanos).true_count)
+                    has_far_years |= bool(pc.greater(pc.abs(micros), 2**63 // 1000).true_count)
+        if has_nanos and has_far_years:
+            raise FerryError(
+                f"The INT96 timestamps of {self.location} have both nanoseconds and years outside"
+                " 1678 to 2261, which no one type holds. Write the file with microseconds."
+            )
+        return "ns" if has_nanos else "us"
+
+
+def lossless_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
+    """The type that holds the values of both, if there is one."""
+    mixes_floats = is_exact_number(a) != is_exact_number(b) and pa.null() not in (a, b)
+    return None if mixes_floats else common_type(a, b)
+
+
+def _column_of(field: pa.Field) -> Column:
+    column = Column.of_field(field)
+    is_jsonb = column.is_json and (field.metadata or {}).get(MEANING) == b"jsonb"
+    return replace(column, meaning="jsonb") if is_jsonb else column
+
+
+def _batch_rows(file: pq.ParquetFile, group: int, leaves: list[int]) -> int:
+    """A dictionary hides how long its values are, so the first rows are measured too."""
+    stored = file.metadata.row_group(group)
+    probe = next(file.reader.iter_batches(_PROBE_ROWS, [group], leaves, use_threads=False), None)
+    row_bytes = max(
+        stored.total_byte_size // max(stored.num_rows, 1),
+        probe.nbytes // len(probe) if probe else 0,
+    )
+    return int(min(_MAX_BATCH_ROWS, BATCH_BYTES // (row_bytes + 1) + 1))
+
+
+def _ticks(arrays: Sequence[pa.Array]) -> Iterator[pa.Array]:
+    """The timestamps in these arrays, however deeply nested, as integers."""
+    for array in arrays:
+        if pa.types.is_timestamp(array.type):
+            yield array.view(pa.int64())
+        elif pa.types.is_struct(array.type):
+            yield from _ticks(array.flatten())
+        elif hasattr(array, "values"):
+            yield from _ticks([array.values])

@@ -1,0 +1,129 @@
+"""What the readers of all formats share."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import cached_property
+from glob import has_magic
+
+import pyarrow as pa
+
+from airflow_ferry.core.connectors.files.location import Location, cause
+from airflow_ferry.core.connectors.files.options import FileOptions
+from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.mover import StopSignal
+from airflow_ferry.core.tables.batch_file import BatchFile
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.source import Part, TableSource
+from airflow_ferry.core.values.misfit import in_column
+
+MAX_COLUMNS = 4096
+MAX_ROW_BYTES = 64 << 20
+
+
+class FileSource(TableSource):
+    def __init__(self, location: Location, options: FileOptions) -> None:
+        self.location = location
+        self.options = options
+        self.name = str(location)
+        self.identity = str(location.resolved)
+        is_pattern = has_magic(location.stem) and not location.is_file()
+        self.table = None if is_pattern else TableName(location.stem)
+
+
+class TextSource(FileSource):
+    """A format without types. Only its last value settles a column's type, so the files are read
+    once into a temporary file of text columns, and the rows are typed on their way out of that.
+    """
+
+    def __init__(self, location: Location, options: FileOptions) -> None:
+        super().__init__(location, options)
+        self._spool: BatchFile | None = None
+        self._rows = 0
+        self._stop = StopSignal()
+
+    @abstractmethod
+    def _scan(self) -> Generator[pa.RecordBatch, None, None]:
+        """Yield the rows of every file as text. A batch may lack columns."""
+
+    @abstractmethod
+    def _see(self, name: str, text: pa.Array) -> None:
+        """Take note of some of a column's values."""
+
+    @abstractmethod
+    def _columns(self) -> list[Column]:
+        """The columns, once every value has been seen."""
+
+    @abstractmethod
+    def _typed(self, text: pa.Array, column: Column) -> pa.Array:
+        """Some of a column's values, as the type that it is read in."""
+
+    def describe(self) -> Schema:
+        return self._schema
+
+    def read(self, columns: Sequence[Column]) -> Part:
+        self.describe()
+        for batch in self._spool or ():
+            found, arrays = dict(zip(batch.schema.names, batch.columns, strict=True)), {}
+            for column in columns:
+                text = found.get(column.name)
+                if text is None or text.null_count == len(text):
+                    arrays[column.name] = pa.nulls(len(batch), column.type)
+                else:
+                    with in_column(column.name):
+                        arrays[column.name] = self._typed(text, column)
+            yield pa.record_batch(arrays)
+
+    def estimate(self) -> int | None:
+        self.describe()
+        return self._rows
+
+    def interrupt(self) -> None:
+        if "_schema" not in vars(self):
+            self._stop.set()
+
+    def close(self) -> None:
+        if self._spool:
+            self._spool.close()
+
+    def survey(self) -> Iterator[pa.RecordBatch]:
+        """See every value, while another thread reads the next batch."""
+        with closing(self._scan()) as batches, ThreadPoolExecutor(1, "ferry_scan") as reader:
+            coming = reader.submit(next, batches, None)
+            while (batch := coming.result()) is not None:
+                self._stop.check()
+                coming = reader.submit(next, batches, None)
+                for name, text in zip(batch.schema.names, batch.columns, strict=True):
+                    self._see(name, text)
+                yield batch
+
+    @cached_property
+    def _schema(self) -> Schema:
+        try:
+            self._spool, self._rows = BatchFile(), 0
+            for batch in self.survey():
+                self._spool.add(batch)
+                self._rows += len(batch)
+        except OSError as error:
+            raise FerryError(
+                f"Cannot hold the rows of {self.name} in the temporary folder: {cause(error)}."
+                " Set TMPDIR to a folder with room for them."
+            ) from error
+        return Schema(tuple(self._columns()))
+
+
+def united(names: Mapping[str, Sequence[str]]) -> list[str]:
+    """The columns of several files. A file may lack some, but not have others in their place."""
+    widest = max(names, key=lambda file: len(names[file]))
+    for file, its_names in names.items():
+        if extra := set(its_names) - set(names[widest]):
+            lacking = min(set(names[widest]) - set(its_names))
+            raise FerryError(
+                f"{file} has the column {min(extra)!r} and {widest} has {lacking!r}, but neither"
+                " has both. Give them the same columns, or load them one at a time."
+            )
+    return list(names[widest])
