@@ -1,0 +1,11 @@
+"""An example jobs package. All that Ferry asks of one is the variable `Factory`."""
+
+from airflow_ferry.core.jobs import JobRegistry
+from jobs.lists import Split
+from jobs.tables import CopyTable, ReportRows, RequireRows
+
+Factory = JobRegistry()
+Factory.register("list/split")(Split)
+Factory.register("table/copy")(CopyTable)
+Factory.register("table/require-rows")(RequireRows)
+Factory.register("table/report")(ReportRows)

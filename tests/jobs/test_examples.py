@@ -1,0 +1,71 @@
+"""The examples in dags/ and in the manual really run."""
+
+import re
+import runpy
+import sqlite3
+import sys
+from contextlib import closing
+
+import pytest
+from click.testing import CliRunner
+
+from airflow_ferry.cli import main
+from airflow_ferry.dag_factory import load_requests
+from tests.support.programs import ROOT
+
+
+@pytest.fixture(autouse=True)
+def own_jobs_package(monkeypatch):
+    """Each example has a package named `jobs`, which must not outlive its test."""
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    yield
+    for name in [name for name in sys.modules if name.partition(".")[0] == "jobs"]:
+        del sys.modules[name]
+
+
+def lint(dags):
+    result = CliRunner().invoke(main, ["lint", str(dags / "specs"), "--jobs", "jobs", "--strict"])
+    assert result.exit_code == 0, result.output
+
+
+def test_the_example_requests_copy_tables(tmp_path, monkeypatch, run_dag):
+    for name in ("shop", "warehouse"):
+        connection = f'{{"conn_type": "sqlite", "host": "{tmp_path}/{name}.db"}}'
+        monkeypatch.setenv(f"AIRFLOW_CONN_{name.upper()}", connection)
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as shop:
+        shop.executescript("""
+            create table customers (id integer primary key, name text);
+            create table orders (id integer primary key);
+            create table refunds (id integer primary key);
+            insert into customers values (1, 'Zoë');
+            insert into orders values (1), (2);
+        """)
+    lint(ROOT / "dags")
+    dags = load_requests(ROOT / "dags/specs")
+
+    run = run_dag(dags["nightly-copy"])
+    assert run.errors == []
+    assert run.xcom["all.report", -1, "return_value"]["total_rows"] == 3
+    with closing(sqlite3.connect(tmp_path / "warehouse.db")) as warehouse:
+        assert warehouse.execute("select * from customers").fetchall() == [(1, "Zoë")]
+
+    assert run_dag(dags["copy-tables"], tables=["refunds"]).errors == []
+    assert "'refunds' is empty" in str(run_dag(dags["nightly-copy"], names="refunds").errors[0])
+
+
+@pytest.fixture
+def manual(tmp_path):
+    """The DAGs folder that the manual's code blocks make up."""
+    text = "".join((ROOT / "docs" / page).read_text() for page in ("jobs.md", "request-specs.md"))
+    for name, code in re.findall(r"```\w+\n# (dags/\S+)\n(.*?)```", text, re.DOTALL):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(code)
+    return tmp_path / "dags"
+
+
+def test_the_manuals_request_runs(manual, run_dag):
+    lint(manual)
+    for file in manual.glob("*.py"):
+        runpy.run_path(str(file))
+    run = run_dag(load_requests(manual / "specs")["restart-cluster"], cluster="db")
+    assert run.xcom["restart", 2, "return_value"] == {"last_host": "db-3"}
