@@ -40,6 +40,8 @@ def split(uri: str) -> Parts:
     # Read strictly, `u:12/ab@host` is the server `u`, and the next error would quote the password.
     if ":" in authority and ("@" in path + fragment or re.search("(^|&)[^=&]*@", query)):
         raise ValueError(f"has an @ after its host; {_ESCAPE_IT}")
+    if query and fragment:
+        raise ValueError("has a # that would cut a parameter short; write it as %23")
     if " " in authority:
         raise ValueError("has a space in its user, password or host; write it as %20")
     if re.search("%(?![0-9A-Fa-f]{2})", authority + path):

@@ -56,7 +56,7 @@ class Draft:
         host = f"[{quote(host, safe=':')}]" if is_ipv6 else quote(host, safe=":,")
         # People do type `db:5432`, or a list of servers, into the host field.
         port = f":{self.port}" if self.port and host and not re.search(r":\d+$", host) else ""
-        path = "".join(f"/{_escape(part)}" for part in self.path if part)
+        path = "".join(f"/{_escape(part)}" for part in self.path)
         return f"{self.scheme}://{login and f'{login}@'}{host}{port}{path}"
 
 

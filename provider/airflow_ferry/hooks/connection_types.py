@@ -1,69 +1,117 @@
-"""Which URI each type of Airflow connection stands for."""
+"""Which URI each type of Airflow connection stands for. An extra not named here is refused."""
 
 from __future__ import annotations
 
-from pathlib import Path
-
-from airflow_ferry.core.uri import local_uri
-from airflow_ferry.hooks.connection_errors import EmptyUri
-from airflow_ferry.hooks.connection_form import Draft, Form, as_object, refuse
+from airflow_ferry.hooks import connection_quirks as quirks
+from airflow_ferry.hooks.connection_form import Form
 
 
-def _postgres(draft: Draft) -> None:
-    for name, value in as_object("sqlalchemy_query", draft.take("sqlalchemy_query")).items():
-        if name.startswith(("ssl", "gss", "channel_binding")):
-            draft.extra.setdefault(name, value)
-    if draft.host.startswith("/") or "," in draft.host:  # a socket's folder, or several servers
-        draft.extra.setdefault("host", draft.host)
-        draft.host = ""
-    if not draft.host:
-        draft.params["port"] = draft.port or ""
-    elif "service" not in draft.extra:
-        draft.port = draft.port or 5432
-    if not (draft.host or draft.path or draft.login or draft.extra):
-        raise EmptyUri("it has no host.")
+def _same(*names: str) -> dict[str, str]:
+    return {name: name for name in names}
 
 
-def _mysql(draft: Draft) -> None:
-    modes = {"DISABLED": "false", "PREFERRED": "preferred", "REQUIRED": "skip-verify"}
-    if mode := str(draft.take("ssl_mode")).upper():
-        draft.params["tls"] = modes.get(mode, "true")
-
-
-def _file(draft: Draft) -> None:
-    schema = draft.take_schema()
-    name = draft.host or (schema and "/" + schema.lstrip("/"))
-    if not name:
-        raise EmptyUri("put the file's path in its host field.")
-    if name == ":memory:" or name.startswith("file:"):
-        refuse(["host"], "Put a file's plain path there.")
-    draft.base = local_uri(draft.scheme, Path(name).expanduser())
-
-
-def _duckdb(draft: Draft) -> None:
-    draft.host = draft.take("database") or draft.host
-    _file(draft)
-
+_GOOGLE = Form(
+    "bigquery",
+    adjust=quirks.google,
+    params=_same("location"),
+    ignored=["num_retries", "use_legacy_sql", "priority", "labels"],
+    switches=["is_anonymous"],
+    needs_host=False,
+)
 
 FORMS: dict[str, Form] = {
+    "ingestr": Form("", adjust=quirks.any_uri, passes_rest=True, needs_host=False),
     "postgres": Form(
         "postgresql",
-        adjust=_postgres,
-        switches=["iam"],
+        adjust=quirks.postgres,
         ignored=[
             *("cursor", "sqlalchemy_scheme", "redshift", "redshift-serverless"),
             *("cluster-identifier", "workgroup-name", "aws_conn_id", "azure_conn_id"),
         ],
+        switches=["iam"],
         passes_rest=True,
         needs_host=False,
     ),
-    "mysql": Form(
-        "mysql", 3306, _mysql, {"charset": "charset"}, ["client", "cursor"], switches=["iam"]
+    "redshift": Form(
+        "redshift",
+        port=5439,
+        adjust=quirks.redshift,
+        params=_same("sslrootcert", "sslcert", "sslkey", "application_name"),
+        ignored=["region", "cluster_identifier", "tcp_keepalive"],
+        switches=["iam"],
     ),
-    "sqlite": Form("sqlite", adjust=_file, needs_host=False),
-    "duckdb": Form("duckdb", adjust=_duckdb, needs_host=False),
+    "mysql": Form(
+        "mysql",
+        port=3306,
+        adjust=quirks.mysql,
+        params=_same("charset", "tls"),
+        ignored=["client", "cursor", "local_infile", "aws_conn_id"],
+        switches=["iam"],
+    ),
+    "mssql": Form(
+        "mssql",
+        port=1433,
+        adjust=quirks.mssql,
+        params=_same("driver", "encrypt", "Encrypt", "TrustServerCertificate"),
+        ignored=["sqlalchemy_scheme", "as_dict", "appname"],
+    ),
+    "sqlite": Form("sqlite", adjust=quirks.local_file, needs_host=False),
+    "duckdb": Form("duckdb", adjust=quirks.duckdb, needs_host=False),
+    "mongo": Form("mongodb", adjust=quirks.mongo, passes_rest=True),
+    "snowflake": Form(
+        "snowflake",
+        adjust=quirks.snowflake,
+        params=_same("warehouse", "role", "authenticator", "token"),
+        ignored=["application"],
+        switches=["insecure_mode"],
+    ),
+    "google_cloud_platform": _GOOGLE,
+    "gcpbigquery": _GOOGLE,
+    "aws": Form("s3", adjust=quirks.s3, params={"region_name": "region"}, needs_host=False),
+    "athena": Form(
+        "athena",
+        adjust=quirks.athena,
+        params={
+            "s3_staging_dir": "bucket",
+            "aws_session_token": "session_token",
+            "region_name": "region_name",
+            "work_group": "workgroup",
+            "profile_name": "profile",
+        },
+        ignored=["driver"],
+        needs_host=False,
+    ),
+    "databricks": Form(
+        "databricks", adjust=quirks.databricks, params=_same("http_path", "catalog")
+    ),
+    "clickhouse": Form("clickhouse", adjust=quirks.clickhouse, ignored=["compress", "client_name"]),
+    "oracle": Form("oracle", port=1521, adjust=quirks.oracle, switches=["thick_mode"]),
+    "trino": Form("trino", port=8080, adjust=quirks.trino, params={"protocol": "http_scheme"}),
+    "kafka": Form(
+        "kafka",
+        adjust=quirks.kafka,
+        params={
+            "bootstrap.servers": "bootstrap_servers",
+            "group.id": "group_id",
+            "security.protocol": "security_protocol",
+            "sasl.mechanism": "sasl_mechanisms",
+            "sasl.mechanisms": "sasl_mechanisms",
+            "sasl.username": "sasl_username",
+            "sasl.password": "sasl_password",
+        },
+        ignored=["client.id", "enable.auto.commit", "auto.offset.reset"],
+        needs_host=False,
+    ),
+    "sftp": Form(
+        "sftp",
+        port=22,
+        adjust=quirks.sftp,
+        params={"key_file": "key_file", "private_key_passphrase": "key_passphrase"},
+        ignored=["compress", "look_for_keys"],
+    ),
+    "fs": Form("", adjust=quirks.filesystem, passes_rest=True, needs_host=False),
     **{
-        scheme: Form(scheme, adjust=_file, passes_rest=True, needs_host=False)
+        scheme: Form(scheme, adjust=quirks.data_file, passes_rest=True, needs_host=False)
         for scheme in ("csv", "jsonl", "ndjson", "parquet")
     },
 }

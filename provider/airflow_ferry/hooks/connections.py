@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from airflow.sdk import Connection
-from airflow.sdk.exceptions import AirflowNotFoundException
+from airflow.sdk.exceptions import AirflowNotFoundException, AirflowRuntimeError, ErrorType
 from airflow.sdk.log import mask_secret
 
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.secrets import secrets_in
+from airflow_ferry.core.secrets import redact, secrets_in
 from airflow_ferry.hooks.connection_errors import (
     ConnectionLookupFailed,
     ConnectionNotFound,
@@ -41,7 +41,8 @@ def for_connection(conn_id: str, role: str = "") -> str:
 
     :param role: What the connection is for, such as "source". It appears only in errors.
     """
-    name = f"{role.strip()} connection {conn_id!r}".lstrip()
+    # Redacted in case a URI was passed for the id.
+    name = f"{role.strip()} connection {redact(conn_id)!r}".lstrip()
     connection = _look_up(conn_id, name)
     form = FORMS.get(connection.conn_type or "")
     if form is None:
@@ -117,10 +118,31 @@ def _ask_each_backend(conn_id: str, name: str) -> Connection:
             raise _lookup_failed(name, type(backend).__name__, error) from None
         if connection:
             return connection
+    if failure := _api_server_failure(conn_id):
+        raise ConnectionLookupFailed(
+            f"Failed to resolve the {name} through Airflow's API server: {failure}"
+        ) from None
     asked = ", ".join(type(backend).__name__ for backend in backends)
     raise ConnectionNotFound(
         f"The {name} was not found (asked: {asked}). Check the id, or add the connection."
     ) from None
+
+
+def _api_server_failure(conn_id: str) -> str | None:
+    """The backend that asks the API server answers None even when that failed, so ask directly."""
+    from airflow.sdk.execution_time import task_runner
+    from airflow.sdk.execution_time.comms import ErrorResponse, GetConnection
+
+    supervisor = getattr(task_runner, "SUPERVISOR_COMMS", None)
+    if supervisor is None:
+        return None
+    try:
+        answer = supervisor.send(GetConnection(conn_id=conn_id))
+    except AirflowRuntimeError as error:
+        answer = error.error
+    if not isinstance(answer, ErrorResponse):
+        return "it answered only when asked again"
+    return None if answer.error == ErrorType.CONNECTION_NOT_FOUND else answer.error.value
 
 
 def _lookup_failed(name: str, backend: str, error: Exception) -> ConnectionLookupFailed:
