@@ -1,0 +1,178 @@
+"""Runs ingestr as a task."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseHook, BaseOperator
+
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.ingestr import Load, Run
+from airflow_ferry.core.ingestr.load import check_extra_args, check_masks, check_strategy
+from airflow_ferry.core.ingestr.uris import reads_changes
+from airflow_ferry.core.interval import Interval, RawBound
+from airflow_ferry.hooks.connections import RefusesUriSecrets, for_connection, refuse_password
+from airflow_ferry.hooks.ingestr import IngestrHook
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+class IngestrOperator(RefusesUriSecrets, BaseOperator):
+    """Loads a table, a query or a change log with ingestr, and returns `rows` and `duration`.
+
+    :param source_conn_id: The source's connection. Or pass `source_uri`, which may hold no secret.
+    :param destination_conn_id: The destination's connection. Or pass `destination_uri`.
+    :param table: The table, collection or API resource. With `cdc`, "*" means all tables.
+    :param sql: A query, or a `.sql` file, in place of `table`.
+    :param destination_table: By default, the source table's name.
+    :param strategy: append, replace, merge, delete+insert or scd2. Required, except with `cdc`.
+    :param primary_key: The column or columns to merge on. By default, the source's primary key.
+    :param incremental_key: The column that the interval applies to.
+    :param interval_start: The first time to load. Without a zone it is in UTC.
+    :param interval_end: The first time not to load.
+    :param exclude_columns: Columns to leave behind.
+    :param column_types: ingestr's type for a column, such as `{"total": "decimal(12,2)"}`.
+    :param masks: ingestr's mask for a column, such as `{"email": "hmac", "card": "partial:4"}`.
+    :param mask_key_conn_id: The connection whose password is the key of the hmac masks.
+    :param schema_contract: evolve, freeze, discard_row or discard_value.
+    :param schema_naming: direct keeps column names; snake_case and auto are ingestr's renamings.
+    :param full_refresh: Replace the destination table; with `cdc`, take a new snapshot.
+    :param cdc: Take a snapshot on the first run, and read the source's change log on later ones.
+    :param cdc_options: The engine's CDC parameters, such as `{"publication": "shop"}`.
+    :param extra_args: More arguments for `ingestr ingest`. They show in the process list.
+    """
+
+    template_fields: Sequence[str] = (
+        "source_conn_id",
+        "source_uri",
+        "destination_conn_id",
+        "destination_uri",
+        "table",
+        "sql",
+        "destination_table",
+        "interval_start",
+        "interval_end",
+        "full_refresh",
+        "cdc_options",
+        "extra_args",
+    )
+    template_ext: Sequence[str] = (".sql",)
+    template_fields_renderers = {"sql": "sql"}  # noqa: RUF012
+    ui_color = "#d8ecf3"
+
+    def __init__(
+        self,
+        *,
+        source_conn_id: str | None = None,
+        source_uri: str | None = None,
+        destination_conn_id: str | None = None,
+        destination_uri: str | None = None,
+        table: str | None = None,
+        sql: str | None = None,
+        destination_table: str | None = None,
+        strategy: str | None = None,
+        primary_key: str | Sequence[str] | None = None,
+        incremental_key: str | None = None,
+        interval_start: RawBound = None,
+        interval_end: RawBound = None,
+        exclude_columns: str | Sequence[str] | None = None,
+        column_types: Mapping[str, str] | None = None,
+        masks: Mapping[str, str] | None = None,
+        mask_key_conn_id: str | None = None,
+        schema_contract: str = "evolve",
+        schema_naming: str = "direct",
+        full_refresh: bool | str = False,
+        cdc: bool = False,
+        cdc_options: Mapping[str, object] | None = None,
+        extra_args: Sequence[str] = (),
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.source_conn_id = source_conn_id
+        self.source_uri = source_uri
+        self.destination_conn_id = destination_conn_id
+        self.destination_uri = destination_uri
+        self.table = table
+        self.sql = sql
+        self.destination_table = destination_table
+        self.strategy = strategy
+        self.primary_key = primary_key
+        self.incremental_key = incremental_key
+        self.interval_start = interval_start
+        self.interval_end = interval_end
+        self.exclude_columns = exclude_columns
+        self.column_types = column_types
+        self.masks = masks
+        self.mask_key_conn_id = mask_key_conn_id
+        self.schema_contract = schema_contract
+        self.schema_naming = schema_naming
+        self.full_refresh = full_refresh
+        self.cdc = cdc
+        self.cdc_options = cdc_options
+        self.extra_args = extra_args
+        self._run: Run | None = None
+
+        # What needs no rendering is checked now, so that a mistake shows when the DAG is parsed.
+        for role, conn_id, uri in (
+            ("source", source_conn_id, source_uri),
+            ("destination", destination_conn_id, destination_uri),
+        ):
+            refuse_password(f"{role}_uri", uri)
+            if (conn_id is None) == (uri is None):
+                raise ConfigError(f"Pass either {role}_conn_id or {role}_uri.")
+        check_strategy(strategy, cdc=cdc)
+        if isinstance(masks, Mapping):
+            check_masks(masks)
+        if isinstance(extra_args, Sequence):
+            check_extra_args(extra_args)
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        source = _uri("source", self.source_conn_id, self.source_uri)
+        destination = _uri("destination", self.destination_conn_id, self.destination_uri)
+        load = Load(
+            table=self.table,
+            sql=self.sql,
+            destination_table=self.destination_table,
+            strategy=self.strategy,
+            primary_key=_names(self.primary_key),
+            incremental_key=self.incremental_key,
+            interval=Interval.of(self.interval_start, self.interval_end),
+            exclude_columns=_names(self.exclude_columns),
+            column_types=self.column_types or {},
+            masks=self.masks or {},
+            schema_contract=self.schema_contract,
+            schema_naming=self.schema_naming,
+            full_refresh=_yes_or_no("full_refresh", self.full_refresh),
+            cdc=self.cdc or reads_changes(source),
+            cdc_options=self.cdc_options or {},
+            extra_args=self.extra_args,
+        )
+        key = self.mask_key_conn_id and BaseHook.get_connection(self.mask_key_conn_id).password
+        self._run = Run(source, destination, load, mask_key=key)
+        return self._run.execute(IngestrHook.program(), self._log_line)
+
+    def on_kill(self) -> None:
+        if self._run:
+            self._run.stop()
+
+    def _log_line(self, level: int, line: str) -> None:
+        self.log.log(level, "%s", line)
+
+
+def _uri(role: str, conn_id: str | None, uri: str | None) -> str:
+    refuse_password(f"{role}_uri", uri)
+    return for_connection(conn_id, role) if conn_id is not None else str(uri)
+
+
+def _names(columns: str | Sequence[str] | None) -> Sequence[str]:
+    return [columns] if isinstance(columns, str) else columns or []
+
+
+def _yes_or_no(name: str, value: bool | str) -> bool:
+    # A template gives text, and the text "False" must not replace a table.
+    text = str(value).strip().lower()
+    if text not in ("true", "false"):
+        raise ConfigError(f"{name} is {value!r}, but must be true or false.")
+    return text == "true"
