@@ -7,6 +7,7 @@ from importlib.metadata import EntryPoint, entry_points
 from typing import TYPE_CHECKING, cast
 
 from airflow_ferry.core.errors import ConfigError, suggest
+from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.uri import normalize, parse
 
 if TYPE_CHECKING:
@@ -32,6 +33,11 @@ _EXTRAS = {"psycopg": "postgres", "MySQLdb": "mysql"}
 
 class Connector(ABC):
     """Opens one end of one load. Its class is called with the URI, and connects to nothing yet."""
+
+    stop = StopSignal()
+    """The load's own signal, set before `source` or `destination` is called."""
+    lock_timeout = 600.0
+    """How many seconds to wait for a lock, set likewise."""
 
     @abstractmethod
     def source(self, table: str | None, sql: str | None) -> TableSource:

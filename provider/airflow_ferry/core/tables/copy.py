@@ -42,7 +42,7 @@ def copy_table(
 
     def work() -> MoveStats:
         with ExitStack() as cleanup:
-            rows = _open_source(source, options)
+            rows = _open_source(source, options, stop)
             if isinstance(rows, TableSource):
                 opened.append(rows)
                 cleanup.callback(rows.close)
@@ -79,11 +79,15 @@ def _load(intake: Intake, target: TableDestination | Destination) -> None:
         raise
 
 
-def _open_source(source: SourceEnd, options: LoadOptions) -> TableSource | Source:
-    if isinstance(source, str):
-        source = connector_for(source)
-    if isinstance(source, Connector):
-        return source.source(options.table, options.sql)
+def _connector(end: str | Connector, options: LoadOptions, stop: StopSignal) -> Connector:
+    connector = connector_for(end) if isinstance(end, str) else end
+    connector.stop, connector.lock_timeout = stop, options.lock_timeout
+    return connector
+
+
+def _open_source(source: SourceEnd, options: LoadOptions, stop: StopSignal) -> TableSource | Source:
+    if isinstance(source, str | Connector):
+        return _connector(source, options, stop).source(options.table, options.sql)
     if options.table or options.sql:
         raise ConfigError(
             "table and sql choose rows in a database, but this source gives its own."
@@ -96,11 +100,10 @@ def _open_destination(
     destination: DestinationEnd, intake: Intake
 ) -> TableDestination | Destination:
     options = intake.options
-    if isinstance(destination, str):
-        destination = connector_for(destination)
     source = intake.source if isinstance(intake.source, TableSource) else None
-    if isinstance(destination, Connector):
-        return destination.destination(options.destination_table, source)
+    if isinstance(destination, str | Connector):
+        connector = _connector(destination, options, intake.stop)
+        return connector.destination(options.destination_table, source)
     if isinstance(destination, TableDestination):
         return destination
     unused = {

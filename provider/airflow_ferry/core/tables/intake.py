@@ -19,6 +19,7 @@ from airflow_ferry.core.mover import (
     NativeBatch,
     Source,
     StopSignal,
+    as_source,
 )
 from airflow_ferry.core.mover.formats import in_format
 from airflow_ferry.core.tables.destination import Sink
@@ -83,10 +84,10 @@ class Intake:
             "primary_key": key,
             "incremental_key": as_list(self.options.incremental_key),
         }
-        if self._spool and not self._spool.estimate():
+        unknown = {name for names in named.values() for name in names} - set(declared.names)
+        if unknown and self._spool and not self._spool.estimate():
             # With no rows, the columns that a source or a transform would make cannot be known.
-            if not all(name in declared.names for names in named.values() for name in names):
-                return Schema(())
+            return Schema(())
         for option, names in named.items():
             for name in names:
                 declared.column(name, option)
@@ -98,6 +99,13 @@ class Intake:
     def is_untouched(self) -> bool:
         """The values come straight from the source, so they fit its native types."""
         return self._table is self.source
+
+    def check_names(self) -> None:
+        """Fail early for a wrong table or column, where that takes no reading of rows."""
+        if self.selected.columns and self._is_direct:
+            _ = self.schema
+            if self.options.incremental_key:
+                self.window(self._table)
 
     def renamed(self, name: str) -> str:
         return self._renames.get(name, name)
@@ -123,7 +131,7 @@ class Intake:
             return sink.encode(self._fit(batch, sink.columns, sink.check))
 
         feed = Feed(sink, prepare, self.stop)
-        rows = self._read(sink.columns, sink.native) if self.schema.columns else []
+        rows = self._read(sink.columns, sink.native) if self.schema.columns else as_source([])
         self._move(rows, feed, fatal=lambda error: bool(feed.failure) or fatal(error))
         options = self.options
         if self.stats.has_skips and (options.replaces or options.strategy == "delete+insert"):
@@ -141,7 +149,7 @@ class Intake:
             rows = self._read(columns)
             self._move(rows, destination, transform=lambda batch: self._fit(batch, columns))
         else:
-            self._move([], destination)
+            self._move(as_source([]), destination)
 
     def close(self) -> None:
         if self._spool:
@@ -150,10 +158,14 @@ class Intake:
     def elapsed(self) -> float:
         return time.monotonic() - self._started
 
+    @property
+    def _is_direct(self) -> bool:
+        return getattr(self.source, "knows_types", False) and not self.options.transform
+
     @cached_property
     def _table(self) -> TableSource:
         source = self.source
-        if isinstance(source, TableSource) and source.knows_types and not self.options.transform:
+        if isinstance(source, TableSource) and self._is_direct:
             return source
         asked = {name: self._typed(Column(name, TEXT)).type for name in self._types}
         self._spool = Spool(getattr(source, "name", "the source"), self.selected, asked)
@@ -220,7 +232,7 @@ class Intake:
 
     def _move(
         self,
-        rows: Source | list[Batch],
+        rows: Source,
         destination: Destination,
         transform: Callable[[Any], Batch] | None = None,
         fatal: Callable[[Exception], bool] = lambda error: False,

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
@@ -17,7 +18,19 @@ BATCH_BYTES = 4 << 20
 """About how large a batch should be."""
 
 Part: TypeAlias = Generator["pa.RecordBatch | NativeBatch", None, None]
-"""Some of a source's rows. A part does no work until it is iterated, then by one thread at a time."""
+"""Some of a source's rows. It does no work until it is iterated, by one thread at a time."""
+
+
+def fetched(fetch: Callable[[int], Sequence[Any]], to_batch: Callable[[Any], Any]) -> Part:
+    """Yield batches from a driver that gives Python rows, asking for fewer if they are large."""
+    size = 16
+    while rows := fetch(size):
+        batch = to_batch(rows)
+        sample = rows[:: len(rows) // 16 + 1]
+        row_bytes = sum(sys.getsizeof(value) for row in sample for value in row) // len(sample)
+        size = max(1, min(size * 8, BATCH_BYTES // (row_bytes + 64)))
+        del rows, sample
+        yield batch
 
 
 class TableSource(ABC):
@@ -32,8 +45,6 @@ class TableSource(ABC):
     """
     table: TableName | None = None
     """The default name for the destination table."""
-    default_schema: str | None = None
-    """The schema that a table name without one is in."""
     knows_types = True
     """If not, its columns have the null type and each batch has the types of its own values."""
 
@@ -76,6 +87,10 @@ class TableSource(ABC):
     def highest(self, window: Window) -> Part:
         """If it `can_filter`: batches of the key alone, among which is the window's highest."""
         return self.read([window.key])
+
+    def default_schema(self) -> str | None:
+        """The schema that a table name without one is in."""
+        return None
 
     def estimate(self) -> int | None:
         """Roughly how many rows there are, if that is cheap to know."""

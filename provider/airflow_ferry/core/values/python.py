@@ -49,7 +49,9 @@ _DIRECT = {
 }
 
 
-def batch_from_rows(rows: Rows, types: Mapping[str, pa.DataType] | None = None) -> pa.RecordBatch:
+def batch_from_rows(
+    rows: Sequence[Mapping[str, Any]], types: Mapping[str, pa.DataType] | None = None
+) -> pa.RecordBatch:
     """Make an Arrow batch with a column for every key of any row, of the `types` asked for."""
     fields, arrays = [], []
     for name in dict.fromkeys(key for row in rows for key in row):
@@ -58,11 +60,15 @@ def batch_from_rows(rows: Rows, types: Mapping[str, pa.DataType] | None = None) 
         wanted = (types or {}).get(name)
         with in_column(name):
             array, meaning = array_of([row.get(name) for row in rows], wanted, asked=True)
-        fields.append(pa.field(name, array.type, metadata={MEANING: meaning} if meaning else None))
+        fields.append(field_of(name, array, meaning))
         arrays.append(array)
     if rows and not arrays:
         return pa.record_batch({"": pa.nulls(len(rows))}).select([])
     return pa.record_batch(arrays, schema=pa.schema(fields))
+
+
+def field_of(name: str, array: pa.Array, meaning: str) -> pa.Field:
+    return pa.field(name, array.type, metadata={MEANING: meaning} if meaning else None)
 
 
 def rows_from_batch(batch: pa.RecordBatch) -> Rows:
@@ -84,14 +90,14 @@ def array_of(
     values: Sequence[Any], wanted: pa.DataType | None = None, *, asked: bool = False
 ) -> tuple[pa.Array, str]:
     """Return the values in Arrow, and what their text means: `json`, `uuid` or nothing."""
-    classes = set(map(type, values)) - {type(None)}
+    classes: set[type] = set(map(type, values)) - {type(None)}
     kinds = sorted({_kind(class_) for class_ in classes})
     if len(kinds) == 1:
         parts = _arrays(kinds[0], values, wanted)
     else:
         parts = []
         for kind in kinds:
-            of_kind = [None if v is None or _kind(type(v)) != kind else v for v in values]
+            of_kind = [None if v is None or _kind(v.__class__) != kind else v for v in values]
             parts += _arrays(kind, of_kind, wanted)
 
     meaning = kinds[0] if kinds in (["json"], ["uuid"]) else ""

@@ -93,6 +93,18 @@ def to_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def repeats_a_key(document: str) -> bool:
+    """Whether JSON text has an object with one key twice, of which most systems keep the last."""
+    repeats = False
+
+    def note(pairs: list[tuple[str, Any]]) -> None:
+        nonlocal repeats
+        repeats = repeats or len(dict(pairs)) < len(pairs)
+
+    json.loads(document, object_pairs_hook=note, parse_int=str)
+    return repeats
+
+
 def _hex(value: bytes) -> str:
     return "\\x" + value.hex()
 

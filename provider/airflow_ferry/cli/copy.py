@@ -1,0 +1,117 @@
+"""`ferry copy`."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.mover import MoveStats, StopSignal
+from airflow_ferry.core.tables.options import STRATEGIES, LoadOptions
+
+if TYPE_CHECKING:
+    from airflow_ferry.core.tables.intake import Progress
+
+
+def _pairs(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise click.BadParameter(f"{pair!r} is not {option.metavar}.")
+    return {name: value for name, _, value in (pair.rpartition("=") for pair in pairs)}
+
+
+@click.command()
+@click.argument("source_uri", envvar="FERRY_SOURCE_URI")
+@click.argument("destination_uri", envvar="FERRY_DESTINATION_URI")
+@click.option("--table", help="The table to read.")
+@click.option("--sql", help="A query to read instead.")
+@click.option("--destination-table", help="The table to load; by default, the source's name.")
+@click.option(
+    "--strategy",
+    type=click.Choice(STRATEGIES),
+    help="What to do with rows that are there. Without one, the table must be new.",
+)
+@click.option("--primary-key", multiple=True, help="A column that identifies a row; may repeat.")
+@click.option("--incremental-key", help="The column that rises when a row changes.")
+@click.option("--interval-start", help="Read rows whose incremental key is at least this.")
+@click.option("--interval-end", help="Read rows whose incremental key is below this.")
+@click.option("--full-refresh", is_flag=True, help="Ignore the watermark and replace the rows.")
+@click.option("--include-column", "include_columns", multiple=True, help="Read only these.")
+@click.option("--exclude-column", "exclude_columns", multiple=True, help="Never read these.")
+@click.option(
+    "--rename-column", "rename_columns", multiple=True, metavar="OLD=NEW", callback=_pairs
+)
+@click.option("--column-type", "column_types", multiple=True, metavar="NAME=TYPE", callback=_pairs)
+@click.option("--schema-contract", type=click.Choice(["evolve", "freeze"]), default="evolve")
+@click.option("--source-parallelism", type=click.IntRange(1), default=1, help="Reading threads.")
+@click.option(
+    "--destination-parallelism", type=click.IntRange(1), default=1, help="Writing threads."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the stats as JSON.")
+def command(source_uri: str, destination_uri: str, as_json: bool, **options: Any) -> None:
+    """Copy a table, a query or files: exactly, and all or nothing.
+
+    To keep passwords out of the process list, give the URIs in FERRY_SOURCE_URI and
+    FERRY_DESTINATION_URI instead.
+
+    \b
+    ferry copy csv:///data/orders.csv duckdb:////data/shop.duckdb
+    """
+    from airflow_ferry.core.tables.copy import copy_table
+
+    stop = StopSignal()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    options["include_columns"] = options["include_columns"] or None
+    try:
+        with _progress_bar() as show:
+            stats = copy_table(
+                source_uri, destination_uri, LoadOptions(**options), stop=stop, on_progress=show
+            )
+    except FerryError as error:
+        raise click.ClickException(_with_flags(str(error))) from None
+    click.echo(json.dumps(stats.to_json()) if as_json else f"Copied {stats}.")
+
+
+def _with_flags(message: str) -> str:
+    """Spell the remedies that a message gives as Python arguments as this command's options."""
+
+    def flag(match: re.Match[str]) -> str:
+        value = json.loads(match[2])
+        if isinstance(value, dict):
+            value = [f"{name}={given}" for name, given in value.items()]
+        return f"--{match[1].replace('_', '-')} {shlex.quote(value[0])}"
+
+    text = r'"(?:[^"\\]|\\["\\bfnrtu])*"'
+    literal = rf"\{{{text}: {text}\}}|\[{text}\]"
+    return re.sub(rf"(column_type|rename_column|exclude_column)s=({literal})", flag, message)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Progress | None]:
+    if not click.get_text_stream("stderr").isatty():
+        yield None
+        return
+
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("{task.description}"),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Starting", total=None)
+
+        def show(stats: MoveStats, expected: int | None) -> None:
+            total = expected and max(expected, stats.rows_written + 1)
+            bar.update(task, completed=stats.rows_written, total=total, description=str(stats))
+
+        yield show

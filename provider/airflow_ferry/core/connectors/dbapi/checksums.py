@@ -1,0 +1,62 @@
+"""Proves that a database of unknown habits holds the values that it was sent."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.values.misfit import Misfit
+from airflow_ferry.core.values.python import array_of
+from airflow_ferry.core.values.text import each, to_text
+
+
+class Checksums:
+    """For each column, a sum over its values that does not depend on their order."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._columns = columns
+        self._sums = [0] * len(columns)
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        for number, values in enumerate(batch.columns):
+            self._sums[number] += self._sum(values, self._columns[number])
+
+    def subtract(self, rows: Sequence[Sequence[Any]]) -> None:
+        for number, values in enumerate(zip(*rows, strict=True)):
+            column = self._columns[number]
+            try:
+                self._sums[number] -= self._sum(
+                    array_of(values, column.type, asked=True)[0], column
+                )
+            except (ValueError, Misfit):
+                raise _changed(column) from None
+
+    def check_balance(self) -> None:
+        for column, rest in zip(self._columns, self._sums, strict=True):
+            if rest:
+                raise _changed(column)
+
+    def _sum(self, values: pa.Array, column: Column) -> int:
+        text = to_text(values)
+        if column.is_json:  # A driver may hand JSON back decoded.
+            text = each(text, _sorted_json)
+        return sum(map(hash, text.to_pylist()))
+
+
+def _sorted_json(document: str) -> str:
+    return json.dumps(json.loads(document, parse_float=Decimal), sort_keys=True, default=str)
+
+
+def _changed(column: Column) -> Misfit:
+    misfit = Misfit("the database stores other values than it was given")
+    misfit.column = column.name
+    misfit.remedy = (
+        "Give the destination's column a type that holds them, or load a new table with"
+        f" column_types={json.dumps({column.name: 'text'}, ensure_ascii=False)}."
+    )
+    return misfit

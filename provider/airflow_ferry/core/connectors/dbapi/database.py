@@ -1,0 +1,217 @@
+"""A `Database` that assumes nothing but DB-API, transactions and standard SQL."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from datetime import date, datetime
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import types as is_
+from sqlglot import Dialect, exp
+
+from airflow_ferry.core.connectors.dbapi.checksums import Checksums
+from airflow_ferry.core.connectors.dbapi.source import DbApiSource, columns_of
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.sql.connections import DatabaseError
+from airflow_ferry.core.tables.sql.database import ROW, Database, digest
+from airflow_ferry.core.tables.sql.script import statements
+from airflow_ferry.core.tables.sql.stage import PREFIX, Stage
+from airflow_ferry.core.values.text import to_text
+from airflow_ferry.core.values.types import TEXT, plain_type, type_name
+
+_DIALECTS = {"mssql": "tsql", "postgresql": "postgres", "mariadb": "mysql", "hiveserver2": "hive"}
+_TYPED_TIME_LITERALS = ("oracle", "trino", "presto", "athena")
+
+
+class DbApi(Database):
+    """Rows always go through a stage, and are read back from it to prove that none changed."""
+
+    errors: tuple[type[Exception], ...] = ()
+    source_class = DbApiSource
+    has_schemas = False
+    writes_directly = False
+
+    def __init__(
+        self,
+        connect: Callable[[], Any],
+        name: str,
+        *,
+        location: str = "",
+        dialect: str = "",
+        placeholder: str = "%s",
+        secrets: Iterable[str] = (),
+    ) -> None:
+        super().__init__()
+        dialect = _DIALECTS.get(dialect, dialect)
+        self.system = dialect if Dialect.get(dialect) else ""
+        self.name, self.location, self.secrets = name, location or name, set(secrets)
+        self._connect = connect
+        self._placeholder = placeholder
+        self._sent: Checksums | None = None
+
+    def connect(self) -> Any:
+        try:
+            connection = self._connect()
+        except Exception as error:
+            raise DatabaseError(f"Could not connect to {self.name}: {self.say(error)}") from None
+        driver = sys.modules[type(connection).__module__.partition(".")[0]]
+        if found := getattr(connection, "Error", None) or getattr(driver, "Error", None):
+            self.errors = (found,)
+        return connection
+
+    def cancel(self, connection: Any) -> None:
+        if hasattr(connection, "cancel"):
+            connection.cancel()
+
+    def end_transaction(self) -> None:
+        self.session.commit()
+
+    def close(self) -> None:
+        if self.has_session:
+            with suppress(*self.errors):
+                self.session.rollback()  # Some drivers commit when they close.
+        super().close()
+
+    # Catalogue
+
+    def default_schema(self) -> None:
+        return None
+
+    def describe(self, table: TableName) -> Schema | None:
+        try:
+            return columns_of(self, self.qualified(table))
+        except DatabaseError:
+            raise
+        except self.errors or Exception:
+            return None
+
+    def tables(self, schema: str | None) -> list[str]:
+        if schema is None:
+            raise ConfigError(f"Name the schema whose tables to list in {self.name}.")
+        return super().tables(schema)
+
+    # Types and SQL text
+
+    def column_for(self, column: Column, *, is_key: bool) -> Column:
+        type_ = plain_type(column.type)
+        if is_.is_integer(type_):
+            name = "decimal(20,0)" if type_ == pa.uint64() else "bigint"
+        elif is_.is_nested(type_) or is_.is_null(type_) or is_.is_decimal256(type_):
+            type_, name = TEXT, "text"
+        elif is_.is_timestamp(type_) or is_.is_time(type_):
+            name = f"{type_name(type_)}(6)"
+        elif type_ == TEXT and (column.length or is_key):
+            name = f"varchar({column.length or 255})"
+        else:
+            name = "varbinary" if is_.is_binary(type_) else type_name(type_)
+        native = exp.DataType.build(name, "postgres").sql(self.system)
+        return replace(column, type=type_, native=native, fraction=None)
+
+    def fold(self, name: str) -> str:
+        return name.lower()
+
+    def quote(self, name: str) -> str:
+        return exp.to_identifier(name, quoted=True).sql(self.system)
+
+    def literal(self, value: object) -> str:
+        if isinstance(value, str):
+            return exp.Literal.string(value).sql(self.system)
+        if isinstance(value, date) and self.system in _TYPED_TIME_LITERALS:
+            return (
+                f"{'TIMESTAMP' if isinstance(value, datetime) else 'DATE'} {super().literal(value)}"
+            )
+        return super().literal(value)
+
+    def first_row(self, select: str) -> str:
+        if self.system == "tsql":
+            return select.replace("SELECT", "SELECT TOP 1", 1)
+        return (
+            f"{select} FETCH FIRST 1 ROWS ONLY" if self.system == "oracle" else f"{select} LIMIT 1"
+        )
+
+    # Changes
+
+    def begin(self, tables: Sequence[TableName]) -> None:
+        """DB-API starts transactions by itself, and has no lock to offer."""
+
+    def run_script(self, sql: str) -> None:
+        for statement in statements(sql, self.system):
+            self.execute(statement)
+        self.commit()  # The stage is made on another connection, which must see what this did.
+
+    def write(
+        self, connection: Any, table: str, columns: Sequence[Column], batches: Iterator[Any]
+    ) -> None:
+        into = f"INSERT INTO {table} ({self.name_list(columns)})"
+        if self._placeholder == "%s":
+            into = into.replace("%", "%%")
+        marks = (self._placeholder.replace("{}", str(n + 1)) for n in range(len(columns)))
+        insert = f"{into} VALUES ({', '.join(marks)})"
+        self._sent = Checksums(columns)
+        with closing(connection.cursor()) as cursor:
+            for batch in batches:
+                self._sent.add(batch)
+                lists = [self._bindable(values).to_pylist() for values in batch.columns]
+                cursor.executemany(insert, list(zip(*lists, strict=True)))
+        connection.commit()
+
+    def update(self, table: TableName, columns: Sequence[Column], rows: str, on: str) -> None:
+        """With subqueries, since every system has another form of UPDATE with a join."""
+        names = [self.quote(column.name) for column in columns]
+        sets = ", ".join(f"{name} = (SELECT {ROW}.{name} FROM {rows} WHERE {on})" for name in names)
+        self.execute(
+            f"UPDATE {self.qualified(table)} SET {sets}"
+            f" WHERE EXISTS (SELECT 1 FROM {rows} WHERE {on})"
+        )
+
+    # Stages
+
+    def create_stage(self, stage: Stage) -> str:
+        """Named after the load, so that running it again clears what a killed one left."""
+        stage.name = stage.target.sibling(PREFIX + digest(stage.target, stage.load, length=16))
+        stage.shared = True  # Some drivers tie a connection to the thread that opened it.
+        self.drop_stage(stage)
+        name = self.qualified(stage.name)
+        there = self.describe(stage.target) or Schema(())
+        old = [column for column in stage.columns if column.name in there.names]
+        if old:
+            head, tail = (
+                f"SELECT {self.name_list(old)}",
+                f"FROM {self.qualified(stage.target)} WHERE 1 = 0",
+            )
+            is_tsql = self.system == "tsql"
+            self.execute(
+                f"{head} INTO {name} {tail}" if is_tsql else f"CREATE TABLE {name} AS {head} {tail}"
+            )
+            for column in stage.columns:
+                if column not in old:
+                    self.add_column(stage.name, column)
+        else:
+            self.execute(f"CREATE TABLE {name} ({self.definitions(stage.nullable_columns)})")
+        self.commit()
+        return name
+
+    def finish_stage(self, stage: Stage) -> None:
+        assert self._sent is not None
+        with closing(self.session.cursor()) as cursor:
+            cursor.execute(f"SELECT {self.name_list(stage.columns)} FROM {stage.sql}")
+            while rows := cursor.fetchmany(1000):
+                self.stop.check()
+                self._sent.subtract(rows)
+        self._sent.check_balance()
+
+    def drop_stage(self, stage: Stage) -> None:
+        if self.describe(stage.name):
+            with self.connection() as connection:
+                self.execute(f"DROP TABLE {self.qualified(stage.name)}", connection)
+                connection.commit()
+
+    def _bindable(self, values: pa.Array) -> pa.Array:
+        is_foreign = is_.is_decimal(values.type) or is_.is_temporal(values.type)
+        return to_text(values) if is_foreign and self.system == "sqlite" else values

@@ -1,0 +1,63 @@
+"""Reads whatever a driver gives. Its rows are spooled, since DB-API does not tell their types."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.source import Part, fetched
+from airflow_ferry.core.tables.sql.connections import Connections
+from airflow_ferry.core.tables.sql.source import SqlSource
+from airflow_ferry.core.values.misfit import in_column
+from airflow_ferry.core.values.python import array_of, field_of
+
+
+def columns_of(db: Connections, relation: str) -> Schema:
+    # On a connection of its own, since an error would spoil the session's transaction.
+    with db.connection() as connection, closing(connection.cursor()) as cursor:
+        cursor.execute(f"SELECT * FROM {relation} WHERE 1 = 0")
+        return Schema(tuple(Column(field[0], pa.null()) for field in cursor.description))
+
+
+class DbApiSource(SqlSource):
+    knows_types = False
+    _key: Column | None = None
+
+    def describe_table(self, table: TableName) -> Schema:
+        return columns_of(self.db, self.relation)
+
+    def describe_query(self, query: str) -> Schema:
+        return columns_of(self.db, self.relation)
+
+    def key_column(self, name: str) -> Column:
+        if self._key is None:
+            column = super().key_column(name)
+            with self.reporting():
+                [(highest,)] = self.db.execute(
+                    f"SELECT MAX({self.db.quote(name)}) FROM {self.relation}"
+                )
+                self.db.close()
+            self._key = replace(column, type=array_of([highest])[0].type)
+        return self._key
+
+    def fetch(self, select: str, columns: Sequence[Column], native: bool) -> Part:
+        def to_batch(rows: Sequence[Sequence[Any]]) -> pa.RecordBatch:
+            fields, arrays = [], []
+            for column, values in zip(columns, zip(*rows, strict=True), strict=True):
+                with in_column(column.name):
+                    array, meaning = array_of(
+                        values, column.type if column.asked else None, asked=True
+                    )
+                fields.append(field_of(column.name, array, meaning))
+                arrays.append(array)
+            return pa.record_batch(arrays, schema=pa.schema(fields))
+
+        with self.db.connection() as connection, closing(connection.cursor()) as cursor:
+            cursor.execute(select)
+            yield from fetched(cursor.fetchmany, to_batch)

@@ -1,0 +1,52 @@
+"""Reads DuckDB."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from airflow_ferry.core.connectors.duckdb.types import HUGE, column_of
+from airflow_ferry.core.tables.schema import Column, Schema, plain_array
+from airflow_ferry.core.tables.source import Part
+from airflow_ferry.core.tables.sql.source import SqlSource
+from airflow_ferry.core.values.convert import convert
+from airflow_ferry.core.values.misfit import Misfit, in_column
+from airflow_ferry.core.values.python import check_unique
+from airflow_ferry.core.values.types import TEXT, TIME
+
+_BATCH_ROWS = 16_384
+_DAY = 86_400_000_000
+
+
+class DuckDbSource(SqlSource):
+    def describe_query(self, query: str) -> Schema:
+        described = self.db.execute(f"DESCRIBE {query}")
+        check_unique([self.db.fold(name) for name, *_ in described])
+        relation = self.db.session.sql(f"SELECT * FROM {self.relation}")
+        columns = map(column_of, relation.columns, relation.types)
+        return Schema(tuple(columns), system=self.db.system)
+
+    def expression(self, column: Column, native: bool) -> str:
+        name = self.db.quote(column.name)
+        declared = self.describe().column(column.name).type
+        # Bytes and lists get the same text as from any other source.
+        has_own_text = pa.types.is_binary(declared) or pa.types.is_nested(declared)
+        is_text = (column.type == TEXT and not has_own_text) or column.native in HUGE
+        return f"CAST({name} AS VARCHAR)" if is_text else name
+
+    def fetch(self, select: str, columns: Sequence[Column], native: bool) -> Part:
+        with self.db.connection() as connection:
+            for batch in connection.execute(select).to_arrow_reader(_BATCH_ROWS):
+                arrays = {}
+                for column, values in zip(columns, batch.columns, strict=True):
+                    with in_column(column.name):
+                        arrays[column.name] = _checked(plain_array(values), column)
+                yield pa.record_batch(arrays)
+
+
+def _checked(values: pa.Array, column: Column) -> pa.Array:
+    if values.type == TIME and pc.equal(values.view(pa.int64()), _DAY).true_count:
+        raise Misfit("does not fit time", "24:00:00")
+    return convert(values, column.type, asked=True)

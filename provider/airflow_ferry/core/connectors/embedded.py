@@ -1,0 +1,34 @@
+"""What SQLite and DuckDB share: a database in a local file, with one writer."""
+
+from __future__ import annotations
+
+import string
+
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.tables.sql.database import Database
+from airflow_ferry.core.uri import local_path, parse
+
+_ASCII_LOWERCASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+class EmbeddedDatabase(Database):
+    def __init__(self, uri: str) -> None:
+        super().__init__()
+        self.path = local_path(uri).resolve()
+        self.name = str(self.path)
+        self.location = f"{self.system}:{self.path}"
+        if options := parse(uri).params:
+            raise ConfigError(f"The URI of {self.name} takes no options, but has {min(options)!r}.")
+        if self.path.name == ":memory:":
+            raise ConfigError("A database in memory would be gone after the load. Name a file.")
+
+    def fold(self, name: str) -> str:
+        return name.translate(_ASCII_LOWERCASE)
+
+    def check_path(self) -> None:
+        if self.is_source and not self.path.is_file():
+            raise ConfigError(f"There is no database file {self.name}.")
+        if not self.path.parent.is_dir():
+            raise ConfigError(
+                f"There is no folder {self.path.parent} for {self.path.name}. Make it."
+            )

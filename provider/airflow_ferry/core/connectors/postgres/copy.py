@@ -1,0 +1,77 @@
+"""COPY at the level of libpq, where Python does the least work for each row."""
+
+from __future__ import annotations
+
+import select
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import psycopg
+
+from airflow_ferry.core.tables.source import BATCH_BYTES
+
+BINARY_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
+BINARY_TRAILER = b"\xff\xff"
+_PIECE_BYTES = 128 << 10
+
+
+def copy_out(connection: psycopg.Connection[Any], sql: str) -> Iterator[list[Any]]:
+    """Yield the messages of a COPY TO, one for each row, a batch's worth at a time."""
+    pgconn = connection.pgconn
+    pgconn.send_query(sql.encode())
+    _flush(connection)
+    _result(connection)
+    receive = pgconn.get_copy_data
+    messages: list[Any] = []
+    size = 0
+    while True:
+        length, message = receive(1)
+        if length > 0:
+            messages.append(message)
+            size += length + 200  # What Python takes to hold a message.
+            if size >= BATCH_BYTES:
+                yield messages
+                messages, size = [], 0
+        elif length == 0:
+            _receive(connection)
+        else:
+            break
+    while _result(connection):
+        pass
+    if messages:
+        yield messages
+
+
+def copy_in(connection: psycopg.Connection[Any], sql: str, chunks: Iterable[Any]) -> None:
+    with connection.cursor() as cursor, cursor.copy(sql.encode()) as copy:
+        for chunk in chunks:
+            view = memoryview(chunk)
+            for start in range(0, len(view), _PIECE_BYTES):
+                copy.write(view[start : start + _PIECE_BYTES])
+                _flush(connection)  # Or libpq would buffer all that the server has yet to take.
+
+
+def _flush(connection: psycopg.Connection[Any]) -> None:
+    while connection.pgconn.flush():
+        if _wait(connection, select.POLLIN | select.POLLOUT) & select.POLLIN:
+            connection.pgconn.consume_input()
+
+
+def _receive(connection: psycopg.Connection[Any]) -> None:
+    _wait(connection, select.POLLIN)
+    connection.pgconn.consume_input()
+
+
+def _wait(connection: psycopg.Connection[Any], events: int) -> int:
+    poller = select.poll()
+    poller.register(connection.pgconn.socket, events)
+    return poller.poll()[0][1]
+
+
+def _result(connection: psycopg.Connection[Any]) -> bool:
+    while connection.pgconn.is_busy():
+        _receive(connection)
+    result = connection.pgconn.get_result()
+    if result and result.status == psycopg.pq.ExecStatus.FATAL_ERROR:
+        raise psycopg.errors.error_from_result(result)
+    return result is not None

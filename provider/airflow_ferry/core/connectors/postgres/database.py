@@ -1,0 +1,321 @@
+"""PostgreSQL as a `Database`."""
+
+from __future__ import annotations
+
+import os
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain, groupby
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+from psycopg.conninfo import make_conninfo
+from psycopg.rows import tuple_row
+
+from airflow_ferry.core.connectors.postgres import binary, catalogue, checks, types
+from airflow_ferry.core.connectors.postgres.copy import BINARY_HEADER, BINARY_TRAILER, copy_in
+from airflow_ferry.core.connectors.postgres.source import PostgresSource
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.mover import NativeBatch
+from airflow_ferry.core.secrets import secrets_in
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.sql import stage as stages
+from airflow_ferry.core.tables.sql.database import Database, digest
+from airflow_ferry.core.uri import parse
+from airflow_ferry.core.values.lines import to_lines
+from airflow_ferry.core.values.misfit import Misfit, in_column
+from airflow_ferry.core.values.text import to_text
+from airflow_ferry.core.values.types import TEXT
+
+_MAX_NAME_BYTES = 63
+_DEFAULTS = {"application_name": "ferry", "connect_timeout": "30", "keepalives_idle": "60"}
+# How values are spelt, which must not depend on the server's or the role's settings.
+_SETTINGS = """
+    SET client_encoding = UTF8;
+    SET datestyle = ISO; SET intervalstyle = postgres; SET extra_float_digits = 3;
+    SET bytea_output = hex; SET standard_conforming_strings = on; SET array_nulls = on;
+    SET default_transaction_isolation = 'read committed';
+    SET idle_in_transaction_session_timeout = 0; SET tcp_keepalives_idle = 60"""
+
+
+class Postgres(Database):
+    system = "postgres"
+    errors = (psycopg.Error,)
+    source_class = PostgresSource
+    shares_stages = True
+
+    def __init__(self, uri: str) -> None:
+        super().__init__()
+        parts = parse(uri)
+        self.secrets = secrets_in(uri)
+        given = {
+            "host": parts.hostname,
+            "port": parts.port,
+            "user": parts.username,
+            "password": parts.password,
+            "dbname": parts.database,
+        }
+        self.parameters = {**_DEFAULTS, **{k: v for k, v in given.items() if v}, **parts.params}
+        """libpq's connection parameters."""
+        host, port, name = (self.parameters.get(k, "") for k in ("host", "port", "dbname"))
+        self.location = f"postgresql://{host}:{port or 5432}/{name or parts.username or ''}"
+        self.name = self.location
+
+    @classmethod
+    def through(cls, connect: Callable[[], Any], sample: psycopg.Connection[Any]) -> Postgres:
+        """Use connections that are opened elsewhere, such as with an IAM login."""
+        db = cls("postgresql://")
+        db.name = db.location = (
+            f"postgresql://{sample.info.host}:{sample.info.port}/{sample.info.dbname}"
+        )
+        db.open = connect  # type: ignore[method-assign]
+        return db
+
+    def open(self) -> psycopg.Connection[Any]:
+        return psycopg.connect(make_conninfo("", **self.parameters))
+
+    def connect(self) -> psycopg.Connection[Any]:
+        connection = self.open()
+        connection.autocommit, connection.prepare_threshold = True, None
+        connection.row_factory = tuple_row
+        connection.execute(_SETTINGS.encode())
+        return connection
+
+    def cancel(self, connection: psycopg.Connection[Any]) -> None:
+        with socket.socket(fileno=os.dup(connection.fileno())) as line:
+            with suppress(psycopg.Error):
+                connection.cancel_safe(timeout=1)
+            line.shutdown(socket.SHUT_RDWR)  # A server that is gone would not answer the cancel.
+
+    def explain(self, error: Exception) -> str:
+        assert isinstance(error, psycopg.Error)
+        found = error.diag
+        if not found.message_primary:
+            return str(error).partition("\n")[0]
+        column = (found.context or "").partition(", column ")[2].partition(":")[0]
+        parts = [found.message_primary, column and f"Column {column!r}", found.message_detail]
+        # The detail of these errors is the whole row, which does not belong in a log.
+        if found.sqlstate in ("23502", "23514"):
+            parts.pop()
+        return " ".join(f"{part.rstrip('.')}." for part in [*parts, found.message_hint] if part)
+
+    # Catalogue
+
+    def default_schema(self) -> str | None:
+        return self.execute("SELECT current_schema()")[0][0]  # type: ignore[no-any-return]
+
+    def describe(self, table: TableName) -> Schema | None:
+        return catalogue.describe_table(self, table)
+
+    def resolve(self, table: TableName) -> TableName:
+        if table.schema is None and (schema := self._about(table, "nspname")):
+            return TableName(table.name, schema)
+        return super().resolve(table)
+
+    def tables(self, schema: str | None) -> list[str]:
+        rows = self.execute(f"""
+            SELECT relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+            WHERE nspname = {self.literal(schema or self.default_schema())}
+                AND relkind IN ('r', 'p') AND NOT relispartition ORDER BY 1""")
+        return [name for (name,) in rows]
+
+    def check_target(self, table: TableName) -> None:
+        if self._about(table, "relkind NOT IN ('r', 'p')"):
+            raise ConfigError(f"{table} is a view or a foreign table. Load an ordinary table.")
+        # COPY cannot write through row-level security.
+        self.writes_directly = not self._about(table, "row_security_active(c.oid)")
+
+    def cascades(self, table: TableName) -> list[TableName]:
+        rows = self.execute(f"""
+            SELECT relname, nspname FROM pg_constraint
+            JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace
+            WHERE confrelid = {catalogue.oid_of(self, table)} AND confdeltype IN ('c', 'n', 'd')""")
+        return [TableName(*row) for row in rows]
+
+    def generation(self, table: TableName) -> str:
+        return str(self._about(table, "c.oid"))
+
+    # Types and SQL text
+
+    def column_for(self, column: Column, *, is_key: bool) -> Column:
+        return types.column_for(column)
+
+    def adopt(self, column: Column) -> Column:
+        if not self.execute(f"SELECT to_regtype({self.literal(column.native)})")[0][0]:
+            with in_column(column.name):
+                raise Misfit(f"its type {column.native} has yet to be created in {self.name}")
+        return column
+
+    def check(self, values: pa.Array, column: Column) -> None:
+        if values.type == TEXT:
+            checks.check_text(values, column, self._echo)
+
+    def quote(self, name: str) -> str:
+        if len(name.encode()) > _MAX_NAME_BYTES:
+            raise ConfigError(
+                f"PostgreSQL would cut the name {name!r} to {_MAX_NAME_BYTES} bytes."
+                " Shorten it with rename_columns or destination_table."
+            )
+        return super().quote(name)
+
+    def exact(self, sql: str, column: Column) -> str:
+        is_exact = types.kind_of(column.native) in ("text", "character varying", "uuid")
+        return sql if is_exact else f"{sql}::text"
+
+    def spelt(self, sql: str, column: Column) -> str:
+        return f"{sql}::text"
+
+    # Changes
+
+    def begin(self, tables: Sequence[TableName]) -> None:
+        self.execute(f"BEGIN; SET LOCAL lock_timeout = {max(1, round(self.lock_timeout * 1000))}")
+        for table in sorted(tables, key=str):
+            lock = f"SELECT pg_try_advisory_xact_lock({_lock_key(table)})"
+            self.wait_for(f"another load of {table}", lambda: self.execute(lock)[0][0])  # noqa: B023
+
+    def prepare_schema(self, table: TableName) -> None:
+        if table.schema is None:
+            raise ConfigError(
+                f"{self.name} has no default schema. Write the table as schema.table."
+            )
+        is_there = f"SELECT 1 FROM pg_namespace WHERE nspname = {self.literal(table.schema)}"
+        if not self.execute(is_there):
+            with self.transaction(table.sibling("")):
+                if not self.execute(is_there):
+                    self.execute(f"CREATE SCHEMA {self.quote(table.schema)}")
+        for name in stages.among(self.tables(table.schema)):
+            self._drop_if_free(table.sibling(name))
+
+    @contextmanager
+    def creating(self, table: TableName, schema: Schema) -> Iterator[None]:
+        # An index is built faster at the end than row by row.
+        with super().creating(table, Schema(schema.columns)):
+            yield
+        if schema.primary_key:
+            key = ", ".join(map(self.quote, schema.primary_key))
+            self.execute(f"ALTER TABLE {self.qualified(table)} ADD PRIMARY KEY ({key})")
+
+    def add_column(self, table: TableName, column: Column) -> None:
+        self._lock_out_readers(table)
+        super().add_column(table, column)
+
+    def widen(self, table: TableName, column: Column) -> None:
+        self._lock_out_readers(table)
+        super().widen(table, column)
+
+    def encode(self, batch: pa.RecordBatch, columns: Sequence[Column]) -> NativeBatch:
+        if all(map(binary.can_encode, columns)):
+            return NativeBatch("binary", binary.encode(batch, columns), len(batch))
+        pairs = zip(batch.columns, columns, strict=True)
+        texts = [checks.spelt_for(to_text(values), column) for values, column in pairs]
+        return NativeBatch("text", to_lines(texts), len(batch))
+
+    def write(
+        self,
+        connection: Any,
+        table: str,
+        columns: Sequence[Column],
+        batches: Iterator[NativeBatch],
+        freeze: bool = False,
+    ) -> None:
+        for form, alike in groupby(batches, lambda batch: batch.form):
+            chunks: Iterator[Any] = (batch.payload for batch in alike)
+            if form == "binary":
+                chunks = chain([BINARY_HEADER], chunks, [BINARY_TRAILER])
+            options = f"FORMAT {form}, FREEZE {freeze}"
+            sql = f"COPY {table} ({self.name_list(columns)}) FROM STDIN ({options})"
+            copy_in(connection, sql, chunks)
+
+    def can_refill(self, table: TableName) -> bool:
+        return bool(
+            self._about(
+                table,
+                """relkind = 'r' AND NOT relhassubclass AND NOT row_security_active(c.oid)
+                AND has_table_privilege(c.oid, 'TRUNCATE')
+                AND NOT EXISTS (SELECT FROM pg_constraint WHERE confrelid = c.oid)""",
+            )
+        )
+
+    def refill(self, table: TableName, columns: Sequence[Column], batches: Iterator[Any]) -> None:
+        self._lock_out_readers(table)
+        self.execute(f"TRUNCATE {self.qualified(table)}")
+        # Without FREEZE, a snapshot taken earlier would find the table empty.
+        self.write(self.session, self.qualified(table), columns, batches, freeze=True)
+
+    def insert(self, table: TableName, columns: Sequence[Column], select: str) -> None:
+        super().insert(table, columns, f"OVERRIDING SYSTEM VALUE {select}")
+
+    def replace_rows(self, table: TableName, columns: Sequence[Column], select: str) -> None:
+        # One statement, so that foreign keys are checked only once the rows are back.
+        name = self.qualified(table)
+        self.execute(f"""
+            WITH gone AS (DELETE FROM {name} RETURNING 1)
+            INSERT INTO {name} ({self.name_list(columns)}) OVERRIDING SYSTEM VALUE
+            {select} WHERE (SELECT count(*) FROM gone) >= 0""")
+
+    # Stages
+
+    def create_stage(self, stage: stages.Stage) -> str:
+        if not stage.shared:
+            return super().create_stage(stage)
+        name = self.qualified(stage.name)
+        self.execute(f"SELECT pg_advisory_lock({_lock_key(stage.name)})")
+        self.execute(f"CREATE UNLOGGED TABLE {name} ({self.definitions(stage.nullable_columns)})")
+        return name
+
+    def finish_stage(self, stage: stages.Stage) -> None:
+        self.execute(f"ANALYZE {stage.sql}")
+
+    def drop_stage(self, stage: stages.Stage) -> None:
+        if stage.shared:
+            with self.connection() as connection:
+                connection.execute("SET lock_timeout = '30s'")
+                connection.execute(f"DROP TABLE IF EXISTS {self.qualified(stage.name)}")
+
+    def _drop_if_free(self, stage: TableName) -> None:
+        # It may be another role's, or be held by a writer that has yet to notice its client's end.
+        with self.connection() as connection, suppress(psycopg.Error):
+            if self.execute(f"SELECT pg_try_advisory_lock({_lock_key(stage)})", connection)[0][0]:
+                connection.execute(f"SET lock_timeout = '5s'; DROP TABLE {self.qualified(stage)}")
+
+    def _lock_out_readers(self, table: TableName) -> None:
+        """In short tries, because new readers queue behind a lock that is being waited for."""
+
+        def attempt() -> bool:
+            [(usual,)] = self.execute("SHOW lock_timeout")
+            try:
+                self.execute(
+                    "SAVEPOINT locking; SET LOCAL lock_timeout = '1s';"
+                    f" LOCK {self.qualified(table)}; RELEASE locking;"
+                    f" SET LOCAL lock_timeout = '{usual}'"
+                )
+            except psycopg.errors.LockNotAvailable:
+                self.execute("ROLLBACK TO locking; RELEASE locking")
+                return False
+            return True
+
+        self.wait_for(f"the readers of {table}", attempt)
+
+    def _about(self, table: TableName, expression: str) -> Any:
+        rows = self.execute(
+            f"SELECT {expression} FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace"
+            f" WHERE c.oid = {catalogue.oid_of(self, table)}"
+        )
+        return rows[0][0] if rows else None
+
+    def _echo(self, texts: list[str], native: str) -> list[str]:
+        query = f"SELECT format('%%s', t::{native.replace('%', '%%')}) FROM unnest(%s::text[]) t"
+        with self.connection() as connection:
+            try:
+                return [printed for (printed,) in connection.execute(query, [texts])]
+            except psycopg.DataError as error:
+                raise Misfit(str(error.diag.message_primary)) from None
+            except psycopg.errors.UndefinedObject:  # A preoperator's type, not yet committed.
+                return texts
+
+
+def _lock_key(table: TableName) -> int:
+    return int(digest("ferry", table.schema, table.name, length=15), 16)

@@ -1,0 +1,105 @@
+"""PostgreSQL's types, and the Arrow types that they travel in."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import types as is_
+
+from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.values.text import to_json
+from airflow_ferry.core.values.types import (
+    MAX_DECIMAL_DIGITS,
+    TEXT,
+    TIME,
+    TIMESTAMP,
+    TIMESTAMPTZ,
+    decimal,
+    plain_type,
+)
+
+_TYPES = {
+    "boolean": pa.bool_(),
+    "smallint": pa.int16(),
+    "integer": pa.int32(),
+    "bigint": pa.int64(),
+    "real": pa.float32(),
+    "double precision": pa.float64(),
+    "date": pa.date32(),
+    "time without time zone": TIME,
+    "timestamp without time zone": TIMESTAMP,
+    "timestamp with time zone": TIMESTAMPTZ,
+    "bytea": pa.binary(),
+}
+_NAMES = {type_: name for name, type_ in _TYPES.items()}
+_NEAREST = {
+    pa.int8(): pa.int16(),
+    pa.uint8(): pa.int16(),
+    pa.uint16(): pa.int32(),
+    pa.uint32(): pa.int64(),
+    pa.uint64(): decimal(20, 0),
+    pa.time64("ns"): TIME,
+    pa.timestamp("ns"): TIMESTAMP,
+    pa.timestamp("ns", "UTC"): TIMESTAMPTZ,
+}
+PLAIN_TEXT = ("text", "character varying", "character", "bpchar", "citext")
+
+
+def kind_of(native: str | None) -> str:
+    """A type's name without its modifiers."""
+    return re.sub(r"\(.*?\)", "", native or "")
+
+
+def column_of(name: str, native: str, base: str) -> Column:
+    """`base` is the type under a domain. What Arrow has no type for travels as text."""
+    kind = kind_of(base)
+    numbers = [int(n) for n in re.findall(r"(?<=[(,])-?\d+(?=[,)])", base)]
+    column = Column(name, _TYPES.get(kind, TEXT), native=native)
+    if kind == "numeric" and numbers:
+        precision, scale = numbers
+        if 0 <= scale <= precision <= MAX_DECIMAL_DIGITS:
+            return replace(column, type=decimal(precision, scale))
+    if kind in _TYPES and numbers and numbers[0] < 6:
+        return replace(column, fraction=numbers[0])
+    if kind in PLAIN_TEXT and numbers:
+        return replace(column, length=numbers[0])
+    return replace(column, meaning=kind if kind in ("json", "jsonb", "uuid") else "")
+
+
+def column_for(column: Column) -> Column:
+    type_ = _NEAREST.get(column.type, plain_type(column.type))
+    if is_.is_decimal(type_):
+        native = f"numeric({type_.precision},{type_.scale})"
+    elif is_.is_nested(type_):
+        native = "json"
+    elif is_.is_duration(type_):
+        native = "interval"
+    elif type_ == TEXT and column.length:
+        native = f"character varying({column.length})"
+    else:
+        native = _NAMES.get(type_) or column.meaning or "text"
+    return replace(column_of(column.name, native, native), nullable=column.nullable)
+
+
+def array_literal(text: str) -> str:
+    """A JSON array as PostgreSQL prints an array. Other text is left for the server to judge."""
+    try:
+        return _element(json.loads(text, parse_float=Decimal)) if text.startswith("[") else text
+    except ValueError:
+        return text
+
+
+def _element(value: Any) -> str:
+    if isinstance(value, list):
+        return "{" + ",".join(map(_element, value)) + "}"
+    if value is None or isinstance(value, bool):
+        return {None: "NULL", True: "t", False: "f"}[value]
+    text = value if isinstance(value, str) else to_json(value)
+    if text and text.upper() != "NULL" and not re.search(r'[{},"\\ \t\n\r\v\f]', text):
+        return text
+    return '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'

@@ -1,0 +1,222 @@
+"""SQLite as a `Database`."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types as is_
+
+from airflow_ferry.core.connectors.embedded import EmbeddedDatabase
+from airflow_ferry.core.connectors.sqlite import types
+from airflow_ferry.core.connectors.sqlite.source import SqliteSource
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.mover import NativeBatch
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.values.convert import convert
+from airflow_ferry.core.values.misfit import refuse
+from airflow_ferry.core.values.text import refuse_each, to_text
+from airflow_ferry.core.values.types import TEXT, TIME, is_moment
+
+
+class Sqlite(EmbeddedDatabase):
+    system = "sqlite"
+    errors = (sqlite3.Error,)
+    source_class = SqliteSource
+    has_schemas = False
+    writes_directly = False
+
+    def connect(self) -> sqlite3.Connection:
+        self.check_path()
+        connection = sqlite3.connect(
+            # Even a reader must be able to write, to roll back what a killed writer left.
+            f"{self.path.as_uri()}?mode={'rw' if self.is_source else 'rwc'}",
+            uri=True,
+            timeout=self.lock_timeout,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        connection.create_function("ferry_time", 1, _sortable_time, deterministic=True)
+        connection.create_collation("ferry_number", _compare_numbers)
+        connection.execute("PRAGMA foreign_keys = ON")
+        return connection
+
+    def cancel(self, connection: sqlite3.Connection) -> None:
+        connection.interrupt()
+
+    def explain(self, error: Exception) -> str:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+            return (
+                f"{error} after {self.lock_timeout:g} s. End what holds it, or raise lock_timeout."
+            )
+        return str(error)
+
+    # Catalogue
+
+    def default_schema(self) -> str:
+        return "main"
+
+    def describe(self, table: TableName) -> Schema | None:
+        rows = self.execute(
+            'SELECT name, type, "notnull", pk, hidden'
+            f" FROM pragma_table_xinfo({self.literal(table.name)}, 'main') WHERE hidden <> 1"
+        )
+        columns = tuple(
+            replace(types.column_of(name, native), nullable=not is_required, generated=bool(hidden))
+            for name, native, is_required, _, hidden in rows
+        )
+        key = sorted((position, name) for name, _, _, position, _ in rows if position)
+        return Schema(columns, tuple(name for _, name in key), self.system) if rows else None
+
+    def tables(self, schema: str | None) -> list[str]:
+        rows = self.execute(
+            "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
+        )
+        return sorted(name for (name,) in rows)
+
+    def resolve(self, table: TableName) -> TableName:
+        self.qualified(table)
+        known = {self.fold(name): name for name in self.tables(None)}
+        return TableName(known.get(self.fold(table.name), table.name))
+
+    def cascades(self, table: TableName) -> list[TableName]:
+        rows = self.execute(f"""
+            SELECT m.name FROM sqlite_master m, pragma_foreign_key_list(m.name) k
+            WHERE k."table" = {self.literal(table.name)} COLLATE NOCASE
+                AND k.on_delete NOT IN ('NO ACTION', 'RESTRICT')""")
+        return [TableName(name) for (name,) in rows]
+
+    # Types and SQL text
+
+    def column_for(self, column: Column, *, is_key: bool) -> Column:
+        return types.column_for(column)
+
+    def check(self, values: pa.Array, column: Column) -> None:
+        affinity = types.affinity(column.native)
+        if is_.is_floating(values.type):
+            refuse(values, pc.is_nan(values), "would become NULL in SQLite")
+        elif values.type == pa.uint64():
+            convert(values, pa.int64())
+        elif affinity == "numeric" and (is_.is_decimal(values.type) or values.type == TEXT):
+            reason = f"would be stored as another number in a {column.native} column"
+            is_lossy = _is_rounded if is_.is_decimal(values.type) else _is_respelt
+            refuse_each(values, is_lossy, reason)
+
+    def qualified(self, table: TableName) -> str:
+        if table.schema not in (None, "main"):
+            raise ConfigError(
+                f"SQLite has no schemas, so {str(table)!r} is no table in it. Name the table alone."
+            )
+        return self.quote(table.name)
+
+    def ordered(self, sql: str, column: Column) -> str:
+        if is_.is_decimal(column.type):
+            return f"CAST({sql} AS TEXT) COLLATE ferry_number"
+        return f"ferry_time({sql})" if is_moment(column.type) else sql
+
+    def literal(self, value: object) -> str:
+        # Unquoted, SQLite would read a long decimal as a float.
+        return super().literal(format(value, "f") if isinstance(value, Decimal) else value)
+
+    def exact(self, sql: str, column: Column) -> str:
+        return f"{sql} COLLATE BINARY"
+
+    # Changes
+
+    def begin(self, tables: Sequence[TableName]) -> None:
+        self.execute("BEGIN IMMEDIATE")
+        self.execute("PRAGMA defer_foreign_keys = ON")
+
+    def run_script(self, sql: str) -> None:
+        # `executescript` would commit first.
+        statement = ""
+        for piece in sql.split(";"):
+            statement += f"{piece};"
+            if sqlite3.complete_statement(statement):
+                self.execute(statement)
+                statement = ""
+        self.execute(statement)
+
+    def widen(self, table: TableName, column: Column) -> None:
+        """SQLite has no ALTER TYPE. Its manual's way is to edit the stored CREATE TABLE."""
+        name, is_table = self.quote(column.name), f"name = {self.literal(table.name)}"
+        old = self.describe(table).column(column.name)  # type: ignore[union-attr]
+        [(create,)] = self.execute(f"SELECT sql FROM sqlite_master WHERE {is_table}")
+        was = f"{name} {old.native}"
+        is_same_storage = types.affinity(old.native) == "text" or is_moment(old.type)
+        if create.count(was) != 1 or not (is_same_storage or old.type == TIME):
+            raise ConfigError(
+                f"The column {column.name!r} of {table} must become {column.native} to hold the new"
+                " values, and SQLite cannot change a column's type. Make the table again with that"
+                " type, or drop it and load it anew."
+            )
+        [(version,)] = self.execute("PRAGMA schema_version")
+        self.execute("PRAGMA writable_schema = ON")
+        create = self.literal(create.replace(was, f"{name} {column.native}"))
+        self.execute(f"UPDATE sqlite_master SET sql = {create} WHERE {is_table}")
+        self.execute(f"PRAGMA schema_version = {version + 1}")
+        self.execute("PRAGMA writable_schema = RESET")
+
+    def encode(self, batch: pa.RecordBatch, columns: Sequence[Column]) -> NativeBatch:
+        lists = [
+            (values if _is_storable(values.type) else to_text(values)).to_pylist()
+            for values in batch.columns
+        ]
+        return NativeBatch("rows", zip(*lists, strict=True), len(batch))
+
+    def write(
+        self, connection: Any, table: str, columns: Sequence[Column], batches: Iterator[NativeBatch]
+    ) -> None:
+        marks = ", ".join("?" * len(columns))
+        insert = f"INSERT INTO {table} ({self.name_list(columns)}) VALUES ({marks})"
+        connection.execute("SAVEPOINT writing")
+        for batch in batches:
+            connection.executemany(insert, batch.payload)
+        connection.execute("RELEASE writing")
+
+    def insert(self, table: TableName, columns: Sequence[Column], select: str) -> None:
+        # OR ABORT, since a table's own ON CONFLICT IGNORE or REPLACE would drop rows silently.
+        names = self.name_list(columns)
+        self.execute(f"INSERT OR ABORT INTO {self.qualified(table)} ({names}) {select}")
+
+
+def _is_storable(type_: pa.DataType) -> bool:
+    kinds = is_.is_integer, is_.is_floating, is_.is_boolean, is_.is_binary, is_.is_null
+    return any(is_kind(type_) for is_kind in kinds)
+
+
+def _is_rounded(number: Decimal) -> bool:
+    return len(number.normalize().as_tuple().digits) > 15
+
+
+def _is_respelt(text: str) -> bool:
+    try:
+        return str(int(text)) != text or abs(int(text)) >= 1 << 63
+    except ValueError:
+        try:
+            return text.strip().lstrip("+-")[:1] in "0123456789." and repr(float(text)) != text
+        except ValueError:
+            return False
+
+
+def _sortable_time(text: Any) -> Any:
+    """Times are text in SQLite, and programs spell them in ways that do not sort together."""
+    if not isinstance(text, str):
+        return text
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return text
+    moment = moment.astimezone(UTC) if moment.tzinfo else moment
+    return moment.replace(tzinfo=None).isoformat(" ", "microseconds")
+
+
+def _compare_numbers(a: str, b: str) -> int:
+    return int(Decimal(a).compare(Decimal(b)))

@@ -1,0 +1,1 @@
+"""Loads into SQL databases, written once for all of them. A connector subclasses `Database`."""

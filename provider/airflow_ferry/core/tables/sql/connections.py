@@ -1,0 +1,130 @@
+"""The connections of one database, which another thread can cut."""
+
+from __future__ import annotations
+
+import threading
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any, TypeVar
+
+from airflow_ferry.core.connectors import Connector
+from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.secrets import scrub
+
+T = TypeVar("T")
+
+
+class DatabaseError(FerryError):
+    """What a database or its driver reported, on one line and without secrets."""
+
+
+class Connections(Connector):
+    name: str
+    """What messages call the database. Never holds a secret."""
+    errors: tuple[type[Exception], ...]
+    """The driver's exceptions."""
+
+    def __init__(self) -> None:
+        self.secrets: set[str] = set()
+        self._open: list[Any] = []
+        self._session: Any = None
+        self._guard = threading.Lock()
+
+    @abstractmethod
+    def connect(self) -> Any:
+        """Open a DB-API connection that commits each statement until `BEGIN`."""
+
+    @abstractmethod
+    def cancel(self, connection: Any) -> None:
+        """Make the call that another thread has running on this connection fail."""
+
+    @property
+    def session(self) -> Any:
+        """The connection that holds the load's transaction."""
+        if self._session is None:
+            self._session = self._track(self.connect())
+        return self._session
+
+    @property
+    def has_session(self) -> bool:
+        return self._session is not None
+
+    @contextmanager
+    def connection(self) -> Iterator[Any]:
+        connection = self._track(self.connect())
+        try:
+            yield connection
+        finally:
+            self._release(connection)
+
+    def execute(self, sql: str, connection: Any = None) -> list[tuple[Any, ...]]:
+        """Run one statement, by default on the session, and return its rows."""
+        if connection is None:
+            self.stop.check()
+        with closing((connection or self.session).cursor()) as cursor:
+            cursor.execute(sql)
+            return list(cursor.fetchall()) if cursor.description else []
+
+    def commit(self) -> None:
+        # Cutting a commit short would leave its outcome unknown.
+        with self._guard:
+            self.stop.check()
+            self._open.remove(self.session)
+        try:
+            self.end_transaction()
+        finally:
+            self._track(self.session)
+
+    def end_transaction(self) -> None:
+        self.execute("COMMIT", self.session)
+
+    def interrupt(self) -> None:
+        with self._guard:
+            for connection in self._open:
+                with suppress(OSError, *self.errors):
+                    self.cancel(connection)
+
+    def close(self) -> None:
+        """End the session, which rolls back what is open. The next use starts a new one."""
+        if self._session is not None:
+            session, self._session = self._session, None
+            self._release(session)
+
+    @contextmanager
+    def reporting(self, action: str) -> Iterator[None]:
+        """Turn the driver's errors into one line that says what was being done."""
+        try:
+            yield
+        except self.errors as error:
+            raise DatabaseError(f"Could not {action} in {self.name}: {self.say(error)}") from None
+
+    def say(self, error: Exception) -> str:
+        return " ".join(scrub(self.explain(error), self.secrets).split())
+
+    def wait_for(self, what: str, attempt: Callable[[], T | None]) -> T:
+        """Try to take a lock again and again, until `attempt` gives something or time is up."""
+        deadline = time.monotonic() + self.lock_timeout
+        while not (result := attempt()):
+            if time.monotonic() >= deadline:
+                raise DatabaseError(
+                    f"Gave up after {self.lock_timeout:g} s of waiting for {what} in {self.name}."
+                    " End whatever holds it, or raise lock_timeout."
+                )
+            self.stop.sleep(0.2)
+        return result
+
+    def explain(self, error: Exception) -> str:
+        return str(error)
+
+    def _track(self, connection: Any) -> Any:
+        with self._guard:
+            self._open.append(connection)
+        return connection
+
+    def _release(self, connection: Any) -> None:
+        with self._guard:
+            self._open.remove(connection)
+        with suppress(*self.errors):
+            connection.close()

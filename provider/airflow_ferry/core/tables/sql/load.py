@@ -1,0 +1,303 @@
+"""One load into an SQL table: read the state, stage, then lock, apply and save the state."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from pyarrow import types as is_
+
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.tables.batch_file import BatchFile
+from airflow_ferry.core.tables.destination import Sink, TableDestination
+from airflow_ferry.core.tables.intake import Intake
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.options import STRATEGY_LIST, as_list
+from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.source import TableSource
+from airflow_ferry.core.tables.sql import strategies
+from airflow_ferry.core.tables.sql.database import Database
+from airflow_ferry.core.tables.sql.plan import Plan
+from airflow_ferry.core.tables.sql.source import SqlSource
+from airflow_ferry.core.tables.sql.stage import Stage
+from airflow_ferry.core.tables.sql.staged import StagedRows
+from airflow_ferry.core.tables.sql.state import RECEIPT, State
+from airflow_ferry.core.tables.sql.watermark import Watermark
+from airflow_ferry.core.tables.window import Window
+from airflow_ferry.core.values.misfit import Misfit
+
+log = logging.getLogger(__name__)
+
+
+class SqlDestination(TableDestination):
+    def __init__(self, db: Database, table: TableName) -> None:
+        self.db = db
+        self.table = table
+        self.name = str(table)
+
+    def load(self, intake: Intake) -> None:
+        with self.db.reporting(f"load {self.name!r}"):
+            _Load(self.db, self.table, intake).run()
+
+    def interrupt(self) -> None:
+        self.db.interrupt()
+
+    def close(self) -> None:
+        self.db.close()
+
+
+class _StartOver(Exception):
+    """The plan no longer holds: a column must be widened, or another load changed the table."""
+
+
+class _AlreadyDone(Exception):
+    """An earlier try committed this append."""
+
+
+class _Load:
+    def __init__(self, db: Database, table: TableName, intake: Intake) -> None:
+        self.db, self.intake, self.options = db, intake, intake.options
+        intake.check_names()  # Before the destination is opened, which may create its file.
+        self.table = db.resolve(table)
+        self.target = strategies.Target(db, self.table, self.options.interval)
+        self.state = State(db, self.table)
+        self.watermark: Watermark | None = None
+        self.receipt = self.options.load_id if self.options.strategy == "append" else None
+        self.widen: set[str] = set()
+        self.is_locked = False
+
+    def run(self) -> None:
+        self._refuse_self_copy()
+        try:
+            self._check_receipt()
+            while True:
+                with suppress(_StartOver), ExitStack() as cleanup:
+                    try:
+                        return self._try(cleanup)
+                    finally:
+                        self.is_locked = False
+                        self.db.close()
+        except _AlreadyDone as done:
+            log.info("An earlier try has already appended these rows to %s.", self.table)
+            self.intake.stats.rows_read = self.intake.stats.rows_written = done.args[0]
+
+    def _try(self, cleanup: ExitStack) -> None:
+        db, options = self.db, self.options
+        if options.preoperator:
+            self._prepare()
+            self._lock()
+            for script in as_list(options.preoperator):
+                db.run_script(script)
+        existing = self._describe()
+        if self.watermark is None and Watermark.applies(self.intake):
+            self.watermark = Watermark(db, self.table, existing, self.intake)
+        if not self.intake.schema.columns and existing is None:
+            log.info("The source had no rows and no columns, so %s was not created.", self.table)
+            return
+        plan = self._plan(existing)
+        key = self._key(plan)
+        if not options.preoperator:
+            self._prepare()
+
+        is_plain = not key and not options.incremental_key
+        if is_plain and existing and options.replaces and db.can_refill(self.table):
+            self._refill(plan)
+        elif is_plain and self._can_write_directly(plan):
+            self._write_directly(plan)
+        else:
+            self._stage_and_apply(plan, key, cleanup)
+        if self.receipt:
+            entry = {"rows": self.intake.stats.rows_written, "at": datetime.now(UTC).isoformat()}
+            self.state.put(RECEIPT, self.receipt, entry)
+        db.commit()
+
+    def _refill(self, plan: Plan) -> None:
+        # The rows wait on disk, because readers are locked out while they are written.
+        with closing(BatchFile()) as batches:
+            self._move(plan, [batches.add_all])
+            with self._changing(plan):
+                self.db.refill(self.table, plan.written, iter(batches))
+
+    def _write_directly(self, plan: Plan) -> None:
+        def write(batches: Iterator[Any]) -> None:
+            self.db.write(self.db.session, self.target.sql, plan.written, batches)
+
+        with self._changing(plan):
+            self._move(plan, [write])
+
+    def _stage_and_apply(self, plan: Plan, key: list[Column], cleanup: ExitStack) -> None:
+        db, options = self.db, self.options
+        # Other connections could not see what a preoperator has made.
+        writers = 1 if options.preoperator else options.destination_parallelism
+        load = f"{getattr(self.intake.source, 'identity', '')} {options.interval}"
+        stage = Stage(db, self.table, plan.written, writers, load)
+        cleanup.callback(self._drop, stage)
+        stage.create()
+        self._move(plan, stage.writers)
+
+        newness = self._incremental_key(plan)
+        db.finish_stage(stage)
+        rows = StagedRows(db, stage.sql, plan.columns, key, newness)
+        if plan.existing and not key:
+            # SQLite and MySQL would number such a row instead.
+            rows.refuse_nulls([c for c in plan.columns if c.name in plan.existing.primary_key])
+        with self._changing(plan) as is_new:
+            if is_new:
+                db.insert(self.table, plan.columns, rows.select)
+            elif options.replaces:
+                strategies.replace(rows, self.target)
+            else:
+                rows.refuse_lookalikes(self.table)
+                strategies.STRATEGIES[str(options.strategy)](rows, self.target)
+        if self.watermark and newness:
+            self.watermark.advance(stage.sql, newness)
+
+    @contextmanager
+    def _changing(self, plan: Plan) -> Iterator[bool]:
+        """Lock the table and give it the planned columns. Yields whether it is new."""
+        self._lock()
+        current = self._plan(self._describe())
+        if list(map(_storage, current.columns)) != list(map(_storage, plan.columns)):
+            raise _StartOver
+        if current.existing is None:
+            with self.db.creating(self.table, current.schema):
+                self.state.start_over()
+                yield True
+        else:
+            current.alter()
+            if self.options.replaces:
+                self.state.start_over()
+            yield False
+
+    def _move(self, plan: Plan, writers: Sequence[Callable[[Iterator[Any]], None]]) -> None:
+        db, intake, columns = self.db, self.intake, plan.written
+
+        def is_widenable(error: Exception) -> bool:
+            is_open = isinstance(error, Misfit) and error.column and not error.remedy
+            return bool(is_open and intake.renamed(error.column) in plan.widenable)  # type: ignore[attr-defined]
+
+        sink = Sink(
+            columns=columns,
+            writers=writers,
+            encode=lambda batch: db.encode(batch, columns),
+            check=plan.check,
+            native=plan.is_verbatim,
+            interrupt=db.interrupt,
+        )
+        try:
+            intake.write(sink, fatal=is_widenable)
+        except Misfit as misfit:
+            name = intake.renamed(misfit.column or "")
+            if is_widenable(misfit):
+                log.info("The column %r is too narrow; starting over to widen it.", name)
+                self.widen.add(name)
+                raise _StartOver from None
+            misfit.remedy = misfit.remedy or plan.remedy(name, misfit.column or "")
+            raise
+        if isinstance(intake.source, TableSource):
+            intake.source.close()  # Its snapshot may hold a lock that the load needs.
+
+    def _describe(self) -> Schema | None:
+        db, options = self.db, self.options
+        existing = db.describe(self.table)
+        if existing is None:
+            return None
+        if options.strategy is None:
+            raise ConfigError(
+                f"The table {str(self.table)!r} already exists in {db.name}."
+                f" Choose a strategy: {STRATEGY_LIST}."
+            )
+        db.check_target(self.table)
+        if options.replaces or options.strategy == "delete+insert":
+            strategies.refuse_cascade(self.target, deletes_all=options.replaces)
+        return existing
+
+    def _plan(self, existing: Schema | None) -> Plan:
+        incoming = self.intake.schema
+        if not incoming.columns and existing:
+            # No rows came. The strategy still runs, since it may have rows to delete.
+            columns = tuple(column for column in existing.columns if not column.generated)
+            key = tuple(map(self.intake.renamed, as_list(self.options.primary_key)))
+            incoming = Schema(columns, key, existing.system)
+        return Plan(
+            self.db,
+            self.table,
+            incoming,
+            existing,
+            evolve=self.options.schema_contract == "evolve",
+            trusted=self.intake.is_untouched,
+            widen=self.widen,
+        )
+
+    def _key(self, plan: Plan) -> list[Column]:
+        """The columns that the strategy matches rows by, if it does."""
+        strategy, names = self.options.strategy, plan.schema.primary_key
+        if strategy != "merge" and not self.options.incremental_key:
+            return []
+        by_name = {column.name: column for column in plan.columns}
+        if names and set(names) <= set(by_name):
+            return [by_name[name] for name in names]
+        if strategy in ("delete+insert", None) or not self.intake.schema.columns:
+            return []
+        what = "merge" if strategy == "merge" else "An append with incremental_key"
+        raise ConfigError(
+            f"{what} needs a primary key to match rows by, and neither end has one."
+            " Pass primary_key, or use delete+insert."
+        )
+
+    def _incremental_key(self, plan: Plan) -> Column | None:
+        if not self.options.incremental_key:
+            return None
+        name = self.intake.renamed(self.options.incremental_key)
+        given = plan.incoming.column(name, "incremental_key")
+        return None if is_.is_null(given.type) else Window(plan.column(name)).key
+
+    def _can_write_directly(self, plan: Plan) -> bool:
+        db = self.db
+        if not db.writes_directly or (
+            self.options.destination_parallelism > 1 and db.shares_stages
+        ):
+            return False
+        if plan.existing is None:
+            return not db.ddl_commits
+        # ALTER TABLE would keep readers out for as long as the source takes.
+        return not (self.options.replaces or plan.added or plan.widened)
+
+    def _prepare(self) -> None:
+        """Do what commits by itself, before the load's transaction starts."""
+        self.db.prepare_schema(self.table)
+        if self.receipt or Watermark.applies(self.intake):
+            self.state.prepare()
+
+    def _lock(self) -> None:
+        if not self.is_locked:
+            self.db.begin([self.table])
+            self.is_locked = True
+            self._check_receipt()
+
+    def _check_receipt(self) -> None:
+        entry = self.receipt and self.state.get(RECEIPT, self.receipt)
+        if entry and self.db.describe(self.table):
+            raise _AlreadyDone(entry["rows"])
+
+    def _drop(self, stage: Stage) -> None:
+        try:
+            self.db.drop_stage(stage)
+        except Exception:  # The load's own outcome matters more.
+            log.warning("Could not drop %s. A later load will.", stage.name)
+
+    def _refuse_self_copy(self) -> None:
+        source = self.intake.source
+        is_here = isinstance(source, SqlSource) and source.db.location == self.db.location
+        if is_here and source.table and source.db.resolve(source.table) == self.table:  # type: ignore[union-attr]
+            raise ConfigError(
+                f"The source and the destination are both {self.table} in {self.db.name}."
+                " Give destination_table."
+            )
+
+
+def _storage(column: Column) -> tuple[str, str | None]:
+    return column.name, column.native

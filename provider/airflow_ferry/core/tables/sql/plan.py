@@ -1,0 +1,207 @@
+"""Matches the incoming columns with a table's, and decides what must change."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection
+from dataclasses import replace
+
+import pyarrow as pa
+from pyarrow import types as is_
+
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.sql.database import Database
+from airflow_ferry.core.values.misfit import Misfit
+from airflow_ferry.core.values.types import TEXT, common_type, is_exact_number, is_moment
+
+
+class Plan:
+    """How rows of `incoming` go into a table.
+
+    A column is widened only when a value needs it, so a load starts with the types that are there.
+    If a `Misfit` names a `widenable` column, it starts over with that name in `widen`.
+
+    :param trusted: the values come straight from columns of their native types.
+    """
+
+    def __init__(
+        self,
+        db: Database,
+        table: TableName,
+        incoming: Schema,
+        existing: Schema | None,
+        *,
+        evolve: bool = True,
+        trusted: bool = True,
+        widen: Collection[str] = (),
+    ) -> None:
+        self.db, self.table, self.incoming, self.existing = db, table, incoming, existing
+        self.columns: list[Column] = []
+        """The table's column for each incoming one, as it will be."""
+        self.added: list[Column] = []
+        self.widened: list[Column] = []
+        self.widenable: set[str] = set()
+        self._evolve = evolve
+        self._verbatim: set[str] = set()
+        self._check_names()
+        for given in incoming.columns:
+            column = self._place(given, given.name in widen)
+            self.columns.append(column)
+            if trusted and self._is_native(given) and given.native == column.native:
+                self._verbatim.add(column.name)
+
+    @property
+    def schema(self) -> Schema:
+        key = self.incoming.primary_key or (self.existing.primary_key if self.existing else ())
+        folded = {self.db.fold(column.name): column.name for column in self.columns}
+        names = tuple(folded.get(self.db.fold(name), name) for name in key)
+        return Schema(tuple(self.columns), names, self.db.system)
+
+    @property
+    def is_verbatim(self) -> bool:
+        return len(self._verbatim) == len(self.columns)
+
+    @property
+    def written(self) -> list[Column]:
+        """The columns as values travel to them.
+
+        Where the native types match, text carries what Arrow's types cannot, such as infinity.
+        """
+        return [
+            column.as_text() if column.name in self._verbatim and _has_oddities(column) else column
+            for column in self.columns
+        ]
+
+    def column(self, name: str) -> Column:
+        """The table's column for an incoming one."""
+        return self.columns[self.incoming.names.index(name)]
+
+    def check(self, values: pa.Array, column: Column) -> None:
+        if values.null_count and not column.nullable:
+            misfit = Misfit("a value is null, but the destination's column is NOT NULL")
+            misfit.remedy = "Fill it in at the source, or let the column hold nulls."
+            raise misfit
+        if column.name not in self._verbatim:
+            self.db.check(values, column)
+
+    def remedy(self, name: str, source_name: str) -> str | None:
+        """What to do about a misfit, where naming another type is not enough."""
+        if name not in self.incoming.names:
+            return None
+        given = self.incoming.column(name)
+        if given.length is None and self._own(given).length:
+            longer = json.dumps({source_name: "varchar(768)"}, ensure_ascii=False)
+            return (
+                f"A key needs a stated length: pass one that holds it, as in column_types={longer}."
+            )
+        if self._evolve or not self._match(name):
+            return None
+        as_text = json.dumps({source_name: "text"}, ensure_ascii=False)
+        return (
+            "The destination's columns are frozen: change this one to a type that holds the value,"
+            f' or pass schema_contract="evolve" and column_types={as_text}.'
+        )
+
+    def alter(self) -> None:
+        for column in self.added:
+            self.db.add_column(self.table, column)
+        for column in self.widened:
+            self.db.widen(self.table, column)
+
+    def _place(self, given: Column, widen: bool) -> Column:
+        there = self._match(given.name)
+        if there is None:
+            return self._new(given)
+        if there.generated:
+            raise ConfigError(
+                f"The column {there.name!r} of {self.table} is generated, so it cannot be written."
+                f' Pass exclude_columns=["{given.name}"].'
+            )
+        if is_.is_null(there.type):
+            own = self._own(given)
+            return replace(own, name=there.name, nullable=there.nullable, native=there.native)
+        ideal = self._own(given)
+        if ideal.native == there.native and not is_.is_null(given.type):
+            # Such as MySQL's DATETIME, which was made for zoned times and holds them in UTC.
+            return replace(ideal, name=there.name, nullable=there.nullable)
+        wider = self._wider(given, there) if self._evolve else None
+        if wider and widen:
+            self.widened.append(wider)
+            return wider
+        if wider:
+            self.widenable.add(given.name)
+        return there
+
+    def _new(self, given: Column) -> Column:
+        column = self._own(given)
+        if self._is_native(given):
+            column = self.db.adopt(column)
+        if self.existing is None:
+            is_key = given.name in self.incoming.primary_key
+            return replace(column, nullable=column.nullable and not is_key)
+        if not self._evolve:
+            raise ConfigError(
+                f"{self.table} has no column {given.name!r}, and its columns are frozen. Add it,"
+                f' pass exclude_columns=["{given.name}"], or pass schema_contract="evolve".'
+            )
+        self.added.append(replace(column, nullable=True))
+        return self.added[-1]
+
+    def _own(self, given: Column) -> Column:
+        plain = replace(given, generated=False, guessed=False, asked=False)
+        if self._is_native(given):
+            return plain
+        return self.db.column_for(plain, is_key=given.name in self.incoming.primary_key)
+
+    def _is_native(self, given: Column) -> bool:
+        return self.incoming.system == self.db.system and given.native is not None
+
+    def _wider(self, given: Column, there: Column) -> Column | None:
+        """A column that holds every value of both, if it is not the one that is there."""
+        wide = Column(there.name, there.type, there.nullable)
+        if given.asked and given.type == TEXT and not (given.meaning or given.length):
+            wide = replace(wide, type=TEXT)
+        elif is_exact_number(given.type) and is_exact_number(there.type):
+            wide = replace(wide, type=common_type(given.type, there.type) or there.type)
+            if wide.type == there.type:
+                return None
+        elif given.type != there.type:
+            return None
+        elif there.length is not None and (given.length is None or given.length > there.length):
+            wide = replace(wide, length=given.length)
+        elif there.fraction is None:
+            return None
+        keys = self.existing.primary_key if self.existing else ()
+        column = self.db.column_for(wide, is_key=there.name in keys)
+        is_same_kind = (column.type == TEXT) == (wide.type == TEXT)
+        return column if is_same_kind and column.native != there.native else None
+
+    def _match(self, name: str) -> Column | None:
+        columns = self.existing.columns if self.existing else ()
+        return next((c for c in columns if self.db.fold(c.name) == self.db.fold(name)), None)
+
+    def _check_names(self) -> None:
+        seen: dict[str, str] = {}
+        unfilled = set(self.existing.names if self.existing else ()) - set(self.incoming.names)
+        for name in self.incoming.names:
+            if not name or "\0" in name:
+                raise ConfigError(f"{name!r} cannot name a column. Change it with rename_columns.")
+            twin = seen.setdefault(self.db.fold(name), name)
+            if twin != name:
+                raise ConfigError(
+                    f"{self.db.name} cannot tell the columns {twin!r} and {name!r} apart."
+                    " Give one another name with rename_columns."
+                )
+            near = next((other for other in unfilled if other.lower() == name.lower()), None)
+            if near and not self._match(name):
+                raise ConfigError(
+                    f"The source has the column {name!r}, but {self.table} has {near!r}."
+                    f" If they are one, pass rename_columns={json.dumps({name: near})};"
+                    " if not, add the column to the table."
+                )
+
+
+def _has_oddities(column: Column) -> bool:
+    return bool(is_moment(column.type) or is_.is_time(column.type) or is_.is_decimal(column.type))

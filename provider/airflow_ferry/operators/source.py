@@ -1,0 +1,180 @@
+"""The source half of an operator that moves rows."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator
+
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.interval import RawBound
+from airflow_ferry.core.mover import BatchFormat, ErrorHandler, MoveStats, StopSignal, Transform
+from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.hooks.connections import RefusesUriSecrets, refuse_password
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from airflow_ferry.core.tables.copy import DestinationEnd, SourceEnd
+
+LOG_SECONDS = 10
+
+
+class SourceOperator(RefusesUriSecrets, BaseOperator):
+    """Reads rows from exactly one of `source_conn_id`, `source_uri` and `source`.
+
+    :param source_conn_id: an Airflow connection. (templated)
+    :param source_uri: a URI without secrets, such as `csv:///data/x.csv` or
+        `s3://conn_id@bucket/*.parquet`. (templated)
+    :param source: a `Source`, an iterable of batches, an `ObjectStoragePath`, or a function that
+        takes the task's context and returns one of these.
+    :param source_hook_params: arguments for the hook of `source_conn_id`.
+    :param table: the table to read, as `name` or `schema.name`. (templated)
+    :param sql: a query to read instead, or the path of a `.sql` file. (templated)
+    :param job_id: with a Treasure Data connection, the finished job whose result to read.
+        (templated)
+    :param incremental_key: the column that rises when a row changes. (templated)
+    :param interval_start: read the rows whose incremental key is at least this. (templated)
+    :param interval_end: read the rows whose incremental key is below this. (templated)
+    :param include_columns: read these columns only. (templated)
+    :param exclude_columns: never read these columns. (templated)
+    :param rename_columns: the destination's name for a column. Every other option uses the
+        source's names.
+    :param column_types: the type to give a column, such as `{"v": "text"}`.
+    :param transform: gets each batch, and returns the batch to load.
+    :param transform_format: whether `transform` gets `"dicts"` or `"arrow"`.
+    :param source_parallelism: how many threads read.
+    :param source_error_handler: gets each read error; True goes on, False fails the task.
+    """
+
+    template_fields: Sequence[str] = (
+        "source_conn_id",
+        "source_uri",
+        "table",
+        "sql",
+        "job_id",
+        "incremental_key",
+        "interval_start",
+        "interval_end",
+        "include_columns",
+        "exclude_columns",
+    )
+    template_ext: Sequence[str] = (".sql",)
+    template_fields_renderers = {"sql": "sql", "preoperator": "sql"}  # noqa: RUF012
+    # Users' objects may hold locks and connections, which cannot be copied.
+    shallow_copy_attrs: Sequence[str] = ("source", "transform", "source_error_handler")
+
+    def __init__(
+        self,
+        *,
+        source_conn_id: str | None = None,
+        source_uri: str | None = None,
+        source: Any = None,
+        source_hook_params: Mapping[str, Any] | None = None,
+        table: str | None = None,
+        sql: str | None = None,
+        job_id: str | None = None,
+        incremental_key: str | None = None,
+        interval_start: RawBound = None,
+        interval_end: RawBound = None,
+        include_columns: str | Sequence[str] | None = None,
+        exclude_columns: str | Sequence[str] | None = None,
+        rename_columns: Mapping[str, str] | None = None,
+        column_types: Mapping[str, str] | None = None,
+        transform: Transform | None = None,
+        transform_format: BatchFormat = "dicts",
+        source_parallelism: int = 1,
+        source_error_handler: ErrorHandler | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        require_one(source_conn_id=source_conn_id, source_uri=source_uri, source=source)
+        refuse_password("source_uri", source_uri)
+        self.source_conn_id = source_conn_id
+        self.source_uri = source_uri
+        self.source = source
+        self.source_hook_params = source_hook_params
+        self.table = table
+        self.sql = sql
+        self.job_id = job_id
+        self.incremental_key = incremental_key
+        self.interval_start = interval_start
+        self.interval_end = interval_end
+        self.include_columns = include_columns
+        self.exclude_columns = exclude_columns
+        self.rename_columns = rename_columns
+        self.column_types = column_types
+        self.transform = transform
+        self.transform_format = transform_format
+        self.source_parallelism = source_parallelism
+        self.source_error_handler = source_error_handler
+        self.stop_signal = StopSignal()
+        self._logged_at = 0.0
+
+    def on_kill(self) -> None:
+        self.stop_signal.set()
+
+    def move(self, context: Context, destination: DestinationEnd, **options: Any) -> MoveStats:
+        """Load this operator's source into a destination, with further `LoadOptions`."""
+        from airflow_ferry.core.tables.copy import copy_table
+
+        load_options = self.load_options(**options)
+        source = self.open_source(context)
+        self._logged_at = time.monotonic()
+        stats = copy_table(
+            source, destination, load_options, stop=self.stop_signal, on_progress=self.on_progress
+        )
+        self.log.info("Moved %s.", stats)
+        return stats
+
+    def load_options(self, **options: Any) -> LoadOptions:
+        return LoadOptions(
+            table=self.table,
+            sql=self.sql,
+            incremental_key=self.incremental_key,
+            interval_start=self.interval_start,
+            interval_end=self.interval_end,
+            include_columns=self.include_columns,
+            exclude_columns=self.exclude_columns,
+            rename_columns=self.rename_columns,
+            column_types=self.column_types,
+            transform=self.transform,
+            transform_format=self.transform_format,
+            source_parallelism=self.source_parallelism,
+            source_error_handler=self.source_error_handler,
+            **options,
+        )
+
+    def open_source(self, context: Context) -> SourceEnd:
+        from airflow_ferry.hooks import ends
+
+        if self.source_conn_id is not None:
+            return ends.source_end(self.source_conn_id, self.source_hook_params, self.job_id)
+        if self.job_id is not None:
+            raise ConfigError("job_id needs a Treasure Data connection in source_conn_id.")
+        if self.source_uri is not None:
+            return ends.uri_end(self.source_uri)
+        return ends.own_end(self.source, context)
+
+    def on_progress(self, stats: MoveStats, expected: int | None) -> None:
+        if time.monotonic() - self._logged_at >= LOG_SECONDS:
+            self._logged_at = time.monotonic()
+            of = f" of about {expected:,}" if expected else ""
+            self.log.info("Read %s%s rows, and wrote %s.", f"{stats.rows_read:,}", of, stats)
+
+
+def as_flag(name: str, value: object) -> bool:
+    """A rendered template is text, in which "False" would be true."""
+    text = str(value).strip().lower()
+    if text not in ("true", "false"):
+        raise ConfigError(f"{name} is {value!r}. Use True or False.")
+    return text == "true"
+
+
+def require_one(**arguments: object) -> None:
+    given = [name for name, value in arguments.items() if value is not None]
+    if len(given) != 1:
+        found = f", not {' and '.join(given)}" if given else ""
+        raise ConfigError(f"Give exactly one of {', '.join(arguments)}{found}.")

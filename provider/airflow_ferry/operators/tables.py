@@ -1,0 +1,127 @@
+"""Several tables, or a whole schema, as one task for each table."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator, TaskGroup
+
+from airflow_ferry.core.errors import ConfigError, suggest
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.options import as_list
+from airflow_ferry.hooks.connections import RefusesUriSecrets, refuse_password
+from airflow_ferry.operators.mover import DataMoverOperator
+from airflow_ferry.operators.source import require_one
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+_SOURCE_ARGUMENTS = ("source_conn_id", "source_uri", "source_hook_params")
+
+
+def copy_tables(
+    group_id: str,
+    *,
+    tables: Sequence[str] | None = None,
+    schema: str | None = None,
+    exclude_tables: Sequence[str] = (),
+    destination_schema: str | None = None,
+    overrides: Mapping[str, Mapping[str, Any]] | None = None,
+    **arguments: Any,
+) -> TaskGroup:
+    """Make a task group with a `DataMoverOperator` for each table. It opens no database.
+
+    :param tables: the tables to copy, each in a task named after it.
+    :param schema: instead, copy all tables of this schema. They are listed when the DAG runs, and
+        copied by one mapped task; a table with overrides has a task of its own.
+    :param exclude_tables: tables of `schema` to leave out.
+    :param destination_schema: the schema to load them into.
+    :param overrides: further or other arguments, by table.
+    :param arguments: the arguments of every `DataMoverOperator`.
+    """
+    require_one(tables=tables, schema=schema)
+    overrides = overrides or {}
+    named = as_list(tables) if schema is None else list(overrides)
+    for name in overrides.keys() - set(named):
+        raise ConfigError(
+            f"overrides names {name!r}, which is not in tables.{suggest(name, named)}"
+        )
+    if exclude_tables and schema is None:
+        raise ConfigError("exclude_tables goes with schema. Take those tables out of tables.")
+
+    with TaskGroup(group_id) as group:
+        loaded: dict[str, str] = {}
+        for name in named:
+            table = TableName.parse(name) if schema is None else TableName(name, schema)
+            own = {"task_id": re.sub(r"[^\w-]", "_", name), **arguments}
+            own |= {**_names(table, destination_schema), **overrides.get(name, {})}
+            other = loaded.setdefault(own.get("destination_table", str(table)), name)
+            if other != name:
+                raise ConfigError(
+                    f"{other!r} and {name!r} would be loaded into one table."
+                    " Give one a destination_table in overrides."
+                )
+            DataMoverOperator(**own)
+        if schema is not None:
+            listing = ListTablesOperator(
+                task_id="list_tables",
+                schema=schema,
+                exclude_tables=[*as_list(exclude_tables), *named],
+                destination_schema=destination_schema,
+                **{name: arguments[name] for name in _SOURCE_ARGUMENTS if name in arguments},
+            )
+            DataMoverOperator.partial(
+                task_id="copy", **{"map_index_template": "{{ task.table }}", **arguments}
+            ).expand_kwargs(listing.output)
+    return group
+
+
+class ListTablesOperator(RefusesUriSecrets, BaseOperator):
+    """Returns the arguments that name each table of a schema, for `expand_kwargs`."""
+
+    template_fields: Sequence[str] = (
+        "source_conn_id",
+        "source_uri",
+        "schema",
+        "destination_schema",
+    )
+
+    def __init__(
+        self,
+        *,
+        schema: str,
+        source_conn_id: str | None = None,
+        source_uri: str | None = None,
+        source_hook_params: Mapping[str, Any] | None = None,
+        exclude_tables: Sequence[str] = (),
+        destination_schema: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        require_one(source_conn_id=source_conn_id, source_uri=source_uri)
+        refuse_password("source_uri", source_uri)
+        self.schema = schema
+        self.source_conn_id = source_conn_id
+        self.source_uri = source_uri
+        self.source_hook_params = source_hook_params
+        self.exclude_tables = exclude_tables
+        self.destination_schema = destination_schema
+
+    def execute(self, context: Context) -> list[dict[str, str]]:
+        from airflow_ferry.core.tables.sql.listing import list_tables
+        from airflow_ferry.hooks.ends import connection_end
+
+        source = self.source_uri or connection_end(
+            str(self.source_conn_id), "source", self.source_hook_params
+        )
+        names = list_tables(source, self.schema, self.exclude_tables)
+        return [_names(TableName(name, self.schema), self.destination_schema) for name in names]
+
+
+def _names(table: TableName, destination_schema: str | None) -> dict[str, str]:
+    names = {"table": str(table)}
+    if destination_schema:
+        names["destination_table"] = str(TableName(table.name, destination_schema))
+    return names
