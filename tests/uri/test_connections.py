@@ -61,6 +61,11 @@ def uri_of(conn_type, extra=None, **fields):
         ("mysql", {"charset": "utf8mb4"}, f"mysql://{LOGIN}db:3306/shop?charset=utf8mb4"),
         ("mysql", {"ssl_mode": "REQUIRED"}, f"mysql://{LOGIN}db:3306/shop?tls=skip-verify"),
         ("mysql", {"ssl_mode": "verify_identity"}, f"mysql://{LOGIN}db:3306/shop?tls=true"),
+        (
+            "mysql",
+            {"ssl": '{"ca": "ca.pem"}', "ssl_mode": "VERIFY_CA"},
+            f"mysql://{LOGIN}db:3306/shop?ssl_ca=ca.pem&ssl_mode=VERIFY_CA",
+        ),
         ("mysql", {"flavor": "mariadb"}, f"mariadb://{LOGIN}db:3306/shop"),
         (
             "mssql",

@@ -61,9 +61,13 @@ def redshift(draft: Draft) -> None:
 def mysql(draft: Draft) -> None:
     if str(draft.take("flavor")).lower() == "mariadb":
         draft.scheme = "mariadb"
+    files = as_object("ssl", draft.take("ssl"))
+    refuse([f"ssl.{name}" for name in files if name not in ("ca", "cert", "key")])
+    draft.params |= {f"ssl_{name}": path for name, path in files.items()}
     if mode := str(draft.take("ssl_mode")).upper():
         refuse([] if mode in _MYSQL_TLS else ["ssl_mode"], f"Use one of {', '.join(_MYSQL_TLS)}.")
-        draft.params["tls"] = _MYSQL_TLS[mode]
+        # Only Ferry's own driver reads the files, and it knows each mode by its own name.
+        draft.params |= {"ssl_mode": mode} if files else {"tls": _MYSQL_TLS[mode]}
 
 
 def mssql(draft: Draft) -> None:

@@ -44,7 +44,7 @@ FORMS: dict[str, Form] = {
         "mysql",
         port=3306,
         adjust=quirks.mysql,
-        params=_same("charset", "tls"),
+        params=_same("charset", "tls", "unix_socket"),
         ignored=["client", "cursor", "local_infile", "aws_conn_id"],
         switches=["iam"],
     ),
