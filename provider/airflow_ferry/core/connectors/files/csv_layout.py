@@ -19,6 +19,8 @@ NEEDS_QUOTES = '^$|^[ \ufeff]| $|["\r\n,;\t|]'
 """The text that Ferry writes in quotes, whatever the delimiter, so that none is ever mistaken."""
 
 _SAMPLE_ROWS = 200
+# Excel's way to name the delimiter.
+_SEP_LINE = re.compile(rb'"?sep=([ -~\t])(?:"(?=\s.*\1))?[,;\t]*(?:\r\n|\n|\r)', re.IGNORECASE)
 _VALUE = re.compile(r"[-+]?[.,]?\d[-\d.,:/+ TZ]*|true|false", re.IGNORECASE)
 
 
@@ -82,12 +84,17 @@ class _Sample:
         grammar = Grammar(delimiter, is_padded)
         while len(self.rows) < _SAMPLE_ROWS and (line := LINE.match(head, start)):
             record = next(grammar.records(head, start), None)
+            has_table = any(len(row.fields) > 1 for row in self.rows)
+            if record is None and has_table and grammar.is_unfinished(head, start):
+                break  # A long value, whose lines are no rows.
             if record is None:
                 self.broken.add(start)
             fields = grammar.fields(record) if record else [b" " + line[0]]
             row = _Row(start, start + len(record or line[0]), fields)
-            self.rows += [row] if row.filled else []
+            self.rows += [row] if row.filled or (row.is_quoted and all(row.cells)) else []
             start = row.end
+            if record is None and has_table:
+                break
         widths = Counter(len(row.fields) for row in self.rows)
         self.width = max(widths, key=lambda width: (widths[width], width > 1), default=0)
 
@@ -95,7 +102,7 @@ class _Sample:
     def header(self) -> int | None:
         """Which row names the columns. None if rows above the table may be a title, or may not."""
         first = self.rows[0]
-        if first.is_quoted and len(first.fields) == self.width == len(first.filled):
+        if first.is_quoted and len(first.fields) == self.width and all(first.cells):
             return 0
         index = next(
             (
@@ -155,7 +162,7 @@ def find_layout(head: bytes, file: Location, options: FileOptions) -> Layout | N
         raise file.not_utf8(1)
     size, head = len(head), head if head.endswith(b"\n") else head + b"\n"
     start, delimiter = 0, options.delimiter
-    if hint := re.match(rb'"?sep=([ -~\t])"?[,;\t]*(?:\r\n|\n|\r)', head, re.IGNORECASE):
+    if hint := _SEP_LINE.match(head):
         start, delimiter = hint.end(), delimiter or hint[1].decode()
     if options.skip:
         start = sum(len(line[0]) for line in islice(LINE.finditer(head), options.skip))
@@ -211,7 +218,7 @@ def _choose(
     tied = [sample for sample in samples if sample.merit == best]
     if not best[0]:  # One column, in which a comma may be a decimal one.
         lines = [b",".join(row.fields) for row in samples[0].rows[1:]]
-        has_commas = any(b"," in line for line in lines)
+        has_commas = any(b"," in line for line in lines) and not samples[0].broken
         are_numbers = all(re.fullmatch(rb"-?[\d.]+(,\d+)?", line) for line in lines)
         return samples[1] if has_commas and are_numbers and not delimiter else samples[0]
     tied = [s for s in tied if s.header == min(t.header or 0 for t in tied)] or tied
@@ -256,7 +263,10 @@ def _names(header: _Row, file: Location, options: FileOptions) -> tuple[str, ...
         raise FerryError(
             f"The option columns has {len(options.columns)} names, but {file} has {width} columns."
         )
-    names = options.columns or tuple(cell if cell.strip() else "" for cell in header.cells)
+    names = options.columns or tuple(
+        cell if field.startswith(b'"') and cell else cell.strip()
+        for cell, field in zip(header.cells, header.fields, strict=True)
+    )
     for name, count in Counter(filter(None, names)).items():
         if count > 1:
             raise FerryError(

@@ -47,6 +47,10 @@ class Grammar:
         """The fields as written, in their quotes."""
         return self._field.findall(record)
 
+    def is_unfinished(self, text: bytes, start: int = 0) -> bool:
+        """Whether more text could make a record of the rest."""
+        return bool(self._unfinished.match(text, start))
+
     def chunks(
         self, blocks: Iterable[bytes], file: Location, line: int
     ) -> Iterator[tuple[int, bytes]]:
@@ -61,7 +65,7 @@ class Grammar:
                 chunk, text = text[:end], text[end:]
                 yield line, chunk
                 line += count_lines(chunk)
-            elif text and not self._unfinished.match(text):
+            elif text and not self.is_unfinished(text):
                 raise _broken_quote(file, line)
             tried = len(text)
             if tried > MAX_ROW_BYTES:
@@ -75,15 +79,21 @@ class Grammar:
     def _end_of_records(self, text: bytes) -> int:
         # A carriage return at the very end may be half of a line ending.
         last = text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1
-        if b'"' not in text:
+        if b'"' not in text or self._is_whole(text, last):
             return last
+        # The last line break is most likely inside quotes. Failing that, go record by record.
         end, quotes = last, text.count(b'"', 0, last)
         while quotes % 2:
             before = text.rfind(b"\n", 0, end - 1) + 1
             end, quotes = before, quotes - text.count(b'"', before, end)
-        if end and pc.match_substring_regex(pa.scalar(text[:end]), self._records).as_py():
+        if 0 < end < last and self._is_whole(text, end):
             return end
         return sum(map(len, self.records(text[:last])))
+
+    def _is_whole(self, text: bytes, end: int) -> bool:
+        """Arrow's search is many times faster than Python's, but tells only yes or no."""
+        value = pa.array([memoryview(text)[:end]], pa.binary())
+        return bool(pc.match_substring_regex(value, self._records).true_count)
 
 
 def count_lines(text: bytes) -> int:

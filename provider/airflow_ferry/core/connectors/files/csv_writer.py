@@ -22,7 +22,7 @@ from airflow_ferry.core.connectors.files.guess import Reading
 from airflow_ferry.core.connectors.files.numbers import Numbers
 from airflow_ferry.core.connectors.files.spelling import joined
 from airflow_ferry.core.connectors.files.text_writer import check_encodable, write_text
-from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.values.misfit import in_column
 from airflow_ferry.core.values.text import to_text
 from airflow_ferry.core.values.types import TEXT, is_moment, is_number
@@ -31,6 +31,8 @@ from airflow_ferry.core.values.types import TEXT, is_moment, is_number
 class CsvWriter(Writer):
     def prepare(self) -> None:
         options = self.options
+        if options.footer:
+            raise ConfigError(f"The option footer is for reading, and {self.location} is written.")
         self._old: Layout | None = None
         self._readings: dict[str, Reading | None] = {}
         self._mark = options.decimal or "."
@@ -38,6 +40,11 @@ class CsvWriter(Writer):
             self._survey()
         names = tuple(column.name for column in self.columns)
         if self._old is None:
+            if options.skip or options.columns not in ((), names):
+                raise ConfigError(
+                    f"The options skip and columns tell of a file that is there, but"
+                    f" {self.location} is written anew. Leave them out, or use rename_columns."
+                )
             default = "\t" if self.location.suffix == "tsv" else ","
             keeps_empty_rows = options.header is not False or options.empty_rows == "keep"
             self._layout = Layout(
@@ -133,10 +140,9 @@ class CsvWriter(Writer):
         check_encodable(text, self.options.encoding)
         if self._layout.quotes_all:
             return _quoted(text).fill_null(null or ('""' if self._readings.get(name) else ""))
-        is_respelt = self._mark != "." or self._readings or self.options.date_format
         is_plain = is_number(values.type) or is_moment(values.type)
-        if not is_plain or is_respelt or null or self._layout.delimiter not in ",;\t|":
-            text = self._quoted_where_needed(text)
+        if not is_plain or null or pc.match_substring(text, self._layout.delimiter).true_count:
+            text = self._quoted_where_needed(text, is_plain)
         return text.fill_null(null)
 
     def _text(self, name: str, values: pa.Array) -> pa.Array:
@@ -158,8 +164,9 @@ class CsvWriter(Writer):
             return dates.write(values)
         return to_text(values)
 
-    def _quoted_where_needed(self, text: pa.Array) -> pa.Array:
-        pattern = rf"{NEEDS_QUOTES}|\x{ord(self._layout.delimiter):02x}"
+    def _quoted_where_needed(self, text: pa.Array, is_plain: bool = False) -> pa.Array:
+        delimiter = rf"\x{ord(self._layout.delimiter):02x}"
+        pattern = delimiter if is_plain else f"{delimiter}|{NEEDS_QUOTES}"
         if self.options.null:
             pattern += f"|^{re.escape(self.options.null)}$"
         needs_quotes = pc.match_substring_regex(text, pattern)

@@ -28,6 +28,7 @@ FORMATS = (
 _ZONE = r"Z|[-+]\d\d(?::?\d\d)?"
 _ISO_VALUE = rf"\d{{4}}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?({_ZONE})?)?"
 _DAY_AND_CLOCK = r"(?s)^(?P<day>.*?)(?:(?:,? +|T)(?P<clock>\d\d?:\d\d.*))?$"
+_DAY_LIKE = re.compile(r"([A-Za-z]+, )?(\d+\W\w+\W|\d+[A-Za-z]{3}|[A-Za-z]+ \d+,? )\d\d")
 _CLOCK = re.compile(rf"(\d\d?)(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?([AaPp][Mm])? ?({_ZONE}|UTC|GMT)?")
 _TYPES = (pa.date32(), TIMESTAMP, TIMESTAMPTZ, pa.timestamp("ns"), pa.timestamp("ns", "UTC"))
 
@@ -58,9 +59,9 @@ class Dates(Spelling):
 
     def standard(self, text: pa.Array) -> pa.Array:
         if self._has_clock:
-            return _each_distinct(text, lambda v: datetime.strptime(v, self.format).isoformat())
+            return _each_distinct(text, lambda value: self._parse(value).isoformat())
         days, clocks = pc.extract_regex(text, _DAY_AND_CLOCK).flatten()
-        days = _each_distinct(days, lambda v: datetime.strptime(v, self.format).date().isoformat())
+        days = _each_distinct(days, lambda value: self._parse(value).date().isoformat())
         return pc.binary_join_element_wise(days, _each_distinct(clocks, _standard_clock), "")
 
     def write(self, values: pa.Array) -> pa.Array:
@@ -80,6 +81,30 @@ class Dates(Spelling):
             is_changed = values.is_valid()
         refuse(text, is_changed, f"cannot be written whole in the date format {self.format}")
         return spelt
+
+    def _parse(self, value: str) -> datetime:
+        moment = datetime.strptime(value, self.format)
+        # strptime takes fields without their zeros, which would make 123456 a day in 1234.
+        if re.search("%[Ymd]%[Ymd]", self.format) and len(value) < len(
+            moment.strftime(self.format)
+        ):
+            raise ValueError(value)
+        return moment
+
+
+class GuessedDates(Dates):
+    """A format that the user did not name."""
+
+    def accepts(self, text: pa.Array) -> bool:
+        # strptime is slow to refuse a format, and most columns look like none.
+        first = text[0].as_py()
+        marks = set(re.sub("%.", "", self.format))
+        if not (_DAY_LIKE.match(first) and marks <= set(first)) or re.fullmatch(_ISO_VALUE, first):
+            return False
+        is_like_version = re.fullmatch(r"%.[.-]%[dm].%y", self.format)
+        if is_like_version and not all_match(text, r"\d\d.\d\d.\d\d.*"):
+            return False
+        return super().accepts(text)
 
 
 def _each_distinct(text: pa.Array, function: Callable[[str], str]) -> pa.Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.tables.destination import Sink, TableDestination
 from airflow_ferry.core.tables.options import LoadOptions
 from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.values.misfit import Misfit
 
 if TYPE_CHECKING:
     from airflow_ferry.core.tables.intake import Intake
@@ -50,6 +52,10 @@ class Writer(ABC):
     @abstractmethod
     def write(self, file: IO[bytes], encoded: Iterable[Any]) -> None: ...
 
+    def remedy(self, name: str) -> str | None:
+        """The way out for a value that does not fit this column, if not the usual one."""
+        return None
+
     def added_to(self, old: Collection[str]) -> list[str]:
         """The columns that the file gains."""
         added = [column.name for column in self.columns if column.name not in old]
@@ -76,29 +82,30 @@ class FileDestination(TableDestination):
         is_append = options.strategy == "append" and not options.replaces
         load_id = options.load_id if is_append else None
         target = LocalTarget(location) if location.is_local else RemoteTarget(location)
-        try:
-            with target.locked(options.lock_timeout, intake.stop):
+        # An `OSError` of the source's own must not pass for one of this file.
+        with ExitStack() as steps:
+            with self._writing():
+                steps.enter_context(target.locked(options.lock_timeout, intake.stop))
                 self._check_may_write(options)
                 if load_id and target.has_load(load_id):
                     log.info("An earlier try appended these rows to %s already.", self.name)
                     return
-                writer = self._prepared(intake, is_append)
-                with target.replacement(load_id) as file:
-                    writers = [lambda encoded: writer.write(file, encoded)]
-                    intake.write(
-                        Sink(columns=writer.columns, writers=writers, encode=writer.encode)
-                    )
-                    self._check_may_write(options)
-                    intake.stop.check()
-        except OSError as error:
-            raise FerryError(f"Cannot write {self.name}: {cause(error)}.") from error
+            columns = intake.schema.columns
+            with self._writing():
+                writer = self._prepared(columns, intake, is_append)
+                file = steps.enter_context(target.replacement(load_id))
+            self._fill(file, writer, intake)
+            with self._writing():
+                self._check_may_write(options)
+                intake.stop.check()
+                steps.close()
 
-    def _prepared(self, intake: Intake, is_append: bool) -> Writer:
+    def _prepared(self, columns: Sequence[Column], intake: Intake, is_append: bool) -> Writer:
         exists = self._location.is_file()
         writer = self._writer(
             location=self._location,
             options=self._options,
-            columns=intake.schema.columns,
+            columns=columns,
             exists=exists,
             is_appending=is_append and exists,
             is_frozen=intake.options.schema_contract == "freeze",
@@ -106,6 +113,24 @@ class FileDestination(TableDestination):
         )
         writer.prepare()
         return writer
+
+    def _fill(self, file: IO[bytes], writer: Writer, intake: Intake) -> None:
+        def write(encoded: Iterator[Any]) -> None:
+            with self._writing():
+                writer.write(file, encoded)
+
+        try:
+            intake.write(Sink(columns=writer.columns, writers=[write], encode=writer.encode))
+        except Misfit as misfit:
+            misfit.remedy = misfit.remedy or writer.remedy(intake.renamed(misfit.column or ""))
+            raise
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise FerryError(f"Cannot write {self.name}: {cause(error)}.") from error
 
     def _check_may_write(self, options: LoadOptions) -> None:
         if not (options.strategy or options.replaces) and self._location.is_file():

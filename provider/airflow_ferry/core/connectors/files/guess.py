@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -10,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_ferry.core.connectors.files.csv_layout import Layout
-from airflow_ferry.core.connectors.files.dates import FORMATS, ISO, Dates
+from airflow_ferry.core.connectors.files.dates import FORMATS, ISO, Dates, GuessedDates
 from airflow_ferry.core.connectors.files.numbers import INTEGER, Numbers
 from airflow_ferry.core.connectors.files.options import FileOptions
 from airflow_ferry.core.connectors.files.spelling import Flags, Spelling, Times, all_match
@@ -104,9 +103,9 @@ class Guess:
         kinds = {type(spelling) for spelling in self._spellings}
         if not kinds or {Flags, Times} <= kinds:  # Both are left only if no value was seen.
             return None
-        if Dates in kinds:
-            return self._date([s for s in self._spellings if isinstance(s, Dates)])
-        return self._number(marks) if Numbers in kinds else Reading(self._spellings[0])
+        if dates := [spelling for spelling in self._spellings if isinstance(spelling, Dates)]:
+            return self._date(dates)
+        return self._number(marks) if self._numbers else Reading(self._spellings[0])
 
     def type(self, marks: set[str]) -> pa.DataType:
         reading = self.reading(marks)
@@ -162,24 +161,6 @@ def marks_of(guesses: Iterable[Guess]) -> set[str]:
     return {mark for guess in guesses if (mark := guess.mark)}
 
 
-class _Unasked(Dates):
-    """A format that the user did not name, so that 1.2.10 stays a version."""
-
-    def accepts(self, text: pa.Array) -> bool:
-        first = text[0].as_py()
-        if (
-            len(first) > 60
-            or not re.search(r"\d\d", first)
-            or re.fullmatch(r"-?\d*[.,]?\d*", first)
-        ):
-            return False
-        if re.fullmatch(r"%.[.-]%[dm].%y", self.format) and not all_match(
-            text, r"\d\d.\d\d.\d\d.*"
-        ):
-            return False
-        return super().accepts(text)
-
-
 def _spellings(options: FileOptions, layout: Layout) -> list[Spelling]:
     if options.types == "text":
         return []
@@ -187,9 +168,9 @@ def _spellings(options: FileOptions, layout: Layout) -> list[Spelling]:
     marks = options.decimal or ("." if is_exact else ".,")
     return [
         *([Dates(options.date_format)] if options.date_format else []),
-        *(Numbers(mark, grouped=bool(options.decimal) or not is_exact) for mark in marks),
+        *(Numbers(mark, is_strict=is_exact, is_asked=bool(options.decimal)) for mark in marks),
         Flags(),
         Times(),
         Dates(ISO, only_iso=is_exact),
-        *(_Unasked(format_) for format_ in FORMATS if not is_exact),
+        *(GuessedDates(format_) for format_ in FORMATS if not is_exact),
     ]

@@ -16,12 +16,10 @@ from airflow_ferry.core.connectors.files.location import Location
 from airflow_ferry.core.connectors.files.numbers import INTEGER, Digits
 from airflow_ferry.core.connectors.files.options import FileOptions
 from airflow_ferry.core.connectors.files.source import MAX_COLUMNS, MAX_ROW_BYTES, TextSource
-from airflow_ferry.core.connectors.files.spelling import all_match
+from airflow_ferry.core.connectors.files.spelling import all_match, joined
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.values.convert import convert
-from airflow_ferry.core.values.misfit import Misfit
-from airflow_ferry.core.values.text import each
 from airflow_ferry.core.values.types import TEXT
 
 _BLOCK_BYTES = 1 << 20  # Python's objects take many times the room of their text.
@@ -158,9 +156,6 @@ def _strings(text: pa.Array) -> pa.Array:
     has_escapes = pc.match_substring(text, "\\").fill_null(False)
     if not has_escapes.true_count:
         return bare
-    try:
-        return pc.replace_with_mask(bare, has_escapes, each(text.filter(has_escapes), json.loads))
-    except UnicodeError:
-        misfit = Misfit("a value has half of a surrogate pair, which is no text")
-        misfit.remedy = "Mend the file, or leave the column out with exclude_columns."
-        raise misfit from None
+    escaped = joined(text.filter(has_escapes), ",")[0].as_py()
+    # The first reading refused half a surrogate pair, so each of these is text.
+    return pc.replace_with_mask(bare, has_escapes, pa.array(json.loads(f"[{escaped}]"), TEXT))

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import IO
 
 import pyarrow as pa
@@ -27,17 +27,19 @@ _dump = partial(json.dumps, ensure_ascii=False)
 
 class JsonlWriter(Writer):
     def prepare(self) -> None:
-        if self.is_appending:
-            # Reading it all also keeps new rows from following half a line.
-            names: set[str] = set()
-            for batch in JsonlSource(self.location, self.options).survey():
+        if not self.is_appending:
+            return
+        # The first rows show that it is JSON Lines; only a frozen schema needs all its keys.
+        names: set[str] = set()
+        with closing(JsonlSource(self.location, self.options).survey()) as batches:
+            for batch in islice(batches, None if self.is_frozen else 1):
                 self.stop.check()
                 names.update(batch.schema.names)
-            if names:
-                self.added_to(names)
+        if names:
+            self.added_to(names)
 
     def encode(self, batch: pa.RecordBatch) -> pa.Buffer:
-        parts = []
+        parts: list[str | pa.Array] = []
         for column, values in zip(self.columns, batch.columns, strict=True):
             with in_column(column.name):
                 text = _json(values, column)

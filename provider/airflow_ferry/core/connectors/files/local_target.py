@@ -65,11 +65,15 @@ class LocalTarget:
     def replacement(self, load_id: str | None) -> Iterator[IO[bytes]]:
         """A file that takes the old one's place if the block ends well."""
         mode = 0o600 if self._path.exists() else 0o666
-        with open(self._draft, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
+        file = os.fdopen(os.open(self._draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")
+        try:
             yield file
             file.flush()
             self._inherit_permissions()
             os.fsync(file.fileno())
+        finally:
+            with suppress(OSError):  # On a full disk, closing would hide the first error.
+                file.close()
         if load_id:
             pending = {"id": load_id, "size": self._draft.stat().st_size}
             self._write_receipts(self._read_receipts()["loads"], pending)

@@ -17,6 +17,7 @@ INTEGER = r"0|-?[1-9]\d*"
 _FLOAT_DIGITS = 15
 _MONEY_PLACES = 6
 _DECIMAL_DIGITS = 38  # The most that every destination holds.
+_MINUS = "\u2212"
 _SPACES = " '\u00a0\u2019\u202f"
 
 
@@ -60,9 +61,13 @@ class Digits:
 
 
 class Numbers(Spelling):
-    """Numbers with this decimal mark. `007` and `+44` are codes, and so is `12E3`."""
+    """Numbers with this decimal mark. `007` and `+44` are codes, and so is `12E3`.
 
-    def __init__(self, mark: str, *, grouped: bool = True) -> None:
+    :param is_strict: take no groups of digits, and no sign but a leading hyphen.
+    :param is_asked: the user named the mark.
+    """
+
+    def __init__(self, mark: str, *, is_strict: bool = False, is_asked: bool = False) -> None:
         self.mark = mark
         self.has_mark = False
         self.has_groups = False
@@ -70,24 +75,32 @@ class Numbers(Spelling):
         self.has_address = False
         """A value such as 192.168.100.200."""
         self._separator = "," if mark == "." else "."
+        self._has_odd_signs = False
         self._digits = Digits()
         fraction = rf"[{mark}]\d+"
         self._plain = (
             rf"-?((0|[1-9]\d*)({fraction})?|{fraction})([eE][-+]\d{{1,3}})?"
             rf"|-?\d{fraction}[eE]\d{{1,3}}|NaN|nan|-?(Infinity|inf)"
         )
-        groups = rf"-?[1-9]\d{{0,2}}([{self._separator}{_SPACES}]\d{{3}})+({fraction})?"
-        self._grouped = f"{self._plain}|{groups}" if grouped else self._plain
+        whole = rf"(0|[1-9]\d*|[1-9]\d{{0,2}}([{self._separator}{_SPACES}]\d{{3}})+)"
+        accountants = rf"\({whole}{fraction}\)|{whole}{fraction}-"
+        self._any = f"{self._plain}|[-{_MINUS}]?{whole}({fraction})?|{accountants}"
+        if is_asked and mark == ",":
+            # `column_types` reads `+1.5` and `001.5` by itself, but not these.
+            self._any += rf"|\+{whole}{fraction}|-?0+\d{{1,38}}{fraction}|\+\d{{1,3}}(\.\d{{3}})+"
+        self._is_strict = is_strict and not is_asked
 
     def accepts(self, text: pa.Array) -> bool:
         if not all_match(text, self._plain):
-            if not all_match(text, self._grouped):
+            if self._is_strict or not all_match(text, self._any):
                 return False
-            self.has_groups = True
+            self._has_odd_signs |= _any(text, f"^[(+{_MINUS}]|-$")
+            self.has_groups |= _any(text, f"[{self._separator}{_SPACES}]")
             self.has_spaces |= _any(text, f"[{_SPACES}]")
             self.has_address |= _any(text, r"^([12]\d\d\.){3}[12]\d\d$")
         self.has_mark = self.has_mark or _any(text, f"[{self.mark}]")
-        self.is_standard = not (self.has_groups or (self.has_mark and self.mark == ","))
+        has_comma = self.has_mark and self.mark == ","
+        self.is_standard = not (has_comma or self.has_groups or self._has_odd_signs)
         text = text if self.is_standard else self.standard(text)
         self._digits.see(text, are_integers=all_match(text, INTEGER))
         return self._digits.type is not None
@@ -102,6 +115,11 @@ class Numbers(Spelling):
         return self._digits.type
 
     def standard(self, text: pa.Array) -> pa.Array:
+        if self._has_odd_signs:
+            text = pc.ascii_ltrim(text, "+")
+            text = pc.replace_substring_regex(
+                text, rf"^\((.*)\)$|^(.*)-$|^{_MINUS}(.*)", r"-\1\2\3"
+            )
         if self.has_groups:
             text = pc.replace_substring_regex(text, f"[{self._separator}{_SPACES}]", "")
         return pc.replace_substring(text, self.mark, ".")

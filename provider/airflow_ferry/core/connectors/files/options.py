@@ -33,6 +33,7 @@ class FileOptions:
     date_format: str | None = None
     null: str = ""
     skip: int | None = None
+    footer: int | None = None
     header: bool | None = None
     columns: tuple[str, ...] = ()
     empty_rows: str | None = None
@@ -62,6 +63,8 @@ class FileOptions:
                 values[name] = read(text)
             except (ValueError, LookupError, re.error):
                 raise ConfigError(f"The option {name} is {text!r}. Use {expected}.") from None
+        if values.get("types") == "text" and values.keys() & {"decimal", "date_format"}:
+            raise ConfigError("With types=text, decimal and date_format have no effect.")
         return cls(format=format_, **values)
 
 
@@ -76,6 +79,10 @@ def _matching(pattern: str) -> Callable[[str], str]:
 
 def _one_of(*choices: str) -> tuple[Callable[[str], str], str]:
     return _matching("|".join(map(re.escape, choices))), " or ".join(map(repr, choices))
+
+
+def _count(text: str) -> int:
+    return int(_matching(r"\d+")(text))
 
 
 def _encoding(name: str) -> str:
@@ -103,7 +110,8 @@ _OPTIONS: dict[str, dict[str, tuple[Callable[[str], Any], str]]] = {
         "date_format": (_date_format, "strptime codes for a whole date, such as %d/%m/%Y"),
         "null": (_matching(r'[^"\r\n,;\t|]*'), "a word with no quote or delimiter, such as NA"),
         "encoding": _ENCODING,
-        "skip": (lambda text: int(_matching(r"\d+")(text)), "the number of lines above the header"),
+        "skip": (_count, "the number of lines above the header"),
+        "footer": (_count, "the number of lines below the rows"),
         "header": (lambda text: {"true": True, "false": False}[text.lower()], "true or false"),
         "columns": (
             lambda text: tuple(_matching("[^,]+(,[^,]+)*")(text).split(",")),

@@ -63,12 +63,20 @@ class ParquetWriter(Writer):
             for group in _groups(chain(map(self.encode, old), encoded)):
                 writer.write_table(group, row_group_size=len(group))
 
+    def remedy(self, name: str) -> str | None:
+        if not self._old or name not in self._old.columns:
+            return None
+        return (
+            f"{self.location} holds the column as {self._old.schema.field(name).type}. Convert the"
+            " value with column_types or a transform, or write to another file."
+        )
+
     def _met(self, old: Column, new: Column) -> Column:
         """The file's column, widened if it may be and if that loses nothing."""
         type_ = lossless_type(old.type, new.type)
         if old.type == pa.null():
             return replace(new, nullable=True)
-        if type_ is None or self.is_frozen or (new.guessed and type_ == new.type == pa.int64()):
+        if type_ is None or self.is_frozen:
             return old
         return replace(old, type=type_)
 

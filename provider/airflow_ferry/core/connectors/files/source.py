@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cached_property
@@ -90,7 +90,7 @@ class TextSource(FileSource):
         if self._spool:
             self._spool.close()
 
-    def survey(self) -> Iterator[pa.RecordBatch]:
+    def survey(self) -> Generator[pa.RecordBatch, None, None]:
         """See every value, while another thread reads the next batch."""
         with closing(self._scan()) as batches, ThreadPoolExecutor(1, "ferry_scan") as reader:
             coming = reader.submit(next, batches, None)

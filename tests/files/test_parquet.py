@@ -1,0 +1,109 @@
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from uuid import UUID
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from airflow_ferry.core.connectors.files import parquet_writer
+from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.tables.source import BATCH_BYTES
+
+
+def test_types_are_kept(folder):
+    columns = {
+        "small": pa.array([1], pa.int16()),
+        "unsigned": pa.array([2**64 - 1], pa.uint64()),
+        "real": pa.array([0.1], pa.float32()),
+        "wide": pa.array([Decimal("1.5")], pa.decimal256(65, 30)),
+        "bytes": [b"\0\xff"],
+        "day": [date(2024, 1, 1)],
+        "time": [time(1, 2, 3, 4)],
+        "nanos": pa.array([1], pa.timestamp("ns", "UTC")),
+        "span": [timedelta(days=-2)],
+        "list": [[1, None]],
+        "a": [{"b": 1}],
+        "a.b": ["dotted"],
+        "doc": pa.array(['{"n": 1.10}'], pa.json_()),
+        "id": pa.array([UUID(int=5).bytes], pa.uuid()),
+        "none": [None],
+    }
+    pq.write_table(pa.table(columns), folder / "a.parquet")
+    folder.load("a.parquet", "b.parquet")
+    assert pq.read_table(folder / "b.parquet").equals(pq.read_table(folder / "a.parquet"))
+    logical = {c.path: c.logical_type.type for c in pq.ParquetFile(folder / "b.parquet").schema}
+    assert (logical["doc"], logical["id"]) == ("JSON", "UUID")
+    assert folder.rows("b.parquet", include_columns=["a.b", "id"]) == [
+        {"a.b": "dotted", "id": str(UUID(int=5))}
+    ]
+
+
+@pytest.mark.parametrize(
+    "values", [pa.array([datetime(9999, 12, 31)]), pa.array([1_000_000_001], pa.timestamp("ns"))]
+)
+def test_sparks_timestamps_are_neither_wrapped_nor_cut(folder, values):
+    table = pa.table({"v": values})
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    pq.write_table(table, folder / "a.parquet", **options)
+    assert folder.table("a.parquet")["v"].equals(table["v"])
+
+
+def test_batches_and_row_groups_are_bounded(folder, monkeypatch):
+    monkeypatch.setattr(parquet_writer, "ROW_GROUP_BYTES", BATCH_BYTES)
+    pq.write_table(pa.table({"v": ["x" * 10_000] * 2000}), folder / "a.parquet")
+    assert max(b.nbytes for b in folder.table("a.parquet").to_batches()) < 2 * BATCH_BYTES
+    folder.load("a.parquet", "b.parquet?compression=zstd")
+    metadata = pq.read_metadata(folder / "b.parquet")
+    assert metadata.num_rows == 2000
+    assert metadata.num_row_groups >= 3
+    assert metadata.row_group(0).column(0).compression == "ZSTD"
+
+
+def test_files_are_matched_by_name_and_widened(folder):
+    pq.write_table(pa.table({"n": pa.array([1], pa.int8()), "v": [None]}), folder / "1.parquet")
+    pq.write_table(pa.table({"v": ["a"], "n": [2**40], "new": [True]}), folder / "2.parquet")
+    assert folder.rows("*.parquet") == [
+        {"n": 1, "v": None, "new": None},
+        {"n": 2**40, "v": "a", "new": True},
+    ]
+    pq.write_table(pa.table({"n": [0.5]}), folder / "3.parquet")
+    with pytest.raises(FerryError, match=r"'n' is double in .*3\.parquet, but bigint"):
+        folder.rows("*.parquet")
+
+
+def test_an_append_widens_without_loss_and_keeps_other_types(folder):
+    old = {
+        "n": pa.array([1], pa.int8()),
+        "at": pa.array([0], pa.timestamp("ms", "Asia/Tokyo")),
+        "kind": pa.array(["a"]).dictionary_encode(),
+    }
+    pq.write_table(pa.table(old), folder / "a.parquet")
+    with pytest.raises(FerryError, match="column 'n': the value '300' does not fit"):
+        folder.load([{"n": 300}], "a.parquet", "append", schema_contract="freeze")
+    with pytest.raises(FerryError, match="column 'at'"):
+        folder.load([{"at": "2024-01-01 00:00:00.0001Z"}], "a.parquet", "append")
+
+    folder.load([{"n": 300, "at": "1970-01-01 00:00:00Z", "kind": "b"}], "a.parquet", "append")
+    table = pq.read_table(folder / "a.parquet")
+    assert table.select(["n", "kind"]).to_pydict() == {"n": [1, 300], "kind": ["a", "b"]}
+    assert table.schema.types == [pa.int64(), old["at"].type, old["kind"].type]
+
+
+def test_a_required_column_stays_required(folder):
+    schema = pa.schema([pa.field("id", pa.int64(), nullable=False), ("v", pa.string())])
+    pq.write_table(pa.table({"id": [1], "v": ["a"]}, schema), folder / "a.parquet")
+    with pytest.raises(FerryError, match="column 'id': a row has no value"):
+        folder.load([{"v": "b"}], "a.parquet", "append")
+
+
+def test_a_type_that_parquet_lacks_is_named(folder):
+    table = pa.table({"v": pa.array([(1, 2, 3)], pa.month_day_nano_interval())})
+    with pytest.raises(FerryError, match="column 'v': Parquet has no type"):
+        folder.load(table, "a.parquet")
+
+
+def test_a_file_that_is_no_parquet_is_named(folder):
+    folder.put("a.parquet", "id,name\n1,ann\n")
+    with pytest.raises(FerryError, match=r"Cannot read .*a\.parquet as Parquet"):
+        folder.rows("a.parquet")
