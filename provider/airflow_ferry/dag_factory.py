@@ -42,6 +42,8 @@ def load_requests(
     :param dag_kwargs: Passed to every `DAG`, for instance `default_args` or `tags`.
     :return: The DAGs by id.
     """
+    if "schedule" in dag_kwargs:
+        raise ConfigError("load_requests takes no schedule. Give a request its `schedule` in YAML.")
     folder = Path(specs_dir)
     specs = load_specs(folder)
     only = get_parsing_context().dag_id  # a worker needs just the DAG of its task
@@ -90,6 +92,11 @@ def request_group(
             raise ConfigError(f"There is no request {request!r} in {specs_dir}.{remedy}")
 
     with TaskGroup(group_id or safe_id(request)) as group:
+        if any(True for _ in group.iter_mapped_task_groups()):
+            raise ConfigError(
+                f"The request {request!r} cannot be placed in a mapped task group. Pass it the "
+                "list, and repeat with `each` in the spec."
+            )
         if errors:
             group.tooltip = _report(errors)
             BrokenSpecOperator(task_id=BROKEN, report=_report(errors), doc_md=_markdown(errors))

@@ -5,7 +5,7 @@ import sys
 from datetime import timedelta
 
 import pytest
-from airflow.sdk import DAG
+from airflow.sdk import DAG, task_group
 from airflow.serialization.serialized_objects import DagSerialization
 
 from airflow_ferry.core.errors import ConfigError
@@ -161,6 +161,20 @@ def test_importing_loads_no_engine():
 def test_a_group_refuses_a_wrong_call(specs, request_name, args, message):
     with DAG("mine"), pytest.raises(ConfigError, match=message):
         request_group(specs, request_name, args=args)
+
+
+def test_a_group_cannot_be_mapped(specs):
+    @task_group
+    def per_kind(kind):
+        request_group(specs, "branching", args={"kind": kind})
+
+    with DAG("mine"), pytest.raises(ConfigError, match="repeat with `each`"):
+        per_kind.expand(kind=["yes", "no"])
+
+
+def test_a_schedule_for_all_requests_is_refused_rather_than_dropped(specs):
+    with pytest.raises(ConfigError, match="takes no schedule"):
+        load_requests(specs, schedule="@daily")
 
 
 def test_a_group_of_a_broken_spec_keeps_its_dag(write_spec, run_dag):

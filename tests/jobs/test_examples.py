@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shutil
 import sqlite3
 import sys
 from contextlib import closing
@@ -11,6 +12,7 @@ from click.testing import CliRunner
 
 from airflow_ferry.cli import main
 from airflow_ferry.dag_factory import load_requests
+from airflow_ferry.testing.pytest_plugin import td_conn_id, td_server  # noqa: F401
 from tests.support.programs import ROOT
 
 
@@ -69,3 +71,15 @@ def test_the_manuals_request_runs(manual, run_dag):
         runpy.run_path(str(file))
     run = run_dag(load_requests(manual / "specs")["restart-cluster"], cluster="db")
     assert run.xcom["restart", 2, "return_value"] == {"last_host": "db-3"}
+
+
+def test_the_manuals_request_follows_a_treasure_data_query(manual, make_airflow, td_server):  # noqa: F811
+    td_server.seed("ops.timings", [{"cluster": "db", "ms": 5}, {"cluster": "web", "ms": 90}])
+    airflow = make_airflow()
+    airflow.add_connection("treasure_data_default", td_server.connection())
+    shutil.copytree(manual, airflow.dags, dirs_exist_ok=True)
+    output = airflow.test_dag("restart-slowest").stdout
+    assert re.findall(r"host/(\w+) on (\S+)", output) == [
+        (action, f"web-{number}") for number in (1, 2, 3) for action in ("stop", "start")
+    ]
+    assert [job.status for job in td_server.jobs] == ["success"]

@@ -1,3 +1,4 @@
+import datetime
 import logging
 import pickle
 import signal
@@ -9,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from airflow.sdk.exceptions import AirflowTaskTimeout
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.jobs import Job, JobId, JobRegistry, UnknownJobType
 from airflow_ferry.core.jobs.runner import JobStopped
 from airflow_ferry.operators.job import JobOperator
@@ -125,6 +126,14 @@ def package_making(expression):
             def serialize(self): return "text"
         class Async(Job):
             async def run(self, data): pass
+        class AsyncCreate(Fine):
+            async def create(self, args): pass
+        class AsyncYield(Job):
+            async def run(self, data): yield
+        class Sets(Fine):
+            def create(self, args): setattr(self, self.name, "mine")
+        def setting(name, job_id):
+            return type("Setting", (Sets,), {{"name": name}})(job_id)
         Factory = SimpleNamespace(make=lambda job_id: {expression})
     """)
 
@@ -142,8 +151,14 @@ def package_making(expression):
         (package_making("Fine(JobId('other'))"), "must keep the id"),
         (package_making("Text(job_id)"), "serialize must return bytes"),
         (package_making("Async(job_id)"), "run must be a plain method"),
+        (package_making("AsyncYield(job_id)"), "run must be a plain method"),
+        (package_making("AsyncCreate(job_id)"), "create must be a plain method"),
+        (package_making("setting('id', job_id)"), "must keep the `id`"),
+        (package_making("setting('stopped', job_id)"), "must keep the `stopped`"),
+        (package_making("setting('status', job_id)"), "must keep the `status`"),
+        ("import json\njson.loads('')", r"JSONDecodeError.*team_jobs.py:2\)"),
     ],
-    ids=range(10),
+    ids=range(16),
 )
 def test_a_broken_package_names_the_requirement(
     source, requirement, tmp_path, monkeypatch, context
@@ -154,6 +169,58 @@ def test_a_broken_package_names_the_requirement(
     monkeypatch.delitem(sys.modules, "team_jobs", raising=False)
     with pytest.raises(ConfigError, match=requirement):
         JobOperator(task_id="t", job_type="x", jobs="team_jobs").execute(context)
+
+
+@pytest.mark.parametrize("path", ["dags/jobs", "./jobs", "jobs.py"])
+def test_a_path_is_no_package_name(path, context):
+    with pytest.raises(ConfigError, match="is a path"):
+        JobOperator(task_id="t", job_type="x", jobs=path).execute(context)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"job_args": "{'n': 1}"}, "job_args must be a dict, but it is str"),
+        ({"job_data": [1]}, "job_data must be a dict, but it is list"),
+        ({"job_args": {"day": datetime.date(2026, 1, 1)}}, "The arg 'day' of the job 'a/job'"),
+    ],
+)
+def test_a_wrong_field_is_named(operator_for, context, fields, cause):
+    with pytest.raises(ConfigError, match=cause):
+        operator_for(Add, **fields).execute(context)
+
+
+@pytest.mark.parametrize(
+    ("end", "cause"),
+    [
+        (lambda: False, "returned False. Raise to fail"),
+        (lambda: {"rows": 3}, "returned a dict, which would be lost"),
+        (lambda: (row for row in "ab"), "never done"),
+        (lambda: sys.exit(2), r"called sys.exit\(2\)"),
+    ],
+)
+def test_a_wrong_way_to_end_run_fails(operator_for, context, end, cause):
+    class Ends(Job):
+        def run(self, data):
+            return end()
+
+    with pytest.raises(FerryError, match=cause):
+        operator_for(Ends).execute(context)
+
+
+def test_run_may_return_its_data(operator_for, context):
+    class Returns(Add):
+        def run(self, data):
+            super().run(data)
+            return data
+
+    assert operator_for(Returns, job_args={"n": 1}).execute(context) == {"sum": 1}
+
+
+def test_a_stopped_try_does_not_stop_the_next(operator_for, context):
+    operator = operator_for(Add, job_args={"n": 1})
+    operator.prepare_for_execution().on_kill()
+    assert operator.prepare_for_execution().execute(context) == {"sum": 1}
 
 
 def test_a_kill_calls_stop_and_fails_the_task(operator_for, context):

@@ -78,6 +78,27 @@ CASES = {
           nodes: {{one: {JOB}}}
         c: {{request: true, schedule: nightly, nodes: {{one: {JOB}}}}}  # E: cron expression
         d: {{request: true, schedule: 0 0 31 2 *, nodes: {{one: {JOB}}}}}  # E: cron expression
+        e: {{request: true, schedule: 0 0 2 * * *, nodes: {{one: {JOB}}}}}  # E: five fields
+        f: {{request: true, schedule: R 2 * * *, nodes: {{one: {JOB}}}}}  # E: cron expression
+        g: {{request: true, schedule: 0 2 * mar fri, nodes: {{one: {JOB}}}}}
+    """,
+    "an input that `if` would replace": """
+        a:
+          args: {required: [{name: x}, {name: y}, {name: xs}]}
+          nodes:
+            n1: {category: conditional, if: x, eq: {a: noop}, each: ["xs:x"]}  # E: would replace
+            n2: {category: conditional, if: x, eq: {a: noop}, args: [{expected: x}]}
+            n3:
+              category: conditional
+              if: x
+              eq: {a: noop}
+              args: [{expected: x, given: y}]  # E: would replace
+    """,
+    "each over a default": """
+        a:
+          args: {optional: [{name: xs, default: "[1, 2]"}]}
+          nodes:
+            one: {category: job, type: t, each: ["xs:x"]}  # W: the default of 'xs' is text
     """,
     "kinds of node": """
         a:
@@ -157,6 +178,7 @@ CASES = {
             n4: {category: job, type: t, retry: 1, retryWait: 10}  # E: must be a duration
             n5: {category: job, type: t, retryWait: 1s}  # E: Add `retry`
             n6: {category: job, type: t, retry: 0, retryWait: 1s}  # E: Add `retry`
+            n7: {category: job, type: t, retry: 1, retryWait: 999999999h}  # E: Shorten it
     """,
     "names used twice": """
         a:

@@ -16,6 +16,7 @@ RUNS = {
     "retried": ("retried", {"fail": "apply,apply"}),
     "group": ("by-hand", {}),
     "skipped group": ("by-hand", {"kind": "skip"}),
+    "after mapped": ("after-mapped", {}),
     "broken": ("broken-spec.bad_yaml", {}),
 }
 
@@ -85,6 +86,13 @@ def test_a_group_takes_args_from_a_task_and_its_unchosen_arm_skips_nothing_else(
     assert ran(run) == ["agree fixed", "report yes"]
     assert run.states()["branching.choose.say-no.refuse"] == "skipped"
     assert run.xcom("report") == {"agree": "fixed", "report": "yes", "last": "report yes"}
+
+
+def test_a_mapped_tasks_output_is_a_list(runs):
+    assert ran(runs["after mapped"]) == [
+        *("stop a", "start a", "stop b", "start b", "after"),
+        "all ['a', 'b']",
+    ]
 
 
 def test_a_skip_passes_through_a_group(runs):

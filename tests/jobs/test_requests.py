@@ -58,6 +58,25 @@ def test_defaults_fill_in_and_a_static_arg_cannot_be_changed(dags, run_dag):
     assert run_dag(dags["branching"], kind="other").ran == []
 
 
+def test_a_misspelt_optional_arg_runs_nothing(specs, dags, run_dag):
+    run = run_dag(dags["branching"], kind="no", knid="yes")
+    assert run.ran == []
+    assert "has no arg 'knid'. Did you mean 'kind'" in str(run.errors[0])
+    assert run_dag(dags["branching"], kind="yes", kinds="for a plugin").ran == ["agree fixed"]
+    with_own_param = load_requests(specs, jobs=JOBS, params={"kinds": ""})["branching"]
+    assert run_dag(with_own_param, kinds="").ran == ["refuse fixed"]
+
+
+def test_a_job_that_exits_gets_its_tries(run_nodes):
+    assert run_nodes("n: {category: job, type: exit, retry: 2}").ran == ["n"] * 3
+
+
+def test_a_node_that_lost_its_each_does_not_run_only_its_first_copy(dags, run_dag):
+    run = run_dag(dags["rolling"], hosts=["a", "b"])
+    with pytest.raises(AirflowFailException, match="lost the `each` of 'restart'"):
+        dags["rolling"].get_task("restart").unmap({"copy": 0}).execute(run.context("restart"))
+
+
 def test_a_job_sees_only_its_args_under_the_names_it_expects(run_nodes):
     run = run_nodes(
         "find: {category: job, type: host/find, args: [{expected: host, given: cluster}],"

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from airflow_ferry.core.jobs.lint import load_specs
+from airflow_ferry.dag_factory import load_requests
 
 SPEC = """\
 sequences:
@@ -112,6 +113,7 @@ UNREADABLE = {
     "another encoding": (SPEC.encode("cp1252"), 2, "Save it as UTF-8"),
     "two documents": (f"{SPEC}---\n{SPEC}", 18, "second YAML document"),
     "a template": (SPEC.replace("175", "{{ ds }}"), 10, "Quote text that starts with {"),
+    "a NUL": (SPEC.replace("175", r'"C:\0"'), 10, "single quotes"),
     "a list": ("- a", 1, "must be a map"),
     "another root key": (SPEC.replace("sequences", "sequence"), 1, "no key `sequences`"),
 }
@@ -132,7 +134,7 @@ WORDS = st.sampled_from(
 
 
 @given(changes=st.lists(st.tuples(st.integers(0, 200), WORDS), min_size=1, max_size=6))
-def test_no_wrong_value_raises(changes, tmp_path_factory, pytestconfig):
+def test_no_wrong_value_raises_or_goes_unshown(changes, tmp_path_factory, pytestconfig):
     folder = tmp_path_factory.mktemp("specs")
     for file in (pytestconfig.rootpath / "tests/jobs/fixtures/specs").iterdir():
         lines = file.read_text().splitlines()
@@ -141,4 +143,6 @@ def test_no_wrong_value_raises(changes, tmp_path_factory, pytestconfig):
             if colon and "{" not in key:
                 lines[number % len(lines)] = f"{key}: {word}"
         (folder / file.name).write_text("\n".join(lines))
-    assert all(problem.line >= 1 for problem in load_specs(folder).problems)
+    shown = "".join(dag.doc_md or "" for dag in load_requests(folder).values())
+    errors = [str(p) for p in load_specs(folder).problems if p.severity == "error"]
+    assert [error for error in errors if error not in shown] == []

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
 
+from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.jobs import JobId
 from airflow_ferry.core.jobs.factory import DEFAULT_PACKAGE, create_job, load_factory
 from airflow_ferry.core.jobs.runner import run_job
@@ -17,7 +19,20 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
 
-class JobOperator(BaseOperator):
+class StoppableOperator(BaseOperator):
+    """An operator whose kill is passed on to the job that it runs."""
+
+    # Made on first use, not in `__init__`: `dag.test()` runs each try on a shallow copy of one
+    # operator, so a try that timed out would stop all later ones.
+    @cached_property
+    def stop_signal(self) -> StopSignal:
+        return StopSignal()
+
+    def on_kill(self) -> None:
+        self.stop_signal.set()
+
+
+class JobOperator(StoppableOperator):
     """Create a job and run it. The task returns the job data as the job left it.
 
     :param job_type: The name that the factory knows the job by. (templated)
@@ -43,7 +58,6 @@ class JobOperator(BaseOperator):
         self.job_args = job_args
         self.job_data = job_data
         self.jobs = jobs
-        self._stop = StopSignal()
 
     def execute(self, context: Context) -> dict[str, Any]:
         ti = context["ti"]
@@ -52,10 +66,26 @@ class JobOperator(BaseOperator):
         job_id = JobId(self.job_type, self.task_id, unique, f"{ti.dag_id}/{ti.run_id}")
         factory = load_factory(self.jobs)
         # Serialized even within one process, so that a job acts here as it does in a request.
-        state = create_job(factory, job_id, deepcopy(dict(self.job_args or {})))
-        data = deepcopy(dict(self.job_data or {}))
-        run_job(factory, job_id, state, data, self._stop)
+        args, data = plain_dict("job_args", self.job_args), plain_dict("job_data", self.job_data)
+        run_job(factory, job_id, create_job(factory, job_id, args), data, self.stop_signal)
         return data
 
-    def on_kill(self) -> None:
-        self._stop.set()
+
+def plain_dict(field: str, value: object) -> dict[str, Any]:
+    """Return a copy of a rendered field, in which a mapped task's lazy output is a list."""
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping):
+        raise ConfigError(
+            f"{field} must be a dict, but it is {type(value).__name__}. Put templates and other "
+            'tasks\' outputs in its values: {"host": "{{ params.host }}"}.'
+        )
+    return {key: _plain(item) for key, item in value.items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray):
+        return [_plain(item) for item in value]
+    return deepcopy(value)

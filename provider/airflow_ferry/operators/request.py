@@ -19,7 +19,7 @@ from airflow_ferry.core.jobs.factory import load_factory
 from airflow_ferry.core.jobs.plan import FORMAT_VERSION, Plan, Step, check_version, plan_request
 from airflow_ferry.core.jobs.runner import Changes, PlanRunner, SequenceFailed, as_data, batch_start
 from airflow_ferry.core.jobs.spec import Specs
-from airflow_ferry.core.mover import StopSignal
+from airflow_ferry.operators.job import StoppableOperator, plain_dict
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -52,13 +52,9 @@ class PlanOperator(BaseOperator):
 
     def execute(self, context: Context) -> Plan:
         ti = context["ti"]
-        args = context["params"] if self.request_args is None else self.request_args
-        declared = self.specs.sequences[self.request].args
-        settable = [name for name, arg in declared.items() if arg.kind != "static"]
-        for name in sorted(args.keys() - settable):
-            self.log.warning(
-                "%r is not an arg that a run can set.%s", name, suggest(name, settable)
-            )
+        given = context["params"] if self.request_args is None else self.request_args
+        args = plain_dict("args", given)
+        self._check_names(args)
         request_id = f"{ti.dag_id}/{ti.run_id}/{self.task_id}"
         plan = plan_request(self.specs, self.request, args, load_factory(self.jobs), request_id)
 
@@ -71,6 +67,17 @@ class PlanOperator(BaseOperator):
                     f"{limit}. Pass a shorter list, or raise [core] max_map_length."
                 )
         return plan
+
+    def _check_names(self, args: Mapping[str, Any]) -> None:
+        """Refuse a misspelt optional arg. Other names may be meant for a callback or a plugin."""
+        declared = self.specs.sequences[self.request].args
+        optional = [arg for arg in declared.values() if arg.kind == "optional"]
+        defaulted = [arg.name for arg in optional if args.get(arg.name) in (None, arg.default)]
+        for name in sorted(args.keys() - self.params.keys()):
+            if name not in declared and (remedy := suggest(name, defaulted)):
+                raise ConfigError(f"The request {self.request!r} has no arg {name!r}.{remedy}")
+            if name not in declared or declared[name].kind == "static":
+                self.log.warning("%r is not an arg that a run can set, and is ignored.", name)
 
 
 class _PlannedOperator(BaseOperator):
@@ -92,13 +99,16 @@ class _PlannedOperator(BaseOperator):
 
     def _step(self, plan: Plan, step_id: str) -> Step:
         if step_id not in plan["tasks"]:
-            raise AirflowFailException(
-                f"The spec gained {step_id!r} after this run was planned. Start a new run, or "
-                f"clear {self.plan_task_id!r} to plan this one again."
-            )
+            raise self._outdated(f"gained {step_id!r}")
         if (step := plan["tasks"][step_id]) is None:
             raise AirflowSkipException("The conditional chose another arm.")
         return step
+
+    def _outdated(self, change: str) -> AirflowFailException:
+        return AirflowFailException(
+            f"The spec {change} after this run was planned. Start a new run, or clear "
+            f"{self.plan_task_id!r} to plan this one again."
+        )
 
     def _inherited(self, context: Context, plan: Plan) -> Changes:
         """Collect what the request's earlier tasks did to the job data."""
@@ -123,7 +133,7 @@ class EachOperator(_PlannedOperator):
         return list(range(len(self._step(self._plan(context), self.step_id)["copies"])))
 
 
-class NodeOperator(_PlannedOperator):
+class NodeOperator(_PlannedOperator, StoppableOperator):
     """Run one copy of a node, be it a job or a whole sequence, and return the job data."""
 
     def __init__(
@@ -134,13 +144,14 @@ class NodeOperator(_PlannedOperator):
         self.step_id = step_id
         self.jobs = jobs
         self.copy = copy
-        self._stop = StopSignal()
 
     def execute(self, context: Context) -> dict[str, Any]:
         variables: Any = context
         variables[LABEL_VARIABLE] = str(self.copy)
         plan = self._plan(context)
         step = self._step(plan, self.step_id)
+        if context["ti"].map_index in (None, -1) and len(step["copies"]) != 1:
+            raise self._outdated(f"lost the `each` of {self.step_id!r}")
         copy = step["copies"][self.copy]
         variables[LABEL_VARIABLE] = copy["label"]
 
@@ -151,7 +162,7 @@ class NodeOperator(_PlannedOperator):
         if earlier_copies:
             before |= _pull_changes(context, self.task_id, earlier_copies)
 
-        runner = PlanRunner(load_factory(self.jobs), plan["request_id"], self._stop)
+        runner = PlanRunner(load_factory(self.jobs), plan["request_id"], self.stop_signal)
         try:
             changes = runner.try_copy(step["name"], copy, before)
         except SequenceFailed as error:
@@ -160,9 +171,6 @@ class NodeOperator(_PlannedOperator):
             stored = {"version": FORMAT_VERSION, "copy": self.copy, "changes": changes}
             context["ti"].xcom_push(CHANGES_KEY, stored)
         return as_data(before | changes)
-
-    def on_kill(self) -> None:
-        self._stop.set()
 
     def _wait_for_copies(self, context: Context, count: int) -> None:
         """Go on only once the earlier batches have succeeded.

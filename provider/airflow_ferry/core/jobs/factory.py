@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Iterable
 from importlib import import_module
-from inspect import isabstract, iscoroutinefunction, isgeneratorfunction
+from inspect import isabstract, isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from typing import Any, Protocol, TypeVar, cast
 
 from airflow_ferry.core.errors import ConfigError, suggest
@@ -12,6 +13,8 @@ from airflow_ferry.core.jobs.job import Job, JobId
 
 DEFAULT_PACKAGE = "jobs"
 NOOP = "noop"
+
+_LIFE_CYCLE = ("create", "serialize", "deserialize", "run", "stop", "status")
 
 JobClass = TypeVar("JobClass", bound=type[Job])
 
@@ -72,6 +75,11 @@ class _Noop(Job):
 
 def load_factory(package: str) -> JobFactory:
     """Import a jobs package and return its `Factory`."""
+    if "/" in package or "\\" in package or package.startswith(".") or package.endswith(".py"):
+        raise ConfigError(
+            f"The jobs package must be named as in an import, such as jobs or team.jobs, and "
+            f"{package!r} is a path."
+        )
     try:
         module = import_module(package)
     except Exception as error:
@@ -82,7 +90,7 @@ def load_factory(package: str) -> JobFactory:
             ) from None
         raise ConfigError(
             f"The jobs package {package!r} must import without an error, but it raised "
-            f"{type(error).__name__}: {error}"
+            f"{type(error).__name__}: {error}{_origin(error)}"
         ) from error
     if not hasattr(module, "Factory"):
         raise ConfigError(
@@ -95,6 +103,12 @@ def load_factory(package: str) -> JobFactory:
             f"JobRegistry(), but it is {module.Factory!r}."
         )
     return cast(JobFactory, module.Factory)
+
+
+def _origin(error: Exception) -> str:
+    """Return the line that was being imported when `error` was raised."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
+    return f" (importing {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
 
 
 def make_job(factory: JobFactory, job_id: JobId) -> Job:
@@ -115,11 +129,13 @@ def make_job(factory: JobFactory, job_id: JobId) -> Job:
             f"A job must keep the id that it is made with, and {job_id.type!r} does not. Make a "
             "new job for each call, and pass job_id on to Job.__init__."
         )
-    if iscoroutinefunction(job.run) or isgeneratorfunction(job.run):  # a call would do nothing
-        raise ConfigError(
-            f"run must be a plain method, and that of {job_id.type!r} is not. Remove `async` or "
-            "`yield`; it may call asyncio.run."
-        )
+    for name in _LIFE_CYCLE:
+        method = getattr(job, name)
+        if iscoroutinefunction(method) or isgeneratorfunction(method) or isasyncgenfunction(method):
+            raise ConfigError(
+                f"{name} must be a plain method, and that of {job_id.type!r} is not. Remove "
+                "`async` or `yield`; it may call asyncio.run."
+            )
     return job
 
 
@@ -127,7 +143,15 @@ def create_job(factory: JobFactory, job_id: JobId, args: dict[str, Any]) -> byte
     """Take a job through the first half of its life. It may add to `args`."""
     job = make_job(factory, job_id)
     job.args = args  # also for a `create` that does not call its base
+    before = dict(vars(job))
     job.create(args)
+    for name in ("id", "stopped", *_LIFE_CYCLE):
+        # Such a value would not reach `run`, or would hide a method there.
+        if vars(job).get(name) is not before.get(name):
+            raise ConfigError(
+                f"A job must keep the `{name}` that it has from Job, and create of "
+                f"{job_id.type!r} replaces it. Give your own attribute another name."
+            )
     state: object = job.serialize()
     if not isinstance(state, bytes):
         raise ConfigError(

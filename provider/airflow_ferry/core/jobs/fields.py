@@ -16,6 +16,7 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "y", "on"), True) | dict.fromkeys(
     ("false", "no", "n", "off"), False
 )
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_MAX_HOURS = 2_562_047  # Go's limit, which also keeps the time of a retry within the calendar
 _DURATION_PART = re.compile(rf"([0-9]{{1,9}}(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_SECONDS)})")
 _DURATION = re.compile(rf"\+?(0|(?:{_DURATION_PART.pattern}){{1,8}})")
 
@@ -109,7 +110,11 @@ class Fields:
         if not _DURATION.fullmatch(text):
             self.error(key, f"`{key}` must be a duration such as 500ms or 1m30s, not {text!r}.")
             return 0.0
-        return sum((float(n) * _SECONDS[unit] for n, unit in _DURATION_PART.findall(text)), 0.0)
+        seconds = sum((float(n) * _SECONDS[unit] for n, unit in _DURATION_PART.findall(text)), 0.0)
+        if seconds > _MAX_HOURS * _SECONDS["h"]:
+            self.error(key, f"`{key}` is over {_MAX_HOURS}h. Shorten it.")
+            return 0.0
+        return seconds
 
     def names(self, key: str) -> list[Name]:
         names = []

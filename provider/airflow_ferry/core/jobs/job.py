@@ -53,6 +53,9 @@ class Job(ABC):
             for name, value in vars(self).items()
             if not name.startswith("_") and name not in ("id", "stopped")
         }
+        if isinstance(self.args, dict):  # a job may have put its own value there
+            for name, value in self.args.items():
+                exact_json(value, f"The arg {name!r} of the job {self.id.type!r}")
         for name, value in state.items():
             exact_json(
                 value,

@@ -57,20 +57,51 @@ def _check_flow(place: Place, sequence: Sequence) -> None:
             if dep not in sequence.nodes:
                 remedy = suggest(dep, sequence.nodes) or " Name a node of this sequence."
                 here.error(line, f"`deps` names {dep!r}, and there is no such node.{remedy}")
-        reads = [(entry.outer, entry.line) for entry in node.args + node.each]
-        if node.condition and node.condition.text not in (each.inner for each in node.each):
-            reads.append(node.condition)
-        for name, line in reads:
-            others = [other for other in setters.get(name, ()) if other != node.name]
-            if name in sequence.args or any(other in ancestors[node.name] for other in others):
-                continue
-            if others:
-                remedy = f" {others[0]!r} sets it, so add that node to `deps`."
-            else:
-                remedy = suggest(name, [*sequence.args, *setters]) or (
-                    " Declare it in the sequence's `args`, or in an earlier node's `sets`."
+        set_before = {
+            out.outer for name in ancestors[node.name] for out in sequence.nodes[name].sets
+        }
+        _check_reads(here, sequence, node, set_before, setters)
+
+
+def _check_reads(
+    place: Place,
+    sequence: Sequence,
+    node: Node,
+    set_before: set[str],
+    setters: dict[str, list[str]],
+) -> None:
+    visible = set_before | sequence.args.keys()
+    reads = [(entry.outer, entry.line) for entry in node.args + node.each]
+    if node.condition and node.condition.text not in (each.inner for each in node.each):
+        reads.append(node.condition)
+    for name, line in reads:
+        if name in visible:
+            continue
+        if others := [other for other in setters.get(name, ()) if other != node.name]:
+            remedy = f" {others[0]!r} sets it, so add that node to `deps`."
+        else:
+            remedy = suggest(name, [*sequence.args, *setters]) or (
+                " Declare it in the sequence's `args` (under `static`, for a fixed value), or in "
+                "an earlier node's `sets`."
+            )
+        place.error(line, f"The arg {name!r} is not set when this node is reached.{remedy}")
+
+    # The arg that `if` tests is passed to the arm too, and would replace an input of its name.
+    if node.condition and (tested := node.condition.text) in visible:
+        for entry in [*node.each, *(arg for arg in node.args if arg.outer != tested)]:
+            if entry.inner == tested:
+                place.error(
+                    entry.line,
+                    f"`if` passes {tested!r} on, which would replace this value. Rename one.",
                 )
-            here.error(line, f"The arg {name!r} is not set when this node is reached.{remedy}")
+    for name, _, line in node.each:
+        arg = sequence.args.get(name)
+        if arg and arg.default is not None and name not in set_before:
+            place.warning(
+                line,
+                f"`each` needs a list, and the default of {name!r} is text. Make the arg required, "
+                "or let an earlier job set the list.",
+            )
 
 
 def _check_call(place: Place, node: Node, specs: Specs) -> None:

@@ -1,28 +1,24 @@
-"""Reads a specs folder, and reports what is wrong within any one sequence or node as written."""
+"""Reads a specs folder, and reports what is wrong within any one file or sequence as written."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
 from pathlib import Path
 
 from croniter import CroniterError, croniter
 
-from airflow_ferry.core.errors import ConfigError, suggest
+from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.jobs import graph
 from airflow_ferry.core.jobs.factory import NOOP
 from airflow_ferry.core.jobs.fields import Fields, Place
-from airflow_ferry.core.jobs.spec import Arg, Binding, Node, Sequence, Specs
+from airflow_ferry.core.jobs.node_reader import read_node
+from airflow_ferry.core.jobs.spec import Arg, Sequence, Specs
 from airflow_ferry.core.jobs.yaml_tree import UnreadableYaml, Value, read_yaml
 
 MAX_NODES = 1_000
 
 _SEQUENCE_KEYS = ("request", "schedule", "args", "nodes", "acl")
-_NODE_KEYS = (
-    *("category", "type", "args", "sets", "deps"),
-    *("retry", "retryWait", "each", "parallel", "if", "eq"),
-)
 _ARG_KINDS = ("required", "optional", "static")
-_CATEGORIES = ("job", "sequence", "conditional")
 _PRESETS = ("@hourly", "@daily", "@weekly", "@monthly", "@quarterly", "@yearly")
 
 
@@ -90,8 +86,7 @@ def _sequence(place: Place, value: Value) -> Sequence:
         fields.error("nodes", f"The sequence has over {MAX_NODES:,} nodes. Repeat with `each`.")
         return sequence
     sequence.nodes = {
-        name: _node(Fields(place.at_node(name), entry, "A node", _NODE_KEYS))
-        for name, entry in entries.items()
+        name: read_node(place.at_node(name), entry) for name, entry in entries.items()
     }
     order, cycles = graph.sort(sequence.graph)
     sequence.nodes = {name: sequence.nodes[name] for name in order}
@@ -144,18 +139,22 @@ def _schedule(fields: Fields, sequence: Sequence) -> str | None:
         return schedule
     fields.error(
         "schedule",
-        f'`schedule` must be a cron expression such as "30 2 * * *" or one of '
+        f'`schedule` must be a cron expression of five fields such as "30 2 * * *" or one of '
         f"{', '.join(_PRESETS)}, not {schedule!r}.",
     )
     return None
 
 
 def _is_cron(text: str) -> bool:
+    # croniter takes more: a sixth field is seconds, so that Quartz's daily "0 0 2 * * *" would run
+    # every second for a minute each month, and R is another random time whenever it is read.
+    if len(text.split()) != 5 or re.search(r"\br\b", text, re.IGNORECASE):
+        return False
     try:
         croniter(text).get_next()  # which also refuses a day that never comes
     except CroniterError:
         return False
-    return not text.startswith("@")
+    return True
 
 
 def _refuse_acl(fields: Fields) -> None:
@@ -178,87 +177,3 @@ def _refuse_acl(fields: Fields) -> None:
         for op in entry.names("ops"):
             if op.text not in ("start", "stop"):
                 entry.place.error(op.line, f"{op.text!r} is not an op. Write start or stop.")
-
-
-def _node(fields: Fields) -> Node:
-    node = Node(fields.place.node, fields.line)
-    if not fields.is_map:
-        return node
-    _read_kind(fields, node)
-    node.deps = fields.names("deps")
-    node.retry = fields.number("retry", least=0) or 0
-    node.retry_wait = fields.seconds("retryWait")
-    if "retryWait" in fields and fields["retry"].content in (None, "0"):
-        fields.error("retryWait", "`retryWait` does nothing alone. Add `retry`, or remove it.")
-    node.parallel = fields.number("parallel", least=1)
-    if "parallel" in fields and "each" not in fields:
-        fields.error("parallel", "`parallel` does nothing alone. Add `each`, or remove it.")
-    _read_bindings(fields, node)
-    _check_bindings(fields.place, node)
-    return node
-
-
-def _read_kind(fields: Fields, node: Node) -> None:
-    choices = " Write job, sequence or conditional."
-    category = fields.name("category", missing=f"The node has no `category`.{choices}")
-    if category is None:
-        return
-    if category.text not in _CATEGORIES:
-        remedy = suggest(category.text, _CATEGORIES) or choices
-        fields.error("category", f"There is no category {category.text!r}.{remedy}")
-        return
-    node.category = category.text
-    for key in ("type",) if node.category == "conditional" else ("if", "eq"):
-        if key in fields:
-            fields.error(key, f"A {node.category} takes no `{key}`. Remove it.")
-    if node.category != "conditional":
-        node.type = fields.name("type", missing=f"Add `type`, to say which {node.category} runs.")
-        return
-    node.condition = fields.name("if", missing="A conditional needs `if`. Name the arg to test.")
-    if "eq" not in fields:
-        fields.error("eq", "A conditional needs `eq`. Map the arg's values to sequences.")
-    arms = fields.map("eq")
-    for value in arms.entries:
-        if callee := arms.name(value, missing=f"Name a sequence for {value!r}, or {NOOP}."):
-            node.arms[value] = callee
-
-
-def _read_bindings(fields: Fields, node: Node) -> None:
-    for entry in fields.maps("args", ("expected", "given")):
-        if inner := entry.name("expected", missing="Add `expected`, the arg's name in the callee."):
-            node.args.append(Binding(entry.text("given") or inner.text, inner.text, entry.line))
-    for entry in fields.maps("sets", ("arg", "as")):
-        if inner := entry.name("arg", missing="Add `arg`, the name that the callee sets."):
-            node.sets.append(Binding(entry.text("as") or inner.text, inner.text, entry.line))
-    for text, line in fields.names("each"):
-        parts = [part.strip() for part in text.split(":")]
-        if len(parts) == 2 and all(parts):
-            node.each.append(Binding(parts[0], parts[1], line))
-        else:
-            fields.place.error(
-                line, f"Write `each` as list:element, like hosts:host, not {text!r}."
-            )
-
-
-def _check_bindings(place: Place, node: Node) -> None:
-    inputs = node.args + node.each
-    for name, line in _repeats((entry.inner, entry.line) for entry in inputs):
-        place.error(line, f"`args` and `each` pass two values as {name!r}. Rename or remove one.")
-    for name, line in _repeats((entry.outer, entry.line) for entry in node.sets):
-        place.error(line, f"`sets` stores two values as {name!r}. Rename one with `as`.")
-    for name, line in _repeats((entry.outer, entry.line) for entry in _distinct(inputs)):
-        place.warning(line, f"`args` and `each` pass {name!r} under two names. Keep one.")
-    for name, line in _repeats((entry.inner, entry.line) for entry in _distinct(node.sets)):
-        place.warning(line, f"`sets` stores {name!r} under two names. Keep one.")
-
-
-def _distinct(bindings: list[Binding]) -> Iterable[Binding]:
-    return {(entry.outer, entry.inner): entry for entry in bindings}.values()
-
-
-def _repeats(uses: Iterable[tuple[str, int]]) -> Iterable[tuple[str, int]]:
-    seen = set()
-    for name, line in uses:
-        if name in seen:
-            yield name, line
-        seen.add(name)

@@ -7,10 +7,11 @@ import logging
 import time
 from base64 import b64decode
 from contextvars import copy_context
+from inspect import isawaitable, isgenerator
 from threading import Event, Thread
 from typing import Any
 
-from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.jobs import graph
 from airflow_ferry.core.jobs.factory import JobFactory, make_job
 from airflow_ferry.core.jobs.job import Job, JobId, exact_json
@@ -54,7 +55,10 @@ def run_job(
     watcher = Thread(target=copy_context().run, args=(_watch, job, stop, ended), daemon=True)
     watcher.start()
     try:
-        job.run(data)
+        result = job.run(data)
+    except SystemExit as error:  # from a script that the job wraps; it would skip the job's retries
+        _check(stop)
+        raise FerryError(f"The job called sys.exit({error.code!r}). Return or raise.") from error
     except Exception:
         _check(stop)
         raise
@@ -65,8 +69,22 @@ def run_job(
         ended.set()
         watcher.join(STOP_SECONDS)
     _check(stop)
+    _check_result(job_id, result, data)
     for key, value in data.items():
         exact_json({key: value}, f"The job data {key!r} from {job_id.name!r}")
+
+
+def _check_result(job_id: JobId, result: object, data: dict[str, Any]) -> None:
+    """What `run` returns is not used, so refuse a result that was plainly meant to be."""
+    if result is False:
+        what, remedy = "False", "Raise to fail, or return nothing to succeed."
+    elif isinstance(result, dict) and result != data:
+        what, remedy = "a dict, which would be lost", "Put its values in `data` instead."
+    elif isawaitable(result) or isgenerator(result):
+        what, remedy = "work that was never done", "Remove `async` or `yield`."
+    else:
+        return
+    raise ConfigError(f"run of {job_id.type!r} returned {what}. {remedy}")
 
 
 def _check(stop: StopSignal) -> None:
