@@ -24,7 +24,9 @@ def require(program):
     ]
     found = shutil.which(program, path=os.pathsep.join(map(str, folders)))
     if not found:
-        pytest.skip(f"{program} is missing: put it on PATH, or run `make servers` with sudo or conda")
+        pytest.skip(
+            f"{program} is missing: put it on PATH, or run `make servers` with sudo or conda"
+        )
     return Path(found)
 
 

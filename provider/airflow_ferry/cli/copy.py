@@ -6,6 +6,7 @@ import json
 import re
 import shlex
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -95,7 +96,7 @@ def _with_flags(message: str) -> str:
 
 @contextmanager
 def _progress_bar() -> Iterator[Progress | None]:
-    if not click.get_text_stream("stderr").isatty():
+    if not sys.stderr.isatty():
         yield None
         return
 

@@ -87,8 +87,8 @@ def _through_hook(
     name = f"the {role} connection {connection.conn_id!r}"
     if connection.conn_type == "treasure_data":
         raise ConfigError(
-            f"The mover does not wait for Treasure Data, which {name} is. To read, run"
-            " TreasureDataQueryOperator and pass its job_id; to write, use TreasureDataLoadOperator."
+            f"The mover does not wait for Treasure Data, which {name} is. To read, pass the job_id"
+            " of a TreasureDataQueryOperator; to write, use TreasureDataLoadOperator."
         )
     try:
         hook = connection.get_hook(hook_params=dict(hook_params or {}))  # type: ignore[no-untyped-call]

@@ -156,7 +156,7 @@ class SourceOperator(RefusesUriSecrets, BaseOperator):
             raise ConfigError("job_id needs a Treasure Data connection in source_conn_id.")
         if self.source_uri is not None:
             return ends.uri_end(self.source_uri)
-        return ends.own_end(self.source, context)
+        return ends.own_end(self.source, context)  # type: ignore[no-any-return]
 
     def on_progress(self, stats: MoveStats, expected: int | None) -> None:
         if time.monotonic() - self._logged_at >= LOG_SECONDS:

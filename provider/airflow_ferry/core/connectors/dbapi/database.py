@@ -61,8 +61,7 @@ class DbApi(Database):
         except Exception as error:
             raise DatabaseError(f"Could not connect to {self.name}: {self.say(error)}") from None
         driver = sys.modules[type(connection).__module__.partition(".")[0]]
-        if found := getattr(connection, "Error", None) or getattr(driver, "Error", None):
-            self.errors = (found,)
+        self.errors = (getattr(connection, "Error", None) or getattr(driver, "Error", Exception),)
         return connection
 
     def cancel(self, connection: Any) -> None:
@@ -88,7 +87,7 @@ class DbApi(Database):
             return columns_of(self, self.qualified(table))
         except DatabaseError:
             raise
-        except self.errors or Exception:
+        except self.errors:
             return None
 
     def tables(self, schema: str | None) -> list[str]:
@@ -111,6 +110,8 @@ class DbApi(Database):
         else:
             name = "varbinary" if is_.is_binary(type_) else type_name(type_)
         native = exp.DataType.build(name, "postgres").sql(self.system)
+        if native == "VARBINARY" and self.system == "mysql":  # It would need a length.
+            native = "LONGBLOB"
         return replace(column, type=type_, native=native, fraction=None)
 
     def fold(self, name: str) -> str:

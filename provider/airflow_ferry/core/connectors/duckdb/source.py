@@ -38,7 +38,7 @@ class DuckDbSource(SqlSource):
 
     def fetch(self, select: str, columns: Sequence[Column], native: bool) -> Part:
         with self.db.connection() as connection:
-            for batch in connection.execute(select).to_arrow_reader(_BATCH_ROWS):
+            for batch in connection.sql(select).to_arrow_reader(_BATCH_ROWS):
                 arrays = {}
                 for column, values in zip(columns, batch.columns, strict=True):
                     with in_column(column.name):

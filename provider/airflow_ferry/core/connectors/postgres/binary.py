@@ -27,7 +27,7 @@ def can_encode(column: Column) -> bool:
     return True
 
 
-def encode(batch: pa.RecordBatch, columns: Sequence[Column]) -> memoryview:
+def encode(batch: pa.RecordBatch, columns: Sequence[Column]) -> pa.Buffer:
     pieces = [pa.scalar(struct.pack("!h", len(columns)))]
     for values, column in zip(batch.columns, columns, strict=True):
         data = _data(values, column)

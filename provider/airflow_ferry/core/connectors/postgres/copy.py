@@ -45,7 +45,7 @@ def copy_out(connection: psycopg.Connection[Any], sql: str) -> Iterator[list[Any
 def copy_in(connection: psycopg.Connection[Any], sql: str, chunks: Iterable[Any]) -> None:
     with connection.cursor() as cursor, cursor.copy(sql.encode()) as copy:
         for chunk in chunks:
-            view = memoryview(chunk)
+            view = memoryview(chunk).cast("B")
             for start in range(0, len(view), _PIECE_BYTES):
                 copy.write(view[start : start + _PIECE_BYTES])
                 _flush(connection)  # Or libpq would buffer all that the server has yet to take.

@@ -97,6 +97,8 @@ class Connections(Connector):
         """Turn the driver's errors into one line that says what was being done."""
         try:
             yield
+        except FerryError:
+            raise
         except self.errors as error:
             raise DatabaseError(f"Could not {action} in {self.name}: {self.say(error)}") from None
 

@@ -81,6 +81,7 @@ class _Load:
                         self.is_locked = False
                         self.db.close()
         except _AlreadyDone as done:
+            self.db.prepare_schema(self.table)  # It may have died before it dropped its stage.
             log.info("An earlier try has already appended these rows to %s.", self.table)
             self.intake.stats.rows_read = self.intake.stats.rows_written = done.args[0]
 

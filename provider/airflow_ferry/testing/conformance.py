@@ -1,0 +1,161 @@
+"""The tests that every connector must pass. Ferry's own connectors run this same suite."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from typing import Any
+
+import pytest
+
+from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.mover import Destination, MoveStats, MoveStopped, Rows, StopSignal
+from airflow_ferry.core.tables.copy import copy_table
+from airflow_ferry.core.tables.options import STRATEGIES, LoadOptions
+from airflow_ferry.core.values.misfit import Misfit
+
+# For each type of `column_types`, values that careless code changes.
+AWKWARD_VALUES: dict[str, list[Any]] = {
+    "text": ["\ufeffa", "", " ", "NULL", "\\N", "\\.", "007", "a\nb\r\n\tc", '"it\'s", 100% 😀'],
+    "bigint": [0, -(2**63), 2**63 - 1],
+    "double": [0.1 + 0.2, 1.7976931348623157e308, 5e-324, -1e21],
+    "decimal(38,10)": [Decimal("1234567890123456789012345678.0123456789"), Decimal("-1e-10")],
+    "boolean": [True, False],
+    "date": [date(2024, 2, 29), date(1, 1, 1), date(9999, 12, 31)],
+    "time": [time(0), time(23, 59, 59, 999999)],
+    "timestamp": [datetime(1969, 12, 31, 23, 59, 59, 1), datetime(9999, 12, 31, 23, 59, 59)],
+    "timestamptz": [datetime(2024, 3, 31, 1, 30, 0, 123456, UTC)],
+    "binary": [b"", b'\0\xff\\\n"'],
+}
+OLD = [{"id": 1, "v": "old", "n": 1}, {"id": 2, "v": "old", "n": 2}]
+NEW = [{"id": 2, "v": "new", "n": 2}, {"id": 3, "v": "new", "n": 3}]
+
+
+class Collector(Destination):
+    """A destination that keeps its rows in a list."""
+
+    def __init__(self) -> None:
+        self.rows: Rows = []
+        self._lock = threading.Lock()
+
+    def persist(self, batch: Rows) -> None:
+        with self._lock:
+            self.rows += batch
+
+
+class ConnectorSuite:
+    """Subclass this as `Test...`, and give it a `uri` fixture for an empty database or file."""
+
+    strategies: tuple[str, ...] = STRATEGIES
+    """Those that the connector takes. It must refuse the others."""
+    table: str | None = "conformance"
+    """None if the URI alone names the table, as a file's does."""
+
+    def load(
+        self, uri: Any, batches: Any, stop: StopSignal | None = None, **options: Any
+    ) -> MoveStats:
+        load_options = LoadOptions(destination_table=self.table, **options)
+        return copy_table(batches, self.end(uri), load_options, stop=stop)
+
+    def read(self, uri: Any, **options: Any) -> Rows:
+        collector = Collector()
+        copy_table(self.end(uri), collector, LoadOptions(table=self.table, **options))
+        return sorted(collector.rows, key=lambda row: (row["id"], str(row)))
+
+    def end(self, uri: Any) -> Any:
+        """Override this to make a `Connector` from what your `uri` fixture gives."""
+        return uri
+
+    def keys_for(self, strategy: str) -> dict[str, str]:
+        keys = {"merge": {"primary_key": "id"}, "delete+insert": {"incremental_key": "n"}}
+        return {"strategy": strategy, **keys.get(strategy, {})}
+
+    @pytest.mark.parametrize("type_", AWKWARD_VALUES)
+    def test_values_come_back_exactly(self, uri: Any, type_: str) -> None:
+        rows = [{"id": n, "v": value} for n, value in enumerate([*AWKWARD_VALUES[type_], None])]
+        try:
+            self.load(uri, [rows], column_types={"v": type_})
+        except Misfit as refusal:
+            assert "'v'" in str(refusal)
+            self.load(uri, [rows], column_types={"v": "text"})
+        assert self.read(uri, column_types={"v": type_}) == rows
+
+    def test_names_stay_names(self, uri: Any) -> None:
+        names = ["user id", "userId", "select", 'a"b', "c`d", "e'); DROP TABLE x; --", "5%s", "é.ü"]
+        rows = [{"id": 1, **{name: name for name in names}}]
+        self.load(uri, [rows])
+        assert self.read(uri) == rows
+
+    def test_a_key_first_seen_late_is_kept(self, uri: Any) -> None:
+        self.load(uri, [[{"id": 1}], [], [{"id": 2, "late": "x"}]])
+        assert self.read(uri) == [{"id": 1, "late": None}, {"id": 2, "late": "x"}]
+
+    def test_many_batches_in_parallel(self, uri: Any) -> None:
+        batches = [[{"id": n} for n in range(start, start + 100)] for start in range(0, 3000, 100)]
+        stats = self.load(uri, batches, source_parallelism=3, destination_parallelism=3)
+        assert (stats.rows_read, stats.rows_written) == (3000, 3000)
+        assert self.read(uri, source_parallelism=3) == [{"id": n} for n in range(3000)]
+
+    @pytest.mark.parametrize("strategy", STRATEGIES)
+    def test_strategy(self, uri: Any, strategy: str) -> None:
+        self.load(uri, [OLD])
+        if strategy not in self.strategies:
+            with pytest.raises(FerryError, match=strategy.replace("+", r"\+")):
+                self.load(uri, [NEW], **self.keys_for(strategy))
+            assert self.read(uri) == OLD
+            return
+        self.load(uri, [NEW], **self.keys_for(strategy))
+        expected = {"append": [OLD[0], NEW[0], OLD[1], NEW[1]], "replace": NEW}
+        assert self.read(uri) == expected.get(strategy, [OLD[0], *NEW])
+
+    def test_no_strategy_leaves_an_existing_table_alone(self, uri: Any) -> None:
+        self.load(uri, [OLD])
+        with pytest.raises(FerryError, match=r"append.*replace"):
+            self.load(uri, [NEW])
+        assert self.read(uri) == OLD
+
+    def test_replace_with_no_rows_empties(self, uri: Any) -> None:
+        self.load(uri, [OLD])
+        self.load(uri, [], strategy="replace")
+        assert self.read(uri) == []
+
+    def test_an_append_with_one_id_happens_once(self, uri: Any) -> None:
+        self.load(uri, [OLD[:1]])
+        if "append" in self.strategies:
+            for load_id in ("a", "a", "b", "a"):
+                self.load(uri, [OLD[1:]], strategy="append", load_id=load_id)
+            assert self.read(uri) == [OLD[0], OLD[1], OLD[1]]
+        else:
+            with pytest.raises(FerryError, match="append"):
+                self.load(uri, [OLD[1:]], strategy="append", load_id="a")
+
+    def test_an_error_or_a_stop_leaves_the_old_rows(self, uri: Any) -> None:
+        def failing() -> Iterator[Rows]:
+            yield NEW
+            raise ZeroDivisionError
+
+        def stopping(stop: StopSignal) -> Iterator[Rows]:
+            yield NEW
+            stop.set()
+
+        self.load(uri, [OLD])
+        for strategy in self.strategies:
+            stop = StopSignal()
+            with pytest.raises(ZeroDivisionError):
+                self.load(uri, failing(), **self.keys_for(strategy))
+            with pytest.raises(MoveStopped):
+                self.load(uri, stopping(stop), stop, **self.keys_for(strategy))
+            assert self.read(uri) == OLD
+
+    def test_a_missing_table_or_column_is_named(self, uri: Any) -> None:
+        with pytest.raises(FerryError):
+            self.read(uri)
+        self.load(uri, [OLD])
+        if self.table:
+            with pytest.raises(FerryError, match="nope"):
+                copy_table(self.end(uri), Collector(), LoadOptions(table="nope"))
+        with pytest.raises(FerryError, match="nope"):
+            self.read(uri, include_columns=["id", "nope"])
+        assert self.read(uri, exclude_columns=["v", "n"]) == [{"id": 1}, {"id": 2}]

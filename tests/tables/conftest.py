@@ -1,0 +1,51 @@
+import pytest
+
+from airflow_ferry.core.tables.copy import copy_table
+from airflow_ferry.core.tables.options import LoadOptions
+from tests.support.embedded import DuckDbFile, SqliteFile
+
+SYSTEMS = [
+    "sqlite",
+    "duckdb",
+    pytest.param("postgres", marks=pytest.mark.servers),
+    pytest.param("mariadb", marks=pytest.mark.servers),
+]
+
+
+@pytest.fixture
+def new_database(request, tmp_path_factory):
+    """Makes an empty database of a system."""
+
+    def make(system):
+        if system in ("postgres", "mariadb"):
+            return request.getfixturevalue(f"{system}_server").create_database()
+        file = {"sqlite": SqliteFile, "duckdb": DuckDbFile}[system]
+        return file(tmp_path_factory.mktemp(system) / f"test.{system}")
+
+    return make
+
+
+@pytest.fixture(params=SYSTEMS)
+def system(request):
+    return request.param
+
+
+@pytest.fixture
+def db(system, new_database):
+    """An empty database, of each system in turn."""
+    return new_database(system)
+
+
+@pytest.fixture
+def load():
+    """Copies between test databases, URIs and lists of batches, by default table `t` to `t`."""
+
+    def load(source, destination, stop=None, **options):
+        if hasattr(source, "uri") and "sql" not in options:
+            options.setdefault("table", "t")
+        if hasattr(destination, "uri"):
+            options.setdefault("destination_table", options.get("table") or "t")
+        ends = (getattr(end, "uri", end) for end in (source, destination))
+        return copy_table(*ends, LoadOptions(**options), stop=stop)
+
+    return load

@@ -1,0 +1,80 @@
+"""What is particular to MySQL and MariaDB."""
+
+from decimal import Decimal
+
+import pytest
+
+from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.testing.conformance import Collector
+
+
+def test_types_collations_and_values_survive_between_two_servers(mariadb, mariadb_server, load):
+    twin = mariadb_server.create_database()
+    mariadb.run("""
+        CREATE TABLE t (a float, b year, c bit(64), d enum('x''y','z'), e set('p','q'), f json,
+            g varchar(5) CHARACTER SET latin1 NOT NULL, h timestamp(3) NULL, i int(5) zerofill,
+            j point, k uuid, l binary(3), m mediumtext);
+        INSERT INTO t VALUES (16777217.5, 0, ~0, 'x''y', 'p,q', '{"a": 1.10}', 'é',
+            '2024-01-01 00:00:00.123', 7, POINT(1, 2), UUID(), 'a',
+            CONCAT('a', CHAR(0), CHAR(26)))""")
+    for _ in range(2):
+        load(mariadb, twin, strategy="replace")
+    for query in ("SELECT *, a + 0e0 FROM t", "SHOW CREATE TABLE t"):
+        assert twin.run(query) == mariadb.run(query)
+
+
+def test_a_query_gives_typed_values(mariadb, load):
+    collector = Collector()
+    mariadb.run(
+        "CREATE TABLE t (n int, s varchar(3) COLLATE utf8mb4_bin);"
+        " INSERT INTO t VALUES (1, 'é'), (2, 'é')"
+    )
+    load(
+        mariadb,
+        collector,
+        sql="SELECT s, sum(n) total, avg(n) mean, count(*) c, NULL z FROM t GROUP BY s",
+    )
+    assert collector.rows == [{"s": "é", "total": 3, "mean": Decimal("1.5"), "c": 2, "z": None}]
+
+
+def test_a_zero_id_is_not_renumbered_and_a_duplicate_is_not_dropped(mariadb, load):
+    mariadb.run("CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY)")
+    load([[{"id": 0}]], mariadb, strategy="append")
+    with pytest.raises(FerryError, match="Duplicate"):
+        load([[{"id": 1}, {"id": 0}]], mariadb, strategy="append")
+    assert mariadb.run("SELECT * FROM t") == [(0,)]
+
+
+def test_widening_keeps_the_rest_of_a_column(mariadb, load):
+    mariadb.run(
+        "CREATE TABLE t (v varchar(1) CHARACTER SET latin1 NOT NULL DEFAULT 'd' COMMENT 'why')"
+    )
+    load([[{"v": "long"}]], mariadb, strategy="append")
+    [column] = mariadb.run("SHOW FULL COLUMNS FROM t")
+    assert column[1:6] + column[-1:] == ("longtext", "latin1_swedish_ci", "NO", "", "'d'", "why")
+
+
+def test_an_engine_without_transactions_is_refused(mariadb, load):
+    mariadb.run("CREATE TABLE t (id int) ENGINE = MyISAM")
+    with pytest.raises(ConfigError, match="InnoDB"):
+        load([[{"id": 1}]], mariadb, strategy="replace")
+
+
+def test_a_new_table_that_cannot_be_filled_is_not_left_behind(mariadb, load):
+    with pytest.raises(FerryError, match="Duplicate"):
+        load([[{"id": 1}, {"id": 1}]], mariadb, primary_key="id")
+    assert mariadb.run("SHOW TABLES") == []
+
+
+def test_a_long_text_key_needs_its_length(mariadb, load):
+    rows = [[{"id": "k" * 300}]]
+    with pytest.raises(FerryError, match=r'column_types=\{"id": "varchar\(768\)"\}'):
+        load(rows, mariadb, primary_key="id")
+    load(rows, mariadb, primary_key="id", column_types={"id": "varchar(768)"})
+    assert mariadb.run("SELECT * FROM t") == [("k" * 300,)]
+
+
+def test_tls_is_never_dropped(mariadb, load):
+    for option in ("tls=true", "tls=skip-verify", "ssl_mode=REQUIRED"):
+        with pytest.raises(FerryError, match=r"SSL|TLS"):
+            load([[{"id": 1}]], f"{mariadb.uri}?{option}", destination_table="t")
