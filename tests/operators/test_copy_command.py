@@ -71,7 +71,8 @@ def test_a_mistake_is_one_line_that_names_it(ferry, shop, tmp_path, source, opti
 
 
 def test_a_missing_driver_names_its_install_command_and_airflow_is_not_imported(shop, tmp_path):
-    code = "import sys; sys.modules.update(airflow=None, psycopg=None); from airflow_ferry.cli import main; main()"
+    code = "import sys; sys.modules.update(airflow=None, psycopg=None)"
+    code += "; from airflow_ferry.cli import main; main()"
 
     def run(destination):
         command = [sys.executable, "-c", code, "copy", shop.uri, destination, "--table", "t"]

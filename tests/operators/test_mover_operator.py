@@ -216,6 +216,7 @@ for kind in ("operators", "sensors"):
     package = importlib.import_module(f"airflow_ferry.{kind}")
     for module in pkgutil.iter_modules(package.__path__):
         importlib.import_module(f"{package.__name__}.{module.name}")
-print(*{"pyarrow", "duckdb", "psycopg", "MySQLdb", "sqlglot", "tdclient", "aiohttp"} & set(sys.modules))
+engines = {"pyarrow", "duckdb", "psycopg", "MySQLdb", "sqlglot", "tdclient", "aiohttp"}
+print(*engines & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -10,9 +10,8 @@ from tests.support.programs import wait_until
 
 PASSWORD = "p@ss w+rd/#?%:"
 DAGS = """
-import os
 from datetime import timedelta
-from airflow.sdk import DAG, get_current_context
+from airflow.sdk import DAG
 from airflow_ferry.operators.mover import DataMoverOperator
 from airflow_ferry.operators.tables import copy_tables
 
@@ -28,7 +27,8 @@ with DAG("moves", params={"least": 2}):
     DataMoverOperator.partial(task_id="mapped", table="a", strategy="replace", **ENDS).expand(
         destination_table=["m0", "m1"])
     DataMoverOperator(task_id="once", table="a", destination_table="once", strategy="append",
-                      retries=1, retry_delay=timedelta(0), post_execute=die_on_the_first_try, **ENDS)
+                      retries=1, retry_delay=timedelta(0),
+                      post_execute=die_on_the_first_try, **ENDS)
     copy_tables("all", schema="public", destination_schema="raw", exclude_tables=["secret"],
                 overrides={"b": {"exclude_columns": ["mail"]}}, strategy="replace", **ENDS)
 

@@ -58,6 +58,13 @@ class MariaDatabase:
 
 
 class MariaServer(MariaDatabase):
+    command = process = None
+
+    def ensure_running(self):
+        if self.process is None or self.process.poll() is not None:
+            self.process = subprocess.Popen(self.command, stderr=subprocess.DEVNULL)
+        return self.answers()
+
     def create_database(self):
         name = f"db_{uuid4().hex[:12]}"
         self.run(f"CREATE DATABASE {name}")
@@ -79,16 +86,20 @@ def running_mariadb(**settings):
         subprocess.run(install, check=True, capture_output=True)
         init = Path(folder, "init.sql")
         init.write_text(
-            f"CREATE USER ferry@'%' IDENTIFIED BY '{PASSWORD}';\n"
+            f"CREATE USER IF NOT EXISTS ferry@'%' IDENTIFIED BY '{PASSWORD}';\n"
             "GRANT ALL ON *.* TO ferry@'%' WITH GRANT OPTION;\n"
         )
         server = MariaServer(free_port(), "mysql")
         own = {"port": server.port, "socket": f"{folder}/socket", "init-file": init}
         settings = {**SETTINGS, **own, **{k.replace("_", "-"): v for k, v in settings.items()}}
-        command = [require("mariadbd"), *common, *(f"--{k}={v}" for k, v in settings.items())]
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-            try:
-                wait_until(server.answers, "MariaDB to start")
-                yield server
-            finally:
-                process.kill()
+        server.command = [
+            require("mariadbd"),
+            *common,
+            *(f"--{k}={v}" for k, v in settings.items()),
+        ]
+        try:
+            wait_until(server.ensure_running, "MariaDB to start")
+            yield server
+        finally:
+            server.process.kill()
+            server.process.wait()

@@ -17,6 +17,7 @@ from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.mover import MoveStopped, StopSignal
 from airflow_ferry.testing.conformance import Collector
 from tests.support.embedded import DuckDbFile, SqliteFile
+from tests.support.mariadb import running_mariadb
 from tests.support.programs import wait_until
 from tests.tables import faults
 
@@ -87,6 +88,13 @@ def test_a_kill_or_a_cut_at_every_step(db, system, new_database, load, strategy,
 
 
 @pytest.fixture
+def expendable_mariadb():
+    """InnoDB may answer a full disk by stopping the server."""
+    with running_mariadb(innodb_flush_log_at_trx_commit=1) as server:
+        yield server
+
+
+@pytest.fixture
 def small_disk():
     """A real file system of 24 MB that the servers may write to."""
     with tempfile.TemporaryDirectory(prefix="ferry-disk-") as folder:
@@ -99,14 +107,17 @@ def small_disk():
 
 
 @pytest.mark.parametrize("strategy", LOADS)
-def test_a_full_disk(system, new_database, small_disk, load, strategy):
-    folder, db, more = Path(small_disk), new_database(system), ""
+def test_a_full_disk(request, system, new_database, small_disk, load, strategy):
+    folder, more = Path(small_disk), ""
     if system == "postgres":
+        db = new_database(system)
         (folder / "space").mkdir()
         shutil.chown(folder / "space", "nobody")
         db.run(f"CREATE TABLESPACE {db.name} LOCATION '{folder}/space'")
         more = f"TABLESPACE {db.name}"
     elif system == "mariadb":
+        server = request.getfixturevalue("expendable_mariadb")
+        db = server.create_database()
         more = f"DATA DIRECTORY = '{folder}'"
     else:
         db = {"sqlite": SqliteFile, "duckdb": DuckDbFile}[system](folder / "test.db")
@@ -118,9 +129,11 @@ def test_a_full_disk(system, new_database, small_disk, load, strategy):
 
     free = os.statvfs(folder)
     (folder / "filler").write_bytes(bytes(free.f_bavail * free.f_frsize - (1 << 20)))
-    with pytest.raises(FerryError, match=r"(?i)full|space"):
+    with pytest.raises(FerryError, match=r"(?i)full|space|lost connection"):
         load(batches, db, strategy=strategy, **options)
     (folder / "filler").unlink()
+    if system == "mariadb":
+        wait_until(server.ensure_running, "MariaDB to recover")
     assert rows(db) == OLD
     load(batches, db, strategy=strategy, **options)
     assert rows(db) == expected

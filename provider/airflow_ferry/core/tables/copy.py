@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import TypeAlias
 
@@ -34,8 +34,12 @@ def copy_table(
     *,
     stop: StopSignal | None = None,
     on_progress: Progress | None = None,
+    on_loaded: Callable[[Intake, TableDestination | Destination], None] | None = None,
 ) -> MoveStats:
-    """Load a table, all or nothing. Each end is a URI, or your own `Source` or `Destination`."""
+    """Load a table, all or nothing. Each end is a URI, or your own `Source` or `Destination`.
+
+    :param on_loaded: called after the commit with both ends still open, to tell what they were.
+    """
     options = options or LoadOptions()
     stop = stop or StopSignal()
     opened: list[TableSource | TableDestination] = []
@@ -54,6 +58,8 @@ def copy_table(
                 cleanup.callback(target.close)
             _load(intake, target)
             intake.stats.duration = intake.elapsed()
+            if on_loaded:
+                on_loaded(intake, target)
             return intake.stats
 
     def interrupt() -> None:

@@ -1,0 +1,69 @@
+# Every target sets up what it needs, in .venv/ and .tools/. Only Python 3.11+ must be there.
+PYTHON ?= python3
+BIN := .venv/bin
+UV := $(BIN)/uv
+INSTALL := $(UV) pip install --quiet --compile-bytecode
+PINNED := $(INSTALL) --python $(BIN)/python --constraint requirements/pins.txt
+COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+
+.PHONY: demo ui test quick lowest lint format docs bench servers pins
+
+demo: .venv/demo.stamp  ## Run the example DAG on a real Airflow
+	@$(BIN)/python -m scripts.demo
+
+ui: .venv/demo.stamp  ## Start a local Airflow with the example DAGs
+	@$(BIN)/python -m scripts.ui
+
+test: servers .venv/dev.stamp  ## All tests
+	@$(PINNED) mysqlclient || echo "Could not build mysqlclient. The MariaDB tests will skip."
+	$(BIN)/pytest $(ARGS)
+
+quick: .venv/dev.stamp  ## The tests that need no server
+	$(BIN)/pytest -m "not servers" $(ARGS)
+
+lowest: .venv-lowest/test.stamp  ## The quick tests on the lowest supported versions
+	.venv-lowest/bin/pytest -m "not servers" $(ARGS)
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/dev.stamp
+	$(BIN)/ruff check --fix
+	$(BIN)/ruff format
+
+docs: .venv/dev.stamp  ## Build the manual into site/
+	$(BIN)/mkdocs build --strict --quiet
+
+bench: servers .venv/dev.stamp .venv-peers/peers.stamp  ## Ferry beside its peers
+	@$(PINNED) mysqlclient
+	$(BIN)/python -m benchmarks.peers $(ARGS)
+
+servers:
+	@scripts/install-servers
+
+pins: $(UV)  ## Pin again, after a change to the dependencies
+	$(COMPILE) pyproject.toml --all-extras --group dev -o requirements/pins.txt
+	$(COMPILE) pyproject.toml --extra postgres --group test --resolution lowest-direct \
+		-o requirements/lowest.txt
+	$(COMPILE) --group peers -o requirements/peers.txt
+
+$(UV):
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements/pins.txt uv
+
+.venv/%.stamp: pyproject.toml requirements/pins.txt | $(UV)
+	$(PINNED) --editable ".[postgres]" --group $*
+	@touch $@
+
+.venv-lowest/test.stamp: pyproject.toml requirements/lowest.txt | $(UV)
+	$(UV) venv --quiet --clear --python $(BIN)/python .venv-lowest
+	$(INSTALL) --python .venv-lowest --requirement requirements/lowest.txt --editable .
+	@touch $@
+
+.venv-peers/peers.stamp: requirements/peers.txt | $(UV)
+	$(UV) venv --quiet --clear --python $(BIN)/python .venv-peers
+	$(INSTALL) --python .venv-peers --requirement requirements/peers.txt
+	@touch $@
