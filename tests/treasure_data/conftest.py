@@ -9,7 +9,7 @@ from tests.treasure_data.driver import Task
 def td(td_server, monkeypatch):  # noqa: F811
     """The local server with a small table, and a Ferry that does not pause for long."""
     monkeypatch.setattr(waits, "_SHORTEST_PAUSE", 0.02)
-    monkeypatch.setattr(retry, "_backoff", lambda state: 0.01)
+    monkeypatch.setattr(retry, "_LONGEST_PAUSE", 0.01)
     td_server.seed(
         "web.visits",
         [

@@ -22,8 +22,8 @@ from pathlib import Path
 from airflow.sdk import DAG, task
 
 from airflow_ferry.core.treasure_data.client import Client
-from airflow_ferry.operators.treasure_data import TreasureDataQueryOperator
-from airflow_ferry.sensors.treasure_data import TreasureDataJobSensor
+from airflow_ferry.operators.treasure_data import TreasureDataLoadOperator, TreasureDataQueryOperator
+from airflow_ferry.sensors.treasure_data import TreasureDataJobSensor, TreasureDataTableSensor
 
 HOME = Path(os.environ["AIRFLOW_HOME"])
 
@@ -71,6 +71,15 @@ with DAG("lifecycle"):
     query("exports", result_url="mysql://me:" + os.environ["RESULT_PASSWORD"] + "@db/shop/t")
     TreasureDataJobSensor(task_id="watches", job_id="{{ dag_run.conf.job }}")
 
+with DAG("mixed"):
+    load = TreasureDataLoadOperator(
+        task_id="load", source=[[{"n": 1}, {"n": 2}]], destination_table="numbers", strategy="append"
+    )
+    load >> TreasureDataQueryOperator.partial(task_id="mapped", return_rows=True).expand(
+        sql=["SELECT sum(n) FROM numbers"]
+    )
+    TreasureDataTableSensor(task_id="pokes", table="numbers", deferrable=False, poke_interval=5)
+
 with DAG("takeover"):
     query("taken_over")
 """
@@ -87,6 +96,7 @@ def airflow(make_airflow, server):
     airflow = make_airflow(
         {
             "AIRFLOW__CORE__PARALLELISM": 1,
+            "AIRFLOW__CORE__TEST_CONNECTION": "Enabled",
             "AIRFLOW__LOGGING__LOGGING_LEVEL": "DEBUG",
             "AIRFLOW__TRIGGERER__JOB_HEARTBEAT_SEC": 1,
             "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": 10,
@@ -178,6 +188,30 @@ def test_what_kills_a_job_and_what_does_not(airflow, server):
     for text in (while_deferred, at_the_end, logs):
         assert KEY.partition("/")[2] not in text
         assert PASSWORD not in text
+
+
+def test_a_load_a_mapped_query_and_reschedule_mode(airflow, server):
+    server.hold("commit")
+    run = airflow.trigger("mixed")
+    run.wait_for("pokes", "up_for_reschedule")
+    run.wait_for("load", "deferred")
+    server.release()
+    assert run.wait() == "success"
+    assert run.xcom("mapped", map_index=0) == [[3]]
+    links = run.api("GET", "/taskInstances/mapped/links?map_index=0")["extra_links"]
+    assert links["Treasure Data job"] == run.xcom("mapped", "job_url", map_index=0)
+
+
+def test_the_connection_form_and_its_test_button(airflow, server):
+    forms = airflow.api("GET", f"{airflow.url}/ui/connections/hook_meta")
+    (form,) = [form for form in forms if form["connection_type"] == "treasure_data"]
+    assert form["standard_fields"]["password"]["title"] == "API key"
+    assert set(form["extra_fields"]) == {"engine", "requests_per_second", "retry_seconds"}
+
+    fields = {"connection_id": "new", "conn_type": "treasure_data", "host": server.url}
+    for key, is_good in ((KEY, True), ("1/" + "0" * 40, False)):
+        tested = airflow.api("POST", "/connections/test", json={**fields, "password": key})
+        assert tested["status"] is is_good, tested
 
 
 def test_a_triggerer_that_lost_its_trigger_to_another_does_not_kill_the_job(airflow, server):

@@ -2,9 +2,11 @@ import asyncio
 import gzip
 import json
 import logging
+import threading
 import time
 from contextlib import closing
 from email.utils import formatdate
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import pairwise
 
 import msgpack
@@ -149,6 +151,24 @@ def test_a_whole_file_with_too_few_rows_is_an_error(td, query):
     td.jobs[0].result.path.write_bytes(gzip.compress(msgpack.packb([1, "a"])))
     with pytest.raises(TreasureDataError, match="20,000 rows, but its result held 1"):
         list(TreasureDataHook().result_rows(job_id))
+
+
+def test_a_redirect_is_followed_without_the_key(td, query):
+    job_id = query().run()
+    keys = []
+
+    class Storage(BaseHTTPRequestHandler):
+        def do_GET(self):
+            keys.append(self.headers["Authorization"])
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(td.jobs[0].result.path.read_bytes())
+
+    with HTTPServer(("127.0.0.1", 0), Storage) as storage:
+        threading.Thread(target=storage.handle_request, daemon=True).start()
+        td.inject("/job/result", status=302, location=f"http://127.0.0.1:{storage.server_port}/x")
+        assert list(TreasureDataHook().result_rows(job_id)) == [[3]]
+    assert keys == [None]
 
 
 def test_an_unfinished_job_has_no_rows_to_read(td, query):

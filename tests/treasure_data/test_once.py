@@ -136,6 +136,14 @@ def test_a_timeout_kills_the_job_and_the_retry_submits_anew(td, query, deferrabl
     assert statuses(td) == ["killed", "success"]
 
 
+def test_a_timeout_kills_a_job_whose_id_never_arrived(td, query):
+    td.hold()
+    td.inject("/job/issue", drop="reply", times=10**6)
+    with pytest.raises(TreasureDataError, match="Out of time"):
+        query(execution_timeout=timedelta(seconds=0.3)).run()
+    assert statuses(td) == ["killed"]
+
+
 def test_a_timeout_with_no_triggerer_kills_the_job(td, query):
     td.hold()
     task = query(execution_timeout=timedelta(hours=1))
@@ -176,6 +184,21 @@ def test_on_kill_spares_a_job_that_another_triggerer_took_over(
     monkeypatch.setattr(RuntimeTaskInstance, "get_task_states", lambda *_, **__: states)
     asyncio.run(trigger.on_kill())
     assert td.jobs[0].is_finished == is_killed
+
+
+def test_on_kill_outlasts_airflows_repeated_cancelling(td, query):
+    td.hold()
+    trigger = query().defer()
+    td.inject("/job/kill", status=503, times=2)
+
+    async def cancel_until_done():
+        killing = asyncio.create_task(trigger.on_kill())
+        while not killing.done():
+            await asyncio.sleep(0.005)
+            killing.cancel()
+
+    asyncio.run(cancel_until_done())
+    assert statuses(td) == ["killed"]
 
 
 def test_opens_stored_state_of_format_1(td, query):

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import tdclient
 
     from airflow_ferry.core.mover import StopSignal
+    from airflow_ferry.core.tables.source import TableSource
     from airflow_ferry.core.treasure_data.account import Account
     from airflow_ferry.core.treasure_data.client import Client
     from airflow_ferry.core.treasure_data.dbapi import Connection
@@ -101,6 +102,12 @@ class TreasureDataHook(DbApiHook):
 
         with closing(self.api()) as client:
             yield from read_rows(client, client.job(check_job_id(job_id)))
+
+    def result_source(self, job_id: str | int) -> TableSource:
+        """Return the result of a job that has succeeded, as a source for the mover."""
+        from airflow_ferry.core.treasure_data.source import ResultSource
+
+        return ResultSource(self.api(), check_job_id(job_id))
 
     def test_connection(self) -> tuple[bool, str]:  # type: ignore[override]
         """Check the key. It costs no query, and TD's status page would accept any key."""

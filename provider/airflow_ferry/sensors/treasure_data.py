@@ -50,7 +50,7 @@ class TreasureDataSensor(TreasureDataTask, BaseSensorOperator):
             try:
                 return PokeReturnValue(True, self._work_once(run, context))
             except Pending as pending:
-                self._stop.check()
+                self.stop_signal.check()
                 self.log.info("Waiting for %s.", pending.wait)
                 return PokeReturnValue(False)
 

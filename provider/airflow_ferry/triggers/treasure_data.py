@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from importlib import import_module
+from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import BaseHook
 from airflow.sdk.exceptions import AirflowNotFoundException
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.treasure_data.waits import LONGEST_PAUSE, Wait, WaitKind
-from airflow_ferry.hooks.treasure_data_connection import DEFAULT_CONN_ID, account_of
+from airflow_ferry.hooks.treasure_data_connection import DEFAULT_CONN_ID
+from airflow_ferry.triggers.treasure_data_pollers import poller_for
 
 if TYPE_CHECKING:
     from airflow_ferry.core.treasure_data.poller import Poller
 
 FORMAT_VERSION = 1
+_ON_KILL_SECONDS = 60
 
 
 class TreasureDataTrigger(BaseTrigger):
-    """Waits for a job, a table, a bulk import's commit or a time.
+    """Waits for a job, a table, a bulk import or a time.
 
     Its one event has a `status`: `ready`, `timeout`, or `error` with a `message`.
 
@@ -75,15 +74,23 @@ class TreasureDataTrigger(BaseTrigger):
     async def on_kill(self) -> None:
         if not self.wait.owned:
             return
-        # Airflow also calls this on a triggerer that stalled and lost the trigger to another.
+        # Airflow cancels the trigger again about once a second, which would cut a kill short.
+        killing = asyncio.create_task(asyncio.wait_for(self._call_off(), _ON_KILL_SECONDS))
+        while not killing.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([killing])
+        killing.result()
+
+    async def _call_off(self) -> None:
+        # Airflow also calls `on_kill` on a triggerer that stalled and lost the trigger to another.
         if await asyncio.to_thread(self._task_is_deferred):
             self.log.info("Another triggerer has taken over the wait for %s.", self.wait)
             return
-        async with self._poller() as poller:
+        async with aclosing(await poller_for(self.td_conn_id)) as poller:
             await self._kill(poller)
 
     async def _wait(self) -> str:
-        async with self._poller() as poller:
+        async with aclosing(await poller_for(self.td_conn_id)) as poller:
             try:
                 async with asyncio.timeout(self.deadline and self.deadline - time.time()):
                     await poller.wait(self.wait, self.reschedule_time)
@@ -99,15 +106,6 @@ class TreasureDataTrigger(BaseTrigger):
             await poller.kill(self.wait.target)
         except FerryError as error:
             self.log.warning("The job may still be running. %s", error)
-
-    @asynccontextmanager
-    async def _poller(self) -> AsyncIterator[Poller]:
-        # In a thread, since importing aiohttp would stall every trigger in the loop.
-        module = await asyncio.to_thread(import_module, "airflow_ferry.core.treasure_data.poller")
-        connection = await BaseHook.aget_connection(self.td_conn_id)
-        account = account_of(connection, json.loads(connection.extra or "{}"))
-        async with module.open_poller(account) as poller:
-            yield poller
 
     def _task_is_deferred(self) -> bool:
         from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance

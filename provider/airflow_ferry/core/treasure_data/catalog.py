@@ -94,7 +94,7 @@ def stage_for(run: Run, target: Table, step: str = "stage") -> Table:
     return Table(target.database, f"ferry_stage_{run.attempt.key(step).replace('-', '')}")
 
 
-def rename_over(run: Run, source: Table, target: Table, step: str) -> None:
+def rename(run: Run, source: Table, target: Table, step: str, overwrite: bool = True) -> None:
     """Put one table in another's place, in one step. TD's swap would undo itself if repeated."""
     if run.recall(step) == "done":
         return
@@ -103,7 +103,7 @@ def rename_over(run: Run, source: Table, target: Table, step: str) -> None:
             raise TreasureDataError(f"Could not rename {source} to {target}: it does not exist.")
         run.note(**{step: "begun"})
     path = api_path("/v3/table/rename", *source, target.name)
-    call = Call(f"rename {source} to {target}", "POST", path, {"overwrite": "true"})
+    call = Call(f"rename {source} to {target}", "POST", path, {"overwrite": str(overwrite).lower()})
     run.client.try_call(call, [404])  # It was there, so an earlier request has renamed it.
     run.note(**{step: "done"})
 

@@ -14,7 +14,6 @@ from urllib.parse import urlencode
 import certifi
 import tdclient
 import urllib3
-from tenacity import Retrying
 
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.treasure_data.account import Account
@@ -28,16 +27,14 @@ from airflow_ferry.core.treasure_data.errors import (
     scrub,
 )
 from airflow_ferry.core.treasure_data.jobs import Job, kill_call
-from airflow_ferry.core.treasure_data.retry import retry_policy
+from airflow_ferry.core.treasure_data.retry import Backoff
 from airflow_ferry.core.treasure_data.waits import LONGEST_PAUSE, Wait
 
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
-# At DEBUG, td-client prints each request with its API key and result URL, and urllib3 prints
-# redirects with their signatures.
-for _name in ("tdclient.api", "urllib3.poolmanager"):
-    logging.getLogger(_name).addFilter(lambda record: record.levelno > logging.INFO)
+# At DEBUG, td-client prints each request with its API key and result URL.
+logging.getLogger("tdclient.api").addFilter(lambda record: record.levelno > logging.DEBUG)
 
 _KILL_SECONDS = 20
 # urllib3 follows redirects, dropping the key on the way to another host, and repeats nothing.
@@ -51,7 +48,7 @@ def official_client(account: Account) -> tdclient.Client:
     proxy = account.find_proxy()
     client = tdclient.Client(account.api_key, endpoint=f"{account.endpoint}/", http_proxy=proxy)
     if proxy is None:
-        client.api.http = urllib3.PoolManager(timeout=60, ca_certs=certifi.where())
+        client.api.http = urllib3.PoolManager(maxsize=8, timeout=60, ca_certs=certifi.where())
     return client
 
 
@@ -97,8 +94,12 @@ class Client:
             raise
 
     def retrying(self, action: Callable[[], T]) -> T:
-        until = min(self.deadline, time.time() + self.account.retry_seconds)
-        return Retrying(sleep=self.stop.sleep, **retry_policy(until))(action)
+        backoff = Backoff(min(self.deadline, time.time() + self.account.retry_seconds))
+        while True:
+            try:
+                return action()
+            except Unavailable as fault:
+                self.stop.sleep(backoff.pause_after(fault))
 
     def open(self, call: Call, headers: dict[str, str] | None = None) -> urllib3.BaseHTTPResponse:
         """Send a call once, and return the 2xx response with its body unread."""
@@ -160,8 +161,18 @@ class Client:
     def kill(self, job_id: str) -> None:
         """Ask TD to kill a job, even when this client is stopped or out of time."""
         log.info("Killing Treasure Data job %s.", job_id)
-        with closing(Client(self.account, deadline=time.time() + _KILL_SECONDS)) as client:
+        with self._last_chance() as client:
             client.call(kill_call(job_id))
+
+    def find(self, domain_key: str) -> str | None:
+        """Return the id of the job that has a key, even when this client is stopped."""
+        path = api_path("/v3/job/status_by_domain_key", domain_key)
+        with self._last_chance() as client:
+            reply = client.try_call(Call("find the task's job", "GET", path), [404])
+        return str(reply["job_id"]) if reply else None
+
+    def _last_chance(self) -> closing[Client]:
+        return closing(Client(self.account, deadline=time.time() + _KILL_SECONDS))
 
     def wait(self, wait: Wait, longest_pause: float = LONGEST_PAUSE) -> bool:
         """Block until a wait is over. Return False if the deadline came first."""

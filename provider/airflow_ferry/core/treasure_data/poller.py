@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import math
 import time
-from collections.abc import AsyncIterator, Collection
-from contextlib import asynccontextmanager
+from collections.abc import Collection
 from typing import Any
 
 import aiohttp
-from tenacity import AsyncRetrying
 
 from airflow_ferry.core.treasure_data.account import Account
 from airflow_ferry.core.treasure_data.calls import Call
@@ -21,10 +18,11 @@ from airflow_ferry.core.treasure_data.errors import (
     json_object,
 )
 from airflow_ferry.core.treasure_data.jobs import kill_call
-from airflow_ferry.core.treasure_data.retry import retry_policy
+from airflow_ferry.core.treasure_data.retry import Backoff
 from airflow_ferry.core.treasure_data.waits import Wait
 
-_MOST_CONNECTIONS = 200
+# Also the most answers that one turn of the event loop has to read.
+_MOST_CONNECTIONS = 128
 _KILL_SECONDS = 20
 # A timer is never exact. Without some credit for its lateness, high rates could not be reached.
 _BURST_SECONDS = 0.02
@@ -33,7 +31,8 @@ _BURST_SECONDS = 0.02
 class _Line:
     """The connections and the request budget that one account's waits share."""
 
-    def __init__(self, account: Account) -> None:
+    def __init__(self, key: object, account: Account) -> None:
+        self.key = key
         self.users = 0
         self.session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
@@ -60,35 +59,55 @@ _lines: dict[object, _Line] = {}
 
 
 class Poller:
-    """One trigger's use of its account's line."""
+    """One trigger's use of its account's line in this event loop. The last to leave closes it.
 
-    def __init__(self, account: Account, line: _Line) -> None:
+    A waiting trigger holds few objects, because every full garbage collection walks them all.
+    """
+
+    def __init__(self, account: Account) -> None:
         self._account = account
-        self._line = line
         self._headers = {"Authorization": f"TD1 {account.api_key}"}
+        key = (asyncio.get_running_loop(), account.identity)
+        if key not in _lines:
+            _lines[key] = _Line(key, account)
+        self._line = _lines[key]
+        self._line.users += 1
+
+    async def aclose(self) -> None:
+        self._line.users -= 1
+        if not self._line.users:
+            del _lines[self._line.key]
+            await self._line.session.close()
 
     async def wait(self, wait: Wait, longest_pause: float) -> None:
         """Return when a wait is over. Faults that may pass are waited out without limit."""
         since, probe = time.time(), wait.probe()
-        retrying = AsyncRetrying(**retry_policy(math.inf))
-        reply: dict[str, Any] | None = None
         while True:
-            if probe:
-                reply = await retrying(self._send_in_turn, probe, wait.tolerated)
+            reply = await self._ask(probe, wait.tolerated) if probe else None
             pause = wait.pause(reply, since, longest_pause)
             if pause is None:
                 return
             await asyncio.sleep(pause)
 
     async def kill(self, job_id: str) -> None:
-        """Ask TD to kill a job, ahead of the queue: Airflow gives `on_kill` only 30 seconds."""
-        retrying = AsyncRetrying(**retry_policy(time.time() + _KILL_SECONDS))
-        await retrying(self._send, kill_call(job_id), ())
+        """Ask TD to kill a job, ahead of the polls that wait for their turn."""
+        backoff = Backoff(until=time.time() + _KILL_SECONDS)
+        while True:
+            try:
+                await self._send(kill_call(job_id), ())
+                return
+            except Unavailable as fault:
+                await asyncio.sleep(backoff.pause_after(fault))
 
-    async def _send_in_turn(self, call: Call, tolerated: Collection[int]) -> dict[str, Any] | None:
-        async with self._line.connections:
-            await self._line.take_turn(self._account.requests_per_second)
-            return await self._send(call, tolerated)
+    async def _ask(self, call: Call, tolerated: Collection[int]) -> dict[str, Any] | None:
+        backoff = Backoff()
+        while True:
+            try:
+                async with self._line.connections:
+                    await self._line.take_turn(self._account.requests_per_second)
+                    return await self._send(call, tolerated)
+            except Unavailable as fault:
+                await asyncio.sleep(backoff.pause_after(fault))
 
     async def _send(self, call: Call, tolerated: Collection[int]) -> dict[str, Any] | None:
         endpoint = self._account.endpoint
@@ -112,20 +131,3 @@ class Poller:
         if isinstance(error, Unavailable):
             self._line.hold_back(error.retry_after)
         raise error
-
-
-@asynccontextmanager
-async def open_poller(account: Account) -> AsyncIterator[Poller]:
-    """Join the account's line in this event loop. The last to leave closes it."""
-    key = (asyncio.get_running_loop(), account.identity)
-    if key not in _lines:
-        _lines[key] = _Line(account)
-    line = _lines[key]
-    line.users += 1
-    try:
-        yield Poller(account, line)
-    finally:
-        line.users -= 1
-        if not line.users:
-            del _lines[key]
-            await line.session.close()

@@ -59,6 +59,6 @@ def replace_table(run: Run, query: Query, table: Table) -> Job:
     # Dropped in SQL, because Trino may not notice a table that the REST API has dropped.
     drop = f"DROP TABLE IF EXISTS {quote_name(query.options.engine, *stage)};\n"
     job = run.complete(query.call(drop + query.writing("CREATE TABLE", stage, "AS")))
-    catalog.rename_over(run, stage, table, step=f"publish {job.id}")
+    catalog.rename(run, stage, table, step=f"publish {job.id}")
     catalog.drop_old_stages(run.client, table.database)
     return job

@@ -28,14 +28,18 @@ if TYPE_CHECKING:
 _CHUNK_BYTES = 256 * 1024
 
 
-def read_rows(client: Client, job: Job) -> Generator[list[Any], None, None]:
-    """Yield a job's rows by position, and raise at the end unless they were all there."""
+def check_readable(job: Job) -> None:
     job.raise_if_failed()
     if not job.is_finished:
         raise TreasureDataError(
             f"Treasure Data job {job.id} is still {job.status}, so it has no result."
             " Wait for it first, with TreasureDataJobSensor."
         )
+
+
+def read_rows(client: Client, job: Job) -> Generator[list[Any], None, None]:
+    """Yield a job's rows by position, and raise at the end unless they were all there."""
+    check_readable(job)
     count = 0
     try:
         with io.BufferedReader(_Download(client, job), _CHUNK_BYTES) as download:

@@ -4,42 +4,36 @@ from __future__ import annotations
 
 import logging
 import math
+import random
 import time
-from typing import Any, NoReturn, cast
-
-from tenacity import RetryCallState, retry_if_exception_type, wait_exponential, wait_random
+from dataclasses import dataclass
 
 from airflow_ferry.core.treasure_data.errors import TreasureDataError, Unavailable
 
 log = logging.getLogger(__name__)
 
-_backoff = wait_exponential(multiplier=0.5, max=60) + wait_random(0, 0.5)
-_is_passing = retry_if_exception_type(Unavailable)
+_FIRST_PAUSE = 0.5
+_LONGEST_PAUSE = 60.0
 
 
-def retry_policy(until: float = math.inf) -> dict[str, Any]:
-    """Return tenacity's arguments for waiting out faults, up to a time in epoch seconds."""
-    return {
-        "retry": _is_passing,
-        "wait": lambda state: max(
-            _fault(state).retry_after, min(_backoff(state), until - time.time())
-        ),
-        "stop": lambda state: time.time() + _fault(state).retry_after >= until,
-        "before_sleep": _announce,
-        "retry_error_callback": _give_up,
-    }
+@dataclass
+class Backoff:
+    """The pauses between the tries of one call, up to a time in epoch seconds.
 
+    Not a library's wrapper round each call: that would be a third of the cost of every poll.
+    """
 
-def _fault(state: RetryCallState) -> Unavailable:
-    assert state.outcome
-    return cast(Unavailable, state.outcome.exception())
+    until: float = math.inf
+    tries: int = 0
+    _pause: float = 0
 
-
-def _announce(state: RetryCallState) -> None:
-    log.warning("%s Trying again in %.1f s.", _fault(state), state.upcoming_sleep)
-
-
-def _give_up(state: RetryCallState) -> NoReturn:
-    raise TreasureDataError(
-        f"{_fault(state)} Out of time after {state.attempt_number} tries."
-    ) from None
+    def pause_after(self, fault: Unavailable) -> float:
+        """Return how long to wait before the next try, or raise if there is no time for one."""
+        self.tries += 1
+        left = self.until - time.time()
+        if fault.retry_after >= left:
+            raise TreasureDataError(f"{fault} Out of time after try {self.tries}.") from None
+        self._pause = min(_LONGEST_PAUSE, self._pause * 2 or _FIRST_PAUSE)
+        pause = max(fault.retry_after, min(left, self._pause * random.uniform(0.75, 1)))
+        log.warning("%s Trying again in %.1f s.", fault, pause)
+        return pause

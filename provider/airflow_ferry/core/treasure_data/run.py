@@ -120,16 +120,17 @@ class Run:
 
     def abandon(self) -> None:
         """Kill the job that the task is waiting for, if the task started it."""
-        job_id = self.recall("owned_job_id")
-        if self._latest:
-            self._latest.abandoned = True
-            job_id = job_id or self._latest.job_id
+        latest, job_id = self._latest, self.recall("owned_job_id")
+        if latest:
+            latest.abandoned = True
         self.note(abandoned_job_id=job_id)
         try:
+            if latest and not job_id:  # The reply to its submit may never have come.
+                job_id = latest.job_id or self.client.find(latest.domain_key)
             if job_id:
                 self.client.kill(job_id)
         except TreasureDataError as error:
-            log.warning("Job %s may still be running. %s", job_id, error)
+            log.warning("The task's job may still be running. %s", error)
 
     def _plan(self, call: Call, n: int) -> Submission:
         self._latest = Submission(

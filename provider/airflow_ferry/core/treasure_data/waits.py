@@ -10,7 +10,7 @@ from typing import Any, Literal
 from airflow_ferry.core.treasure_data.calls import Call, api_path
 from airflow_ferry.core.treasure_data.jobs import FINAL_STATES
 
-WaitKind = Literal["job", "table", "commit", "time"]
+WaitKind = Literal["job", "table", "import", "time"]
 
 LONGEST_PAUSE = 300.0
 _SHORTEST_PAUSE = 1.0
@@ -19,7 +19,7 @@ _PAUSE_PER_AGE = 0.05
 
 @dataclass(frozen=True)
 class Wait:
-    """The end of a job, a table's existence, a bulk import's commit, or a time."""
+    """The end of a job, a table's existence, TD's work on a bulk import, or a time."""
 
     kind: WaitKind
     target: str
@@ -30,7 +30,7 @@ class Wait:
     def __str__(self) -> str:
         if self.kind == "time":
             return "the next check"
-        return f"{'the commit of' if self.kind == 'commit' else self.kind} {self.target}"
+        return f"{'bulk import' if self.kind == 'import' else self.kind} {self.target}"
 
     def probe(self) -> Call | None:
         """Return the call that tells whether the wait is over. The clock needs none."""
@@ -39,7 +39,7 @@ class Wait:
                 path = api_path("/v3/job/status", self.target)
             case "table":
                 path = api_path("/v3/table/show", *self.target.split("."))
-            case "commit":
+            case "import":
                 path = api_path("/v3/bulk_import/show", self.target)
             case "time":
                 return None
@@ -58,7 +58,7 @@ class Wait:
         if reply is not None:
             if self.kind == "table":
                 return None
-            if self.kind == "commit" and reply["status"] != "committing":
+            if self.kind == "import" and reply["status"] not in ("performing", "committing"):
                 return None
             if self.kind == "job" and reply["status"] in FINAL_STATES:
                 return None

@@ -7,6 +7,7 @@ from airflow_ferry.operators.treasure_data.export import (
     TreasureDataResultExportOperator,
     TreasureDataTableExportOperator,
 )
+from airflow_ferry.operators.treasure_data.load import TreasureDataLoadOperator
 from airflow_ferry.operators.treasure_data.query import (
     TreasureDataQueryOperator,
     TreasureDataSavedQueryOperator,
@@ -16,6 +17,7 @@ __all__ = [
     "TreasureDataConnectorOperator",
     "TreasureDataDdlOperator",
     "TreasureDataJobLink",
+    "TreasureDataLoadOperator",
     "TreasureDataQueryOperator",
     "TreasureDataResultExportOperator",
     "TreasureDataSavedQueryOperator",

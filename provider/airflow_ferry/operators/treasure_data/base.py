@@ -75,7 +75,7 @@ class TreasureDataTask(BaseOperator):
         self.td_conn_id = td_conn_id
         self.reschedule_time = reschedule_time
         self.deferrable = deferrable
-        self._stop = StopSignal()
+        self.stop_signal = StopSignal()
 
     @cached_property
     def hook(self) -> TreasureDataHook:
@@ -109,7 +109,7 @@ class TreasureDataTask(BaseOperator):
         return super().resume_execution(next_method, next_kwargs, context)
 
     def on_kill(self) -> None:
-        self._stop.set()
+        self.stop_signal.set()
 
     def _time_limit(self) -> float | None:
         return self.execution_timeout.total_seconds() if self.execution_timeout else None
@@ -126,7 +126,7 @@ class TreasureDataTask(BaseOperator):
                     return self._work_once(run, context)
                 except Pending as pending:
                     wait = pending.wait
-                self._stop.check()
+                self.stop_signal.check()
                 self.log.info("Waiting for %s.", wait)
                 if self.deferrable:
                     self._defer_until(wait, deadline)
@@ -157,7 +157,7 @@ class TreasureDataTask(BaseOperator):
     def _run(self, context: Context, deadline: float | None = None) -> Iterator[Run]:
         """Open the task's ledger. A timeout or a kill inside the block kills the task's job."""
         store, ti = context["task_state_store"], context["ti"]
-        with closing(self.hook.api(self._stop, deadline or math.inf)) as client:
+        with closing(self.hook.api(self.stop_signal, deadline or math.inf)) as client:
             run = Run(
                 client,
                 begin_attempt(context),

@@ -101,4 +101,4 @@ class TreasureDataDdlOperator(TreasureDataTask):
             if old.database != new.database or old == new:
                 raise ConfigError(f"{old} cannot become {new}. Give a new name in its database.")
             step = f"rename_tables[{index}]: {old} to {new}"
-            yield step, partial(catalog.rename_over, run, old, new, step)
+            yield step, partial(catalog.rename, run, old, new, step)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -33,6 +33,9 @@ class TreasureDataJobTask(TreasureDataTask):
     :param store_last_results: Push the first row, by column name, as the XCom `last_results`.
     :param preview: Log the first 20 rows.
     """
+
+    # A bound method's object may hold locks and connections, which cannot be copied.
+    shallow_copy_attrs: Sequence[str] = ("callback",)
 
     def __init__(
         self,

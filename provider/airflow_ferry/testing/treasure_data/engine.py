@@ -56,12 +56,12 @@ class Execution:
 
     def run(self, sql: str, path: Path) -> Result | None:
         """Run each statement, with no transaction around them, and keep the last one's rows."""
-        self.cursor.execute(f"USE memory.{quoted(self.database)}")
-        self.cursor.execute(f"SET integer_division = {self.engine != 'hive'}")
         result = None
         for parsed in sqlglot.parse(sql, self.engine):
             if parsed is None or isinstance(parsed, exp.Semicolon):
                 continue
+            self.cursor.execute(f"USE memory.{quoted(self.database)}")
+            self.cursor.execute(f"SET integer_division = {self.engine != 'hive'}")
             statement = time_functions.expand(parsed, self.scheduled_time)
             if isinstance(statement, _CHANGES):
                 with self.warehouse.transaction(self.cursor):

@@ -15,6 +15,7 @@ class Fault:
     status: int | None = None
     """Answer with this status, and do nothing."""
     retry_after: int | str | None = None
+    location: str | None = None
     drop: Literal["request", "reply"] | None = None
     """Hang up before the request is carried out, or after."""
     twice: bool = False

@@ -67,7 +67,8 @@ class Gateway:
         fault.times -= 1
         request[FAULT] = fault
         if fault.status:
-            headers = {} if fault.retry_after is None else {"Retry-After": str(fault.retry_after)}
+            asked = {"Retry-After": fault.retry_after, "Location": fault.location}
+            headers = {name: str(value) for name, value in asked.items() if value is not None}
             return ApiError(fault.status, "Injected fault").response(headers)
         if fault.twice or fault.drop == "reply":
             await self._answer(request, handler)

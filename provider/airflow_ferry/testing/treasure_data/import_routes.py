@@ -14,12 +14,12 @@ import msgpack
 import pyarrow as pa
 from aiohttp import web
 
+from airflow_ferry.core.treasure_data.records import LAST_TIME
 from airflow_ferry.core.treasure_data.results import unpack
 from airflow_ferry.testing.treasure_data.jobs import Job, Jobs
 from airflow_ferry.testing.treasure_data.protocol import ApiError, parameters
 from airflow_ferry.testing.treasure_data.warehouse import Warehouse
 
-_LAST_TIME = 253402300799
 _COMMIT_POLL_SECONDS = 0.05
 
 Record = dict[str, Any]
@@ -191,7 +191,7 @@ class ImportRoutes:
         good: list[Record] = []
         for record in unpack(io.BytesIO(part)):
             when = record.get("time") if isinstance(record, dict) else None
-            is_good = type(when) is int and 0 <= when <= _LAST_TIME and not self.rejects(record)
+            is_good = type(when) is int and 0 <= when <= LAST_TIME and not self.rejects(record)
             (good if is_good else rejected).append(record)
         return pa.Table.from_struct_array(pa.array(good)) if good else pa.table({})
 

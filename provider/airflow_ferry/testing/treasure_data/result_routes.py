@@ -16,6 +16,7 @@ from airflow_ferry.testing.treasure_data.faults import Fault
 from airflow_ferry.testing.treasure_data.jobs import Jobs
 from airflow_ferry.testing.treasure_data.protocol import ApiError
 
+# Newer versions of aiohttp warn of a key that is plain text.
 FAULT = web.RequestKey("fault", Fault) if hasattr(web, "RequestKey") else "fault"
 _CHUNK_BYTES = 256 * 1024
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from calendar import monthrange
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -30,10 +30,11 @@ _UNITS = {
 }
 _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _MONTHS = {"M": 1, "q": 3, "y": 12}
-_FORMATS = dict(
-    pair.split("=")
-    for pair in ["yyyy=%Y", "yy=%y", "MMMM=%B", "MMM=%b", "MM=%m", "M=%-m", "DDD=%j", "dd=%d", "d=%-d", "HH=%H", "H=%-H", "hh=%I", "mm=%M", "ss=%S", "SSS=%g", "a=%p", "EEEE=%A", "EEE=%a", "E=%a", "u=%u"]
-)
+_FORMATS = {
+    "yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%-m", "DDD": "%j",
+    "dd": "%d", "d": "%-d", "HH": "%H", "H": "%-H", "hh": "%I", "mm": "%M", "ss": "%S", "SSS": "%g",
+    "a": "%p", "EEEE": "%A", "EEE": "%a", "E": "%a", "u": "%u",
+}  # fmt: skip
 _SHORT_FORMATS = {
     "s": "%Y-%m-%d %H:%M:%S",
     "m": "%Y-%m-%d %H:%M",
@@ -142,13 +143,21 @@ def _epoch(time: Argument, zone: Argument | None = None) -> str:
 
 
 def _seconds_of(timestamp: str, zone: str) -> str:
-    return (
-        f"CAST(floor(epoch(timezone({_quoted(zone)}, CAST({timestamp} AS TIMESTAMP)))) AS BIGINT)"
-    )
+    name, ahead = _for_duckdb(zone)
+    moment = f"timezone({name}, CAST({timestamp} AS TIMESTAMP))"
+    return f"(CAST(floor(epoch({moment})) AS BIGINT) - ({ahead}))"
 
 
 def _local(time: Argument, zone: Argument | None) -> str:
-    return f"timezone({_quoted(_zone(zone))}, to_timestamp({_sql(time)}))"
+    name, ahead = _for_duckdb(_zone(zone))
+    return f"timezone({name}, to_timestamp({_sql(time)} + ({ahead})))"
+
+
+def _for_duckdb(zone: str) -> tuple[str, int]:
+    """Return a zone's name and the seconds to add to it. DuckDB drops an offset's minutes."""
+    if (fixed := _tzinfo(zone).utcoffset(None)) is not None:
+        return "'UTC'", int(fixed.total_seconds())
+    return _quoted(zone), 0
 
 
 def _offset(time: Argument, zone: Argument | None) -> str:
@@ -158,14 +167,13 @@ def _offset(time: Argument, zone: Argument | None) -> str:
 
 def _zone(zone: Argument | None) -> str:
     name = _text(zone) if zone else "UTC"
-    offset = re.fullmatch(r"([+-]\d\d):?(\d\d)", name)
-    return f"UTC{offset[1]}:{offset[2]}" if offset else _ZONES.get(name, name)
+    return _ZONES.get(name, name)
 
 
 def _tzinfo(name: str) -> tzinfo:
-    if re.match("UTC[+-]", name):
-        return timezone(datetime.strptime(name[3:], "%z").utcoffset() or timedelta())
-    return UTC if name == "UTC" else ZoneInfo(name)
+    if name[0] in "+-":
+        return datetime.strptime(name, "%z").tzinfo or UTC
+    return ZoneInfo(name)
 
 
 def _shift(moment: datetime, duration: str) -> datetime:

@@ -1,0 +1,215 @@
+"""Loading a table into Treasure Data, all or nothing, and once.
+
+Rows for a table that is there go into it with one commit. Rows that replace a table, or make a new
+one, go into a staging table that then takes its name.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from airflow_ferry.core.tables.destination import TableDestination
+from airflow_ferry.core.treasure_data import catalog
+from airflow_ferry.core.treasure_data.bulk_import import Session, delete_old_sessions, session_name
+from airflow_ferry.core.treasure_data.catalog import Table
+from airflow_ferry.core.treasure_data.errors import JobFailed, Refused, TreasureDataError
+from airflow_ferry.core.treasure_data.run import Run
+from airflow_ferry.core.treasure_data.upload import Upload
+from airflow_ferry.core.treasure_data.waits import Pending, Wait
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Progress:
+    """How far one upload has come. It is saved in the run's ledger before each step."""
+
+    n: int
+    session: str
+    target: str
+    stage: str | None
+    try_number: int
+    max_tries: int
+    phase: Literal["uploading", "uploaded", "committing", "committed"] = "uploading"
+    rows: int = 0
+    new_columns: dict[str, str] = field(default_factory=dict)
+    stats: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Load:
+    """`move` sends the source's rows to a destination, and returns the move's stats."""
+
+    run: Run
+    target: Table
+    replaces: bool
+    move: Callable[[TableDestination], dict[str, Any]]
+    time_column: str | None
+    default_time: int
+    perform_params: dict[str, Any]
+
+    def carry_out(self) -> dict[str, Any]:
+        """Return the move's stats once the rows are in the table. Raises `Pending` until then."""
+        stored = self.run.recall("load")
+        progress = Progress(**stored) if stored else None
+        if progress is None or not self._can_resume(progress):
+            progress = self._upload(after=progress)
+        while True:
+            if progress.phase != "committed":
+                self._import(progress)
+            if self._publish(progress):
+                break
+            log.info("%s was made in the meantime, so the rows are sent to it.", self.target)
+            progress = self._upload(after=progress)
+        self._session(progress).delete()
+        catalog.drop_old_stages(self.run.client, self.target.database)
+        delete_old_sessions(self.run.client, self.target.database)
+        return progress.stats
+
+    def _can_resume(self, progress: Progress) -> bool:
+        run = self.run
+        if progress.phase == "uploading":  # The source might not give the same parts again.
+            return False
+        if (progress.try_number, progress.max_tries) == (run.try_number, run.max_tries):
+            return True
+        if progress.phase != "uploaded":
+            # Rows that may be in the table must not be sent again; a staging table's may be.
+            is_unpublished = progress.stage and not run.recall(f"publish {progress.n}")
+            is_usable = not is_unpublished or progress.max_tries == run.max_tries
+        else:
+            shown = self._session(progress).show()
+            job = run.client.job(str(shown["job_id"])) if shown and shown["job_id"] else None
+            is_called_off = progress.max_tries != run.max_tries or (
+                job is not None and job.id == run.recall("abandoned_job_id")
+            )
+            if job and is_called_off and not job.is_finished:
+                run.client.kill(job.id)
+                raise Pending(Wait("job", job.id, owned=True))
+            is_usable = bool(shown) and not is_called_off and not (job and job.has_failed)
+        if is_usable:
+            self._save(progress, try_number=run.try_number, max_tries=run.max_tries)
+        return is_usable
+
+    def _upload(self, after: Progress | None) -> Progress:
+        run, client = self.run, self.run.client
+        if after:
+            self._discard(after)
+        n = after.n + 1 if after else 0
+        schema = catalog.table_schema(client, self.target)
+        existing = None if schema is None else {entry[0]: entry[1] for entry in schema}
+        is_staged = self.replaces or existing is None
+        stage = catalog.stage_for(run, self.target, f"stage {n}") if is_staged else None
+        name = session_name(run.attempt.key("import", n))
+        progress = Progress(
+            n, name, str(self.target), stage and str(stage), run.try_number, run.max_tries
+        )
+        self._save(progress)
+        kept = None if is_staged else existing
+        upload = Upload(client, name, self.target, kept, self.time_column, self.default_time)
+        try:
+            if stage:
+                catalog.create_table(client, stage)
+            self._session(progress).create(stage or self.target)
+            stats = self.move(upload)
+        except Exception:
+            self._discard(progress)
+            raise
+        # A source with no rows may not know its columns. The table then keeps its own.
+        types = upload.types if upload.types or upload.rows else existing or {}
+        new = {column: kind for column, kind in types.items() if column not in (kept or {})}
+        self._save(progress, phase="uploaded", rows=upload.rows, new_columns=new, stats=stats)
+        return progress
+
+    def _import(self, progress: Progress) -> None:
+        session = self._session(progress)
+        if not progress.rows:
+            self._add_columns(progress)
+        elif (shown := self._show(progress))["status"] != "committed":
+            if shown["status"] in ("uploading", "performing"):
+                self._perform(progress, shown)
+                shown = self._show(progress)
+            if shown["status"] == "ready":
+                self._check_counts(progress, shown)
+                self._add_columns(progress)
+                self.run.client.stop.check()
+                self._save(progress, phase="committing")
+                session.commit()
+            elif shown["status"] == "uploading":
+                self._discard(progress)
+                raise TreasureDataError(f"Bulk import {session.name} was not performed. Try again.")
+            if self._show(progress)["status"] != "committed":
+                raise Pending(Wait("import", session.name))
+        self._save(progress, phase="committed")
+
+    def _perform(self, progress: Progress, shown: dict[str, Any]) -> None:
+        session = self._session(progress)
+        if not shown["job_id"]:
+            session.freeze()
+            session.perform(self.perform_params)
+            shown = self._show(progress)
+        try:
+            self.run.watch(str(shown["job_id"]), owned=True)
+        except JobFailed:
+            self._discard(progress)
+            raise
+
+    def _check_counts(self, progress: Progress, shown: dict[str, Any]) -> None:
+        """TD would commit the good records and drop the rest."""
+        rejected, bad_parts = shown["error_records"] or 0, shown["error_parts"] or 0
+        if not rejected and not bad_parts and shown["valid_records"] == progress.rows:
+            return
+        example = f" The first is {self._session(progress).first_rejected()}." if rejected else ""
+        self._discard(progress)
+        raise TreasureDataError(
+            f"Treasure Data accepted {shown['valid_records'] or 0:,} of {progress.rows:,} rows for"
+            f" {self.target}, and rejected {rejected:,} records and {bad_parts:,} parts.{example}"
+            " Nothing was committed."
+        )
+
+    def _add_columns(self, progress: Progress) -> None:
+        """Name the types, which TD would otherwise guess from a sample of the rows."""
+        if new := progress.new_columns:
+            table = Table.parse(progress.stage or progress.target, None)
+            old = catalog.table_schema(self.run.client, table) or []
+            schema = [entry for entry in old if entry[0] not in new] + list(map(list, new.items()))
+            catalog.set_schema(self.run.client, table, schema)
+
+    def _publish(self, progress: Progress) -> bool:
+        """Give a staging table its name. Return False if an append finds that name taken."""
+        if progress.stage:
+            stage, target = (Table.parse(name, None) for name in (progress.stage, progress.target))
+            try:
+                catalog.rename(self.run, stage, target, f"publish {progress.n}", self.replaces)
+            except Refused as refusal:
+                if refusal.status != 409 or self.replaces:
+                    raise
+                return catalog.show_table(self.run.client, stage) is None
+        return True
+
+    def _discard(self, progress: Progress) -> None:
+        self._save(progress, phase="uploading")
+        self._session(progress).delete()
+        try:
+            if progress.stage:
+                catalog.drop_table(self.run.client, Table.parse(progress.stage, None))
+        except TreasureDataError as error:
+            log.warning("%s", error)
+
+    def _show(self, progress: Progress) -> dict[str, Any]:
+        shown = self._session(progress).show()
+        if shown is None:
+            raise TreasureDataError(
+                f"Bulk import {progress.session} has been deleted, so it is not known whether its"
+                f" rows reached {self.target}. Look, and if they did not, start a new DAG run."
+            )
+        return shown
+
+    def _session(self, progress: Progress) -> Session:
+        return Session(self.run.client, progress.session)
+
+    def _save(self, progress: Progress, **changes: Any) -> None:
+        vars(progress).update(changes)
+        self.run.note(load=asdict(progress))
