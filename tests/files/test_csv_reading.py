@@ -1,5 +1,6 @@
 import csv
 import io
+import tracemalloc
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
@@ -259,6 +260,20 @@ def test_lines_are_counted_across_chunks(folder):
     folder.put("a.csv", "a,b\n" + f'1,"{"x" * 500}\n{"y" * 500}"\n' * 9000 + "ragged\n")
     with pytest.raises(FerryError, match="Line 18002 "):
         folder.rows("a.csv")
+
+
+def test_no_chunk_is_kept_once_it_is_read(folder):
+    folder.put("a.csv", "a,b\n" + f'1,"{"x" * 1000}"\n' * 30_000)
+    source = Files(folder.uri("a.csv")).source(None, None)
+    pa.array([1])  # Arrow's first conversion imports a good deal.
+    tracemalloc.start()
+    try:
+        assert source.estimate() == 30_000
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        source.close()
+    assert kept < 10 << 20
 
 
 def test_an_open_quote_does_not_swallow_the_file_into_memory(folder, monkeypatch):

@@ -84,8 +84,8 @@ class _Sample:
         grammar = Grammar(delimiter, is_padded)
         while len(self.rows) < _SAMPLE_ROWS and (line := LINE.match(head, start)):
             record = next(grammar.records(head, start), None)
-            has_table = any(len(row.fields) > 1 for row in self.rows)
-            if record is None and has_table and grammar.is_unfinished(head, start):
+            breaks_table = record is None and any(len(row.fields) > 1 for row in self.rows)
+            if breaks_table and grammar.is_unfinished(head, start):
                 break  # A long value, whose lines are no rows.
             if record is None:
                 self.broken.add(start)
@@ -93,7 +93,7 @@ class _Sample:
             row = _Row(start, start + len(record or line[0]), fields)
             self.rows += [row] if row.filled or (row.is_quoted and all(row.cells)) else []
             start = row.end
-            if record is None and has_table:
+            if breaks_table:
                 break
         widths = Counter(len(row.fields) for row in self.rows)
         self.width = max(widths, key=lambda width: (widths[width], width > 1), default=0)

@@ -92,8 +92,8 @@ class Grammar:
 
     def _is_whole(self, text: bytes, end: int) -> bool:
         """Arrow's search is many times faster than Python's, but tells only yes or no."""
-        value = pa.array([memoryview(text)[:end]], pa.binary())
-        return bool(pc.match_substring_regex(value, self._records).true_count)
+        # A memoryview would save a copy, but Arrow never lets go of one.
+        return bool(pc.match_substring_regex(pa.scalar(text[:end]), self._records).as_py())
 
 
 def count_lines(text: bytes) -> int:

@@ -20,9 +20,9 @@ from airflow_ferry.core.connectors.files.dates import ISO, Dates
 from airflow_ferry.core.connectors.files.destination import Writer
 from airflow_ferry.core.connectors.files.guess import Reading
 from airflow_ferry.core.connectors.files.numbers import Numbers
-from airflow_ferry.core.connectors.files.spelling import joined
 from airflow_ferry.core.connectors.files.text_writer import check_encodable, write_text
 from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.core.values.lines import joined
 from airflow_ferry.core.values.misfit import in_column
 from airflow_ferry.core.values.text import to_text
 from airflow_ferry.core.values.types import TEXT, is_moment, is_number
@@ -68,7 +68,7 @@ class CsvWriter(Writer):
                 fields.append(self._fields(name, found.get(name, pa.nulls(len(batch)))))
         fields[-1] = pc.binary_join_element_wise(fields[-1], layout.newline, "")
         lines = pc.binary_join_element_wise(*fields, layout.delimiter + " " * layout.is_padded)
-        return joined(lines, "")[0].as_buffer()
+        return joined(lines)
 
     def write(self, file: IO[bytes], encoded: Iterable[pa.Buffer]) -> None:
         start: Iterable[bytes] = ()

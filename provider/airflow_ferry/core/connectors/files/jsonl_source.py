@@ -16,7 +16,7 @@ from airflow_ferry.core.connectors.files.location import Location
 from airflow_ferry.core.connectors.files.numbers import INTEGER, Digits
 from airflow_ferry.core.connectors.files.options import FileOptions
 from airflow_ferry.core.connectors.files.source import MAX_COLUMNS, MAX_ROW_BYTES, TextSource
-from airflow_ferry.core.connectors.files.spelling import all_match, joined
+from airflow_ferry.core.connectors.files.spelling import all_match, one_value
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.values.convert import convert
@@ -156,6 +156,6 @@ def _strings(text: pa.Array) -> pa.Array:
     has_escapes = pc.match_substring(text, "\\").fill_null(False)
     if not has_escapes.true_count:
         return bare
-    escaped = joined(text.filter(has_escapes), ",")[0].as_py()
+    escaped = one_value(text.filter(has_escapes), ",")[0].as_py()
     # The first reading refused half a surrogate pair, so each of these is text.
     return pc.replace_with_mask(bare, has_escapes, pa.array(json.loads(f"[{escaped}]"), TEXT))

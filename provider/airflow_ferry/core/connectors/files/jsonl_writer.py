@@ -15,9 +15,9 @@ from pyarrow import types as is_
 
 from airflow_ferry.core.connectors.files.destination import Writer
 from airflow_ferry.core.connectors.files.jsonl_source import JsonlSource
-from airflow_ferry.core.connectors.files.spelling import joined
 from airflow_ferry.core.connectors.files.text_writer import check_encodable, write_text
 from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.values.lines import joined
 from airflow_ferry.core.values.misfit import in_column, refuse
 from airflow_ferry.core.values.text import each, to_text
 from airflow_ferry.core.values.types import is_number
@@ -45,7 +45,7 @@ class JsonlWriter(Writer):
                 text = _json(values, column)
                 check_encodable(text, self.options.encoding)
             parts += [f"{',' if parts else '{'}{_dump(column.name)}:", text.fill_null("null")]
-        return joined(pc.binary_join_element_wise(*parts, "}\n", ""), "")[0].as_buffer()
+        return joined(pc.binary_join_element_wise(*parts, "}\n", ""))
 
     def write(self, file: IO[bytes], encoded: Iterable[pa.Buffer]) -> None:
         old = self._old_text() if self.is_appending else ()

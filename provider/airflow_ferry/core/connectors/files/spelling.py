@@ -62,14 +62,14 @@ def all_match(text: pa.Array, pattern: str) -> bool:
         return False
     # One search through all the values is several times faster than one for each.
     text = text.drop_null()
-    lines = joined(text, "\n")
+    lines = one_value(text, "\n")
     if pc.count_substring(lines, "\n")[0].as_py() != max(len(text) - 1, 0):
         return False
     whole = f"^(?:{pattern})(?:\n(?:{pattern}))*$"
     return not len(text) or bool(pc.match_substring_regex(lines, whole).true_count)
 
 
-def joined(text: pa.Array, separator: str) -> pa.Array:
+def one_value(text: pa.Array, separator: str) -> pa.Array:
     """An array of one value: all of these, none of them null."""
     return pc.binary_join(
         pa.ListArray.from_arrays([0, len(text)], text), pa.scalar(separator, TEXT)
