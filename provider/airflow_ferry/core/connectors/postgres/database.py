@@ -23,7 +23,7 @@ from airflow_ferry.core.secrets import secrets_in
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.sql import stage as stages
-from airflow_ferry.core.tables.sql.database import Database, digest
+from airflow_ferry.core.tables.sql.database import ROW, Database, digest
 from airflow_ferry.core.uri import parse
 from airflow_ferry.core.values.lines import to_lines
 from airflow_ferry.core.values.misfit import Misfit, in_column
@@ -247,6 +247,12 @@ class Postgres(Database):
 
     def insert(self, table: TableName, columns: Sequence[Column], select: str) -> None:
         super().insert(table, columns, f"OVERRIDING SYSTEM VALUE {select}")
+
+    def update(self, table: TableName, columns: Sequence[Column], rows: str, on: str) -> None:
+        # Rewriting a row that is the same would only bloat the table. `*<>` compares the bytes.
+        stored, staged = (self.name_list(columns, of) for of in (self.qualified(table), ROW))
+        differs = f"ROW({stored})::record *<> ROW({staged})::record"
+        super().update(table, columns, rows, f"{on} AND {differs}")
 
     def replace_rows(self, table: TableName, columns: Sequence[Column], select: str) -> None:
         # One statement, so that foreign keys are checked only once the rows are back.

@@ -1,0 +1,1 @@
+"""Ferry beside ingestr, dlt, Sling, GenericTransfer and psql. `make bench` runs it."""

@@ -1,0 +1,68 @@
+"""The second step, once for each range: stage its rows, and commit them with a receipt."""
+
+from __future__ import annotations
+
+import logging
+import time
+from contextlib import ExitStack
+from functools import partial
+
+from airflow_ferry.core.interval import Interval
+from airflow_ferry.core.tables.copy import DestinationEnd
+from airflow_ferry.core.tables.intake import Intake
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.ranges.cuts import narrow
+from airflow_ferry.core.tables.ranges.staging import KeyRange, Receipt
+from airflow_ferry.core.tables.ranges.step import RangedLoad, Step
+from airflow_ferry.core.tables.sql.stage import Stage
+
+log = logging.getLogger(__name__)
+
+
+class CopyRange(Step):
+    """With the `load_id` of its receipt it does nothing. With another, it reads the range anew."""
+
+    def __init__(self, destination: DestinationEnd, key_range: KeyRange) -> None:
+        super().__init__(destination)
+        self.key_range = key_range
+
+    def load(self, table: TableName, intake: Intake) -> None:
+        _Copying(self, table, intake).run()
+
+
+class _Copying(RangedLoad):
+    def __init__(self, step: CopyRange, table: TableName, intake: Intake) -> None:
+        super().__init__(step.db, table, intake, step.key_range.staging)
+        self.index = step.key_range.index
+        self.whole_source = self.source.relation
+
+    def _try(self, cleanup: ExitStack) -> None:
+        db, intake, load_id = self.db, self.intake, self.options.load_id
+        # Values are made to fit the target's columns here, so publishing converts nothing.
+        plan = self._plan(self._describe())
+        stage = Stage(db, self.table, plan.written)
+        stage.name, stage.shared = self.staging.table(self.index), True
+
+        db.begin([stage.name])
+        manifest, receipt = self.staging.manifest(), self.staging.receipt(self.index)
+        if manifest is None:
+            log.warning("This plan was published or dropped. Clear the plan task for a new one.")
+            return
+        if receipt and load_id and receipt.load_id == load_id:
+            log.info("An earlier try has already staged this range.")
+            intake.stats.rows_read = intake.stats.rows_written = receipt.rows
+            return
+
+        intake.bounds = self.options.interval or Interval.of(manifest.start, None)
+        self.source.relation = self.whole_source  # This may be a second go, to widen a column.
+        key = self.source.describe().column(manifest.key, "split_key")
+        narrow(self.source, key, manifest.cuts, self.index)
+
+        db.execute(f"DROP TABLE IF EXISTS {db.qualified(stage.name)}")
+        stage.create()
+        self._move(plan, [partial(db.write, db.session, stage.sql, plan.written)])
+        db.finish_stage(stage)
+        rows, widen = intake.stats.rows_written, sorted(self.widen)
+        receipt = Receipt(load_id, rows, self.shape(plan), widen, time.time())
+        self.staging.put_receipt(self.index, receipt)
+        db.commit()

@@ -1,0 +1,103 @@
+"""The first step: check the load, divide its rows, and clear what abandoned loads left."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from datetime import timedelta
+from functools import partial
+
+from airflow_ferry.core.tables.copy import DestinationEnd
+from airflow_ferry.core.tables.intake import Intake
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.options import as_list
+from airflow_ferry.core.tables.ranges.cuts import find_cuts, key_column
+from airflow_ferry.core.tables.ranges.staging import KeyRange, Manifest, Staging
+from airflow_ferry.core.tables.ranges.step import RangedLoad, Step, to_stored
+from airflow_ferry.core.tables.sql.watermark import Watermark
+
+log = logging.getLogger(__name__)
+
+
+class PlanRanges(Step):
+    """Leaves the ranges in `key_ranges`. There are fewer than asked for if the keys are few.
+
+    :param staging_id: a new UUID.
+    :param supersedes: the staging of an earlier plan for the same work, which is dropped.
+    :param keep: how long the staging is kept after its last range, if it is never published.
+    :param owner: says whose load this is, to the `is_running` of later plans.
+    :param is_running: whether an owner may yet publish, however long it has been idle.
+    """
+
+    def __init__(
+        self,
+        destination: DestinationEnd,
+        staging_id: str,
+        *,
+        ranges: int,
+        keep: timedelta,
+        split_key: str | None = None,
+        supersedes: str | None = None,
+        owner: Mapping[str, str] | None = None,
+        is_running: Callable[[dict[str, str]], bool] = lambda owner: False,
+    ) -> None:
+        super().__init__(destination)
+        self.staging_id, self.supersedes = staging_id, supersedes
+        self.ranges, self.split_key = ranges, split_key
+        self.keep, self.owner, self.is_running = keep, dict(owner or {}), is_running
+        self.key_ranges: list[KeyRange] = []
+
+    def load(self, table: TableName, intake: Intake) -> None:
+        _Planning(self, table, intake).run()
+
+
+class _Planning(RangedLoad):
+    def __init__(self, step: PlanRanges, table: TableName, intake: Intake) -> None:
+        super().__init__(step.db, table, intake, step.staging_id)
+        self.step = step
+
+    def _try(self, cleanup: ExitStack) -> None:
+        db, step, intake = self.db, self.step, self.intake
+        key = key_column(self.source, step.split_key, as_list(self.options.primary_key))
+        existing = self._describe()
+        watermark = Watermark.applies(intake) and Watermark(db, self.table, existing, intake)
+        self._key(self._plan(existing))  # What publishing would refuse is refused before the work.
+        self._prepare()
+        self.state.prepare()
+        self._clean_up()
+
+        cuts, rows = find_cuts(self.source, key, self._wanted_rows(), step.ranges)
+        manifest = Manifest(
+            key=key.name,
+            cuts=cuts,
+            start=to_stored(intake.bounds.start) if watermark and intake.bounds else None,
+            highest=to_stored(watermark._highest) if watermark else None,
+            owner=step.owner,
+            planned_at=time.time(),
+            keep_seconds=step.keep.total_seconds(),
+        )
+        with db.transaction(self.staging.name):
+            self.staging.put_manifest(manifest)
+        count = len(manifest.indexes)
+        step.key_ranges = [KeyRange(step.staging_id, n, rows // count) for n in manifest.indexes]
+        log.info("Divided %s rows by %r into %d ranges.", f"{rows:,}", key.name, count)
+
+    def _wanted_rows(self) -> str:
+        """The condition for the load's window, where the source can apply it."""
+        if not self.intake.bounds:
+            return ""
+        window = self.intake.window(self.source)
+        is_retyped = self.source.key_column(window.key.name).type != window.key.type
+        return "" if is_retyped else self.source.condition(window)
+
+    def _clean_up(self) -> None:
+        if self.step.supersedes:
+            Staging(self.db, self.table, self.step.supersedes).drop()
+        for staging in Staging.all_beside(self.db, self.table):
+            staging.drop(partial(self._is_abandoned, staging))
+
+    def _is_abandoned(self, staging: Staging, manifest: Manifest) -> bool:
+        is_old = time.time() > staging.kept_until(manifest)
+        return is_old and not self.step.is_running(manifest.owner)

@@ -1,0 +1,91 @@
+"""The manual's examples, run as they are written. Other pages' are run beside their own tests."""
+
+import re
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from airflow_ferry.core.tables.copy import copy_table
+from airflow_ferry.testing.conformance import Collector
+from tests.support.embedded import DuckDbFile, SqliteFile
+from tests.support.programs import ROOT
+
+SHOP = """
+    CREATE TABLE orders (id INTEGER PRIMARY KEY, updated_at TIMESTAMP);
+    INSERT INTO orders VALUES (1, '2026-01-01 09:30:00'), (2, '2026-01-01 10:30:00');
+    CREATE TABLE customers (id INTEGER PRIMARY KEY, email TEXT, password_hash TEXT);
+    INSERT INTO customers VALUES (7, 'a@example.test', 'x')"""
+
+
+def blocks(page, language="python"):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
+
+
+@pytest.fixture
+def run_page(make_airflow):
+    """Runs a page's tasks on Airflow, from a small shop, and returns the warehouse."""
+    airflow = make_airflow()
+    shop, warehouse = SqliteFile(airflow.home / "shop.db"), SqliteFile(airflow.home / "wh.db")
+
+    def run(page, *dag_ids, system="duckdb", wrap=True):
+        db = warehouse if system == "sqlite" else DuckDbFile(airflow.home / "wh.duckdb")
+        shop.run(SHOP)
+        airflow.add_connection("shop", {"conn_type": "sqlite", "host": str(shop.path)})
+        airflow.add_connection("warehouse", {"conn_type": system, "host": str(db.path)})
+        code = "\n".join(blocks(page))
+        if wrap:
+            code = (
+                f"from airflow.sdk import DAG\nwith DAG('page'):\n{textwrap.indent(code, '    ')}"
+            )
+        (airflow.dags / "page.py").write_text(code)
+        for dag_id in dag_ids or ["page"]:
+            airflow.test_dag(dag_id, "2026-01-01T10:00:00+00:00")
+        return db
+
+    run.warehouse = warehouse
+    return run
+
+
+def test_getting_started(make_airflow):
+    airflow = make_airflow()
+    (airflow.dags / "orders.py").write_text(*blocks("docs/index.md"))
+    install, *steps = blocks("docs/index.md", "sh")
+    assert install.startswith("pip install")
+    script = "".join(steps).replace("airflow db", "rm warehouse.duckdb; airflow db")
+    subprocess.run(["sh", "-ec", script], cwd=airflow.home, env=airflow.env, check=True)
+    rows = DuckDbFile(airflow.home / "warehouse.duckdb").run("SELECT zip, total::text FROM orders")
+    assert rows == [("01234", "9.90"), ("98765", "12.50")]
+
+
+def test_the_readme(run_page):
+    assert len(run_page("README.md", "orders", wrap=False).run("FROM orders")) == 2
+
+
+def test_moving_tables(run_page):
+    warehouse = run_page("docs/mover.md")
+    assert warehouse.run("FROM customers") == [("7", "a@example.test", "example.test")]
+    counts = [len(warehouse.run(f"FROM {table}")) for table in ("orders", "events", "raw.orders")]
+    assert counts == [2, 3, 2]
+
+
+@pytest.mark.parametrize(("dag_id", "ids"), [("page", [(1,), (2,)]), ("hourly_orders", [(1,)])])
+def test_incremental_loads(run_page, dag_id, ids):
+    assert run_page("docs/incremental.md", dag_id).run("SELECT id FROM orders") == ids
+
+
+def test_from_generic_transfer(run_page):
+    run_page.warehouse.run("CREATE TABLE orders (id INTEGER, updated_at TIMESTAMP)")
+    warehouse = run_page("docs/generic-transfer.md", system="sqlite")
+    assert warehouse.run("SELECT id FROM orders") == [(1,), (2,)]
+
+
+def test_writing_a_connector(tmp_path):
+    connector, suite = blocks("docs/connectors.md")
+    names, collector = {}, Collector()
+    exec(connector, names)
+    copy_table(names["NumbersConnector"]("numbers://3"), collector)
+    assert collector.rows == [{"n": 0}, {"n": 1}, {"n": 2}]
+    (tmp_path / "test_mine.py").write_text(suite)
+    subprocess.run([sys.executable, "-m", "pytest", "-q", tmp_path], cwd=tmp_path, check=True)
