@@ -145,12 +145,24 @@ QUERY = {"table": None, "destination_table": "t"}
         ({"source_conn_id": "too"}, "either source_conn_id or source_uri"),
         ({"source_uri": "mysql://u:hunter22@db/x"}, "source_conn_id"),
         ({"table": None}, "table or sql"),
-        ({"table": ["a", "b"]}, "expand"),
+        ({"table": "query:SELECT 1"}, "as sql"),
+        ({**QUERY, "sql": "SELECT :interval_start"}, "interval_start is not set"),
+        ({"exclude_columns": " email"}, "trim the name"),
+        ({"destination_uri": "mariadb://db:3306/other", "destination_table": "shop.t"}, "itself"),
+        (
+            {"source_uri": "postgres://db/x", "destination_uri": "postgresql://db:5432/x"},
+            "source itself",
+        ),
+        ({"source_uri": "csv://x.csv", "destination_uri": "csv://./x.csv"}, "source itself"),
+        ({"table": "sales.t", "destination_uri": "mysql://dw/x"}, "no schema 'sales'"),
+        ({"destination_table": "a.t", "destination_uri": "sqlite:///x.db"}, "another SQLite file"),
+        ({"destination_uri": "postgres://dw/x?sslcrl=/crl.pem"}, "'sslcrl'"),
+        ({"destination_uri": "postgres://dw/x?gssencmode=require"}, "'gssencmode'"),
         ({"table": None, "sql": "SELECT 1"}, "destination_table"),
         ({"table": "Orders", "destination_uri": "postgres://dw/x"}, "public.Orders"),
         ({"schema_contract": "frozen"}, "Did you mean 'freeze'"),
         ({"primary_key": "a,b"}, "as a list"),
-        ({"full_refresh": "maybe"}, "true or false"),
+        ({"full_refresh": "maybe"}, "True or False"),
         ({"masks": {"a": "hmac:hunter22"}}, "mask_key_conn_id"),
         ({"masks": {"a": "hmac"}}, "mask_key_conn_id"),
         ({"extra_args": ["--dest-uri=x://u:hunter22@h"]}, "destination_conn_id"),
@@ -178,6 +190,18 @@ def test_a_wrong_request_starts_no_process(options, message, context, monkeypatc
     with pytest.raises(ConfigError, match=message) as error:
         IngestrOperator(task_id="t", **{**COPY, "strategy": "merge", **options}).execute(context)
     assert "hunter22" not in str(error.value)
+
+
+def test_several_tables_are_refused_when_the_dag_is_parsed():
+    with pytest.raises(ConfigError, match="expand"):
+        IngestrOperator(task_id="t", **COPY | {"table": ["a", "b"]}, strategy="merge")
+
+
+def test_an_exclusion_that_cannot_be_checked_is_logged(stand_in):
+    lines, load = [], Load(table="t", strategy="append", exclude_columns=["email"])
+    Run("x://a", "y://b", load).execute(Program.find(str(stand_in())), lambda *x: lines.append(x))
+    assert lines[0][0] == logging.WARNING
+    assert "cannot check exclude_columns" in lines[0][1]
 
 
 def test_an_empty_interval_gives_the_movers_error(run):

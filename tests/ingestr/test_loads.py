@@ -3,16 +3,19 @@
 import hmac
 import json
 import sqlite3
+import subprocess
 from contextlib import closing
 from datetime import UTC, datetime
 from itertools import pairwise
 
 import pytest
 
-from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.ingestr import IngestrFailed
 from airflow_ferry.operators.ingestr import IngestrOperator
 from tests.ingestr.logins import MASK_KEY, shows_a_secret
+from tests.support.mariadb import running_mariadb
+from tests.support.programs import require
 
 PEOPLE = """
     CREATE TABLE people (id int PRIMARY KEY, fullName text, email text);
@@ -139,12 +142,6 @@ def test_masks_types_and_exclusions(load, connect, postgres, warehouse):
     assert warehouse.run("SELECT * FROM people ORDER BY id") == [("1", digest), ("2", None)]
 
 
-def test_a_mistyped_exclusion_copies_nothing(load, postgres):
-    postgres.run(PEOPLE)
-    with pytest.raises(ConfigError, match="Did you mean 'email'"):
-        load(postgres, table="people", strategy="replace", exclude_columns=["emial"])
-
-
 def test_a_frozen_schema_and_a_full_refresh(load, postgres, warehouse):
     postgres.run(PEOPLE.replace(" PRIMARY KEY", ""))
     load(postgres, table="people", strategy="append")
@@ -168,10 +165,11 @@ def test_stray_variables_change_nothing(load, postgres, warehouse, monkeypatch):
 
 
 def test_a_failure_carries_ingestrs_own_error(load, postgres):
-    with pytest.raises(IngestrFailed, match=r"table public\.nothing not found"):
-        load(postgres, table="public.nothing", strategy="replace")
+    postgres.run(PEOPLE)
+    with pytest.raises(IngestrFailed, match=r"not in the source schema: \[emial\]"):
+        load(postgres, table="people", strategy="replace", masks={"emial": "redact"})
     with pytest.raises(IngestrFailed, match=r"(?s)not defined: -new-flag.*pip install -U ingestr"):
-        load(postgres, table="t", strategy="replace", extra_args=["--new-flag"])
+        load(postgres, table="people", strategy="replace", extra_args=["--new-flag"])
 
 
 @pytest.mark.parametrize(
@@ -183,6 +181,67 @@ def test_required_tls_is_not_lost(load, connect, request, server, extra):
     with pytest.raises(FerryError, match=r"does not support (SSL|TLS)") as error:
         load(source, table="t", strategy="replace")
     assert not shows_a_secret(str(error.value))
+
+
+@pytest.mark.servers
+def test_mariadb_over_tls(load, connect, warehouse, tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=127.0.0.1", "-addext"]
+    files = ["-keyout", key, "-out", certificate]
+    subprocess.run(
+        [require("openssl"), *request, "subjectAltName=IP:127.0.0.1", *files], check=True
+    )
+    with running_mariadb(ssl_key=key, ssl_cert=certificate) as server:
+        source = server.create_database()
+        source.run(PEOPLE)
+        plain, verified = connect(source), connect(source, extra={"ssl_mode": "VERIFY_IDENTITY"})
+        source.run("ALTER USER 'me@srv' REQUIRE SSL")
+        assert load(plain, table="people", strategy="replace")["rows"] == 2
+        # With an exclusion Ferry's own driver connects too.
+        for options in {}, {"exclude_columns": "email"}:
+            options |= {"table": "people", "strategy": "replace"}
+            with pytest.raises(FerryError, match="certificate"):
+                load(verified, **options)
+            with monkeypatch.context() as trusting:
+                trusting.setenv("SSL_CERT_FILE", str(certificate))
+                assert load(verified, **options)["rows"] == 2
+
+
+@pytest.mark.parametrize(
+    ("server", "extra"),
+    [
+        ("postgres", {"keepalives_idle": 30, "gssencmode": "disable", "client_encoding": "latin1"}),
+        ("mariadb", {"charset": "utf8", "connect_timeout": 10}),
+    ],
+)
+def test_everyday_extras_change_no_value(load, connect, warehouse, request, server, extra):
+    source = request.getfixturevalue(server)
+    source.run("CREATE TABLE t (v text); INSERT INTO t VALUES ('Zoë 😀')")
+    load(connect(source, extra=extra), table="t", strategy="replace")
+    assert warehouse.run("SELECT v FROM t") == [("Zoë 😀",)]
+
+
+def test_a_driver_suffix(load, connect, mariadb):
+    mariadb.run(PEOPLE)
+    source = connect(conn_type="ingestr", password=mariadb.uri.replace("mysql", "mysql+mysqldb"))
+    assert load(source, table="people", strategy="replace")["rows"] == 2
+
+
+def test_a_table_lands_in_the_destinations_own_database(
+    ingestr, connect, postgres, mariadb, tmp_path, context
+):
+    postgres.run(PEOPLE)
+    for destination in connect(mariadb), connect(conn_type="sqlite", host=f"{tmp_path}/w.db"):
+        IngestrOperator(
+            task_id="t",
+            source_conn_id=connect(postgres),
+            destination_conn_id=destination,
+            table="public.people",
+            strategy="replace",
+        ).execute(context)
+    assert mariadb.run("SELECT count(*) FROM people") == [(2,)]
+    with closing(sqlite3.connect(tmp_path / "w.db")) as db:
+        assert db.execute("SELECT count(*) FROM people").fetchall() == [(2,)]
 
 
 def test_all_tables_by_cdc(load, postgres, warehouse):
@@ -199,49 +258,3 @@ def test_a_lone_mariadb_change_is_late_at_worst(load, mariadb, warehouse):
         mariadb.run(f"INSERT INTO t VALUES ({row})")
         load(mariadb, table="t", cdc=True, cdc_options={"flavor": "mariadb"})
     assert warehouse.run("SELECT id FROM t ORDER BY id") == [(1,), (2,), (3,)]
-
-
-@pytest.fixture
-def tagged(postgres):
-    postgres.run("""
-        CREATE TABLE posts (id int PRIMARY KEY, "Tags" text[]);
-        INSERT INTO posts VALUES (1, '{a,"b c",NULL}')
-    """)
-    return postgres
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"table": "posts", "strategy": "replace"},
-        {"table": "public.posts", "strategy": "replace", "column_types": {"Tags": "int"}},
-        {"sql": "SELECT * FROM posts;", "destination_table": "posts", "strategy": "replace"},
-        {"table": "public.posts", "cdc": True},
-        {"table": "*", "cdc": True},
-        {"table": "*", "cdc": True, "cdc_options": {"publication": "shop"}},
-    ],
-)
-def test_arrays_are_refused_before_the_run(load, tagged, warehouse, options):
-    tagged.run("CREATE PUBLICATION shop FOR TABLE posts")
-    with pytest.raises(ConfigError, match=r"Tags \(text\[\]\).*(DataMover|Cdc)Operator"):
-        load(tagged, **options)
-    assert warehouse.run("SELECT to_regclass('posts')") == [(None,)]
-
-
-def test_each_remedy_for_an_array_works(load, tagged, warehouse):
-    load(tagged, table="posts", strategy="replace", exclude_columns=["Tags"])
-    assert warehouse.run("SELECT id FROM posts") == [(1,)]
-    for name, remedy in {
-        "typed": {"table": "posts", "column_types": {"Tags": "json"}},
-        "selected": {"sql": 'SELECT to_jsonb("Tags") AS "Tags" FROM posts'},
-    }.items():
-        load(tagged, destination_table=name, strategy="replace", **remedy)
-        assert warehouse.run(f'SELECT "Tags" FROM {name}') == [(["a", "b c", None],)]
-
-
-@pytest.mark.parametrize("value", ["'{{1,2},{3,4}}'::int[]", "'{1.10}'::numeric[]"])
-def test_a_cast_that_would_change_an_array_is_refused(load, postgres, value):
-    postgres.run(f"CREATE TABLE t AS SELECT {value} AS v")
-    with pytest.raises(ConfigError, match="to_jsonb") as error:
-        load(postgres, table="t", strategy="replace", column_types={"v": "json"})
-    assert "column_types" not in str(error.value)

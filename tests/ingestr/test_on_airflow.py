@@ -25,6 +25,10 @@ with DAG("cdc"):
         IngestrOperator(task_id=source, source_conn_id=source, table=table, cdc=True,
                         destination_conn_id="warehouse", destination_table=f"public.{source}")
 
+with DAG("several"):
+    IngestrOperator.partial(task_id="copy", source_conn_id="postgres", strategy="replace",
+                            destination_conn_id="warehouse").expand(table=["public.a", "public.b"])
+
 with DAG("secrets"):
     common = dict(destination_conn_id="warehouse", destination_table="slow", strategy="replace")
     IngestrOperator(task_id="slow", source_conn_id="postgres", masks={"v": "hmac"},
@@ -130,6 +134,13 @@ def test_no_secret_shows_and_a_kill_leaves_no_process(world):
     assert "source connection 'nowhere' was not found" in run.log("unknown")
     assert "pg_sleep" in run.api("GET", "/taskInstances/slow")["rendered_fields"]["sql"]
     assert not shows_a_secret(all_that_airflow_keeps(run))
+
+
+def test_several_tables(world):
+    world.postgres.run("CREATE TABLE a AS SELECT 1 AS v; CREATE TABLE b AS SELECT 2 AS v")
+    run = world.airflow.trigger("several")
+    assert run.wait() == "success", run.log()
+    assert world.warehouse.run("SELECT a.v, b.v FROM a, b") == [(1, 2)]
 
 
 def test_the_example_dag(world):

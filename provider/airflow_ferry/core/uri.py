@@ -100,8 +100,8 @@ def cdc(uri: str) -> str:
     return capturing + uri.removeprefix(scheme)
 
 
-def with_params(uri: str, params: Mapping[str, str]) -> str:
-    """Return the URI with these query parameters set, and the others byte for byte."""
+def with_params(uri: str, params: Mapping[str, str | None]) -> str:
+    """Return the URI with these query parameters set (None removes one), and the others as is."""
     if not params:
         return uri
     query = parse(uri).query
@@ -111,8 +111,9 @@ def with_params(uri: str, params: Mapping[str, str]) -> str:
         if pair and unquote_plus(pair.partition("=")[0]) not in params
     ]
     # A space is %20 because libpq, unlike Go, takes `+` literally.
-    added = urlencode(params, quote_via=quote)
-    return f"{uri.removesuffix(f'?{query}')}?{'&'.join([*kept, added])}"
+    added = urlencode({k: v for k, v in params.items() if v is not None}, quote_via=quote)
+    changed = "&".join(filter(None, [*kept, added]))
+    return uri.removesuffix(f"?{query}") + (changed and f"?{changed}")
 
 
 def local_path(uri: str) -> Path:

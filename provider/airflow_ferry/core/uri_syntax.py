@@ -6,7 +6,8 @@ import re
 from typing import NamedTuple
 
 EMBEDDED_SCHEMES = frozenset({"sqlite", "duckdb"})
-LOCAL_SCHEMES = EMBEDDED_SCHEMES | {"csv", "jsonl", "ndjson", "parquet"}
+FILE_SCHEMES = frozenset({"csv", "jsonl", "ndjson", "parquet"})
+LOCAL_SCHEMES = EMBEDDED_SCHEMES | FILE_SCHEMES
 
 # In a file's name `#`, `@` and `:` are ordinary, and so is a `?` that no `option=` follows.
 _LOCAL = re.compile(r"([^/]*?)(/.*?)?(?:\?(\w+=.*))?", re.DOTALL)

@@ -10,11 +10,14 @@ def _same(*names: str) -> dict[str, str]:
     return {name: name for name in names}
 
 
+# How long the Python client waits. The other clients keep their own limits.
+_TIMEOUTS = ("timeout", "connect_timeout", "conn_timeout", "login_timeout")
+
 _GOOGLE = Form(
     "bigquery",
     adjust=quirks.google,
     params=_same("location"),
-    ignored=["num_retries", "use_legacy_sql", "priority", "labels"],
+    ignored=["num_retries", "use_legacy_sql", "priority", "labels", "scope"],
     switches=["is_anonymous"],
     needs_host=False,
 )
@@ -37,7 +40,7 @@ FORMS: dict[str, Form] = {
         port=5439,
         adjust=quirks.redshift,
         params=_same("sslrootcert", "sslcert", "sslkey", "application_name"),
-        ignored=["region", "cluster_identifier", "tcp_keepalive"],
+        ignored=["region", "cluster_identifier", "tcp_keepalive", *_TIMEOUTS],
         switches=["iam"],
     ),
     "mysql": Form(
@@ -45,7 +48,7 @@ FORMS: dict[str, Form] = {
         port=3306,
         adjust=quirks.mysql,
         params=_same("charset", "tls", "unix_socket"),
-        ignored=["client", "cursor", "local_infile", "aws_conn_id"],
+        ignored=["client", "cursor", "local_infile", "aws_conn_id", *_TIMEOUTS],
         switches=["iam"],
     ),
     "mssql": Form(
@@ -53,7 +56,7 @@ FORMS: dict[str, Form] = {
         port=1433,
         adjust=quirks.mssql,
         params=_same("driver", "encrypt", "Encrypt", "TrustServerCertificate"),
-        ignored=["sqlalchemy_scheme", "as_dict", "appname"],
+        ignored=["sqlalchemy_scheme", "as_dict", "appname", *_TIMEOUTS],
     ),
     "sqlite": Form("sqlite", adjust=quirks.local_file, needs_host=False),
     "duckdb": Form("duckdb", adjust=quirks.duckdb, needs_host=False),
@@ -62,7 +65,7 @@ FORMS: dict[str, Form] = {
         "snowflake",
         adjust=quirks.snowflake,
         params=_same("warehouse", "role", "authenticator", "token"),
-        ignored=["application"],
+        ignored=["application", *_TIMEOUTS],
         switches=["insecure_mode"],
     ),
     "google_cloud_platform": _GOOGLE,
@@ -84,7 +87,9 @@ FORMS: dict[str, Form] = {
     "databricks": Form(
         "databricks", adjust=quirks.databricks, params=_same("http_path", "catalog")
     ),
-    "clickhouse": Form("clickhouse", adjust=quirks.clickhouse, ignored=["compress", "client_name"]),
+    "clickhouse": Form(
+        "clickhouse", adjust=quirks.clickhouse, ignored=["compress", "client_name", *_TIMEOUTS]
+    ),
     "oracle": Form("oracle", port=1521, adjust=quirks.oracle, switches=["thick_mode"]),
     "trino": Form("trino", port=8080, adjust=quirks.trino, params={"protocol": "http_scheme"}),
     "kafka": Form(
@@ -107,7 +112,7 @@ FORMS: dict[str, Form] = {
         port=22,
         adjust=quirks.sftp,
         params={"key_file": "key_file", "private_key_passphrase": "key_passphrase"},
-        ignored=["compress", "look_for_keys"],
+        ignored=["compress", "look_for_keys", *_TIMEOUTS],
     ),
     "fs": Form("", adjust=quirks.filesystem, passes_rest=True, needs_host=False),
     **{

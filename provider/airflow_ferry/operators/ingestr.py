@@ -9,11 +9,18 @@ from airflow.sdk import BaseHook, BaseOperator
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.ingestr import Load, Run
-from airflow_ferry.core.ingestr.load import check_extra_args, check_masks, check_strategy
+from airflow_ferry.core.ingestr.load import (
+    check_extra_args,
+    check_masks,
+    check_strategy,
+    check_table,
+)
 from airflow_ferry.core.ingestr.uris import reads_changes
 from airflow_ferry.core.interval import Interval, RawBound
+from airflow_ferry.core.tables.options import as_list
 from airflow_ferry.hooks.connections import RefusesUriSecrets, for_connection, refuse_password
 from airflow_ferry.hooks.ingestr import IngestrHook
+from airflow_ferry.operators.source import as_flag
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -122,6 +129,7 @@ class IngestrOperator(RefusesUriSecrets, BaseOperator):
             refuse_password(f"{role}_uri", uri)
             if (conn_id is None) == (uri is None):
                 raise ConfigError(f"Pass either {role}_conn_id or {role}_uri.")
+        check_table(table)
         check_strategy(strategy, cdc=cdc)
         if isinstance(masks, Mapping):
             check_masks(masks)
@@ -136,15 +144,15 @@ class IngestrOperator(RefusesUriSecrets, BaseOperator):
             sql=self.sql,
             destination_table=self.destination_table,
             strategy=self.strategy,
-            primary_key=_names(self.primary_key),
+            primary_key=as_list(self.primary_key),
             incremental_key=self.incremental_key,
             interval=Interval.of(self.interval_start, self.interval_end),
-            exclude_columns=_names(self.exclude_columns),
+            exclude_columns=as_list(self.exclude_columns),
             column_types=self.column_types or {},
             masks=self.masks or {},
             schema_contract=self.schema_contract,
             schema_naming=self.schema_naming,
-            full_refresh=_yes_or_no("full_refresh", self.full_refresh),
+            full_refresh=as_flag("full_refresh", self.full_refresh),
             cdc=self.cdc or reads_changes(source),
             cdc_options=self.cdc_options or {},
             extra_args=self.extra_args,
@@ -164,15 +172,3 @@ class IngestrOperator(RefusesUriSecrets, BaseOperator):
 def _uri(role: str, conn_id: str | None, uri: str | None) -> str:
     refuse_password(f"{role}_uri", uri)
     return for_connection(conn_id, role) if conn_id is not None else str(uri)
-
-
-def _names(columns: str | Sequence[str] | None) -> Sequence[str]:
-    return [columns] if isinstance(columns, str) else columns or []
-
-
-def _yes_or_no(name: str, value: bool | str) -> bool:
-    # A template gives text, and the text "False" must not replace a table.
-    text = str(value).strip().lower()
-    if text not in ("true", "false"):
-        raise ConfigError(f"{name} is {value!r}, but must be true or false.")
-    return text == "true"

@@ -36,8 +36,7 @@ def fill_query(sql: str, interval: Interval | None) -> str:
 
     ingestr would cut them to whole seconds, and so lose the rows of each interval's last second.
     """
-    if interval is None:
-        return sql
+    interval = interval or Interval(None, None)
     bounds = {"start": interval.start, "end": interval.end}
     used = {name for _, name in _PLACEHOLDER.findall(sql)}
     for name, bound in bounds.items():

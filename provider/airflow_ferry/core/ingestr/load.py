@@ -60,8 +60,7 @@ class Load:
     extra_args: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        if not isinstance(self.table, str | None):
-            raise ConfigError("table is one name. For several, use .expand(table=[...]).")
+        check_table(self.table)
         if self.table and self.sql:
             raise ConfigError("Pass table or sql, not both.")
         if self.sql and not self.destination_table:
@@ -80,10 +79,37 @@ class Load:
         check_masks(self.masks)
         check_extra_args(self.extra_args)
 
+    @property
+    def query(self) -> str | None:
+        return self.sql and intervals.fill_query(self.sql, self.interval)
+
+    def copies(self, column: str) -> bool:
+        # Here and in column_types, ingestr ignores case.
+        return column.lower() not in map(str.lower, self.exclude_columns)
+
+    def type_of(self, column: str) -> str | None:
+        types = {name.lower(): kind.lower() for name, kind in self.column_types.items()}
+        return types.get(column.lower())
+
+    def check_columns(self, names: Collection[str]) -> None:
+        """ingestr ignores an unknown name, and so would copy a column meant to stay behind."""
+        known = set(map(str.lower, names))
+        for option, given in (
+            ("exclude_columns", self.exclude_columns),
+            # In `{"name": "type:old_name"}`, which renames, the source's name comes last.
+            ("column_types", [t.partition(":")[2] or n for n, t in self.column_types.items()]),
+        ):
+            for name in given:
+                if known and name.lower() not in known:
+                    raise ConfigError(
+                        f"{option} names {name!r}, which the source does not have."
+                        + suggest(name, names)
+                    )
+
     def arguments(self) -> list[str]:
         table = None if self.table == ALL_TABLES else self.table
         if self.sql:
-            table = f"query:{intervals.fill_query(self.sql, self.interval)}"
+            table = f"query:{self.query}"
         flags = [
             ("source-table", table),
             ("dest-table", self.destination_table),
@@ -145,6 +171,17 @@ class Load:
             )
 
 
+def check_table(table: object) -> None:
+    if isinstance(table, list | tuple | set):
+        raise ConfigError(
+            "table is one name. For a task for each of several, use "
+            "IngestrOperator.partial(...).expand(table=[...])."
+        )
+    # ingestr's own way to say `sql` would escape the checks of a query.
+    if isinstance(table, str) and table.startswith("query:"):
+        raise ConfigError('Pass a query as sql, without "query:".')
+
+
 def check_strategy(strategy: str | None, *, cdc: bool) -> None:
     if cdc:
         if strategy not in (None, "merge"):
@@ -189,6 +226,10 @@ def _check_choice(name: str, value: str, choices: Collection[str]) -> None:
 
 
 def _check_name(column: str, separators: str) -> None:
+    if column != column.strip():
+        raise ConfigError(
+            f"ingestr would trim the name {column!r}, and so miss it. Use DataMoverOperator."
+        )
     if set(column) & set(separators):
         raise ConfigError(
             f"ingestr would cut the name {column!r} at {' or '.join(map(repr, separators))}. "

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import logging
 import shlex
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
-from airflow_ferry.core.errors import ConfigError, FerryError
-from airflow_ferry.core.ingestr import intervals, uris
-from airflow_ferry.core.ingestr.arrays import check_columns
+from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.ingestr import intervals, names, uris
 from airflow_ferry.core.ingestr.load import Load
+from airflow_ferry.core.ingestr.preflight import Preflight
 from airflow_ferry.core.ingestr.process import ProcessGroup
 from airflow_ferry.core.ingestr.program import Program
 from airflow_ferry.core.ingestr.report import Report
 from airflow_ferry.core.secrets import redact, secrets_in
-from airflow_ferry.core.uri import local_path, normalize, parse, with_params
-from airflow_ferry.core.uri_syntax import EMBEDDED_SCHEMES, LOCAL_SCHEMES
+from airflow_ferry.core.uri import normalize, parse, with_params
+from airflow_ferry.core.uri_syntax import LOCAL_SCHEMES
 
 _ONLY_MARIADB_SAYS = "Unknown system variable 'server_uuid'"
 
@@ -33,10 +33,13 @@ class Run:
     ) -> None:
         self._source = uris.source(source_uri, load)
         self._destination = uris.destination(destination_uri)
-        self._load = load = _with_table(load, source_uri)
+        source_uri, destination_uri = normalize(source_uri), normalize(destination_uri)
+        self._load = load = names.settled(load, source_uri, destination_uri)
         if load.interval and not load.sql:
             intervals.check_table_source(parse(self._source).scheme, load.incremental_key)
-        _check_destination_table(load, self._destination)
+        # A server's URI has gained options, such as `tls`; a file's is now spelt for ingestr only.
+        is_local = uris.system(source_uri) in LOCAL_SCHEMES
+        self._preflight = Preflight(source_uri if is_local else self._source, load)
         self._arguments = load.arguments()
         self._masks = load.mask_setting(mask_key)
         self._secrets = secrets_in(self._source) | secrets_in(self._destination) | {mask_key or ""}
@@ -46,8 +49,12 @@ class Run:
     def execute(self, program: Program, log: Callable[[int, str], object]) -> dict[str, Any]:
         """Return ingestr's count of `rows`, and its `duration` in seconds."""
         program.check_version(cdc=self._load.cdc)
-        if uris.system(self._source) in uris.POSTGRES:
-            check_columns(self._source, self._load)
+        if not self._preflight.check() and self._load.exclude_columns:
+            log(
+                logging.WARNING,
+                "Ferry cannot check exclude_columns against this source, and ingestr ignores a "
+                "mistyped name. Look at the destination's columns.",
+            )
         try:
             return self._ingest(program, self._source, Report(log, self._secrets))
         except IngestrFailed as error:
@@ -63,6 +70,7 @@ class Run:
     def stop(self) -> None:
         """Make `execute` raise. Safe in a signal handler."""
         self._stopped = True
+        self._preflight.interrupt()
         if self._process:
             self._process.stop()
 
@@ -90,22 +98,3 @@ class Run:
         if "flag provided but not defined" in cause:
             cause += f"\n{program} lacks that flag. Correct it, or run: pip install -U ingestr"
         raise IngestrFailed(f"ingestr failed (exit status {status}): {cause}")
-
-
-def _with_table(load: Load, source_uri: str) -> Load:
-    if load.table or load.sql:
-        return load
-    if uris.system(source_uri) not in LOCAL_SCHEMES - EMBEDDED_SCHEMES:
-        raise ConfigError("Pass a table or sql.")
-    # ingestr wants a table's name even for a file.
-    return replace(load, table=local_path(normalize(source_uri)).stem.replace(".", "_"))
-
-
-def _check_destination_table(load: Load, destination: str) -> None:
-    name = load.destination_table or load.table or ""
-    # ingestr creates such a table in lower case, and then writes to it as spelled.
-    if uris.system(destination) in uris.POSTGRES and "." not in name and name != name.lower():
-        raise ConfigError(
-            f"ingestr keeps the capitals of {name!r} only if the name has a schema. "
-            f'Pass destination_table="public.{name}".'
-        )

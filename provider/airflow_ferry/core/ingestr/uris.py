@@ -24,6 +24,17 @@ _CDC_OPTIONS = {
         ("capture_instance", "poll_interval", "sql_capture"),
     ),
 }
+# ingestr's driver would send these libpq options to the server, which refuses them. Without
+# client_encoding and charset, text travels as Unicode; with them, ingestr would lose characters.
+_CLIENT_ONLY = (
+    *("keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count"),
+    *("fallback_application_name", "sslcompression", "load_balance_hosts", "client_encoding"),
+)
+# It would log in without these, and only then trip over them.
+_UNKNOWN_SAFEGUARDS = (
+    *("sslcrl", "sslcrldir", "sslcertmode", "ssl_min_protocol_version", "ssl_max_protocol_version"),
+    *("require_auth", "requirepeer", "hostaddr"),
+)
 # ingestr percent-decodes the paths of these, and takes the others literally.
 _DECODED_SOURCES = ("csv", "parquet", "duckdb")
 _DECODED_DESTINATIONS = ("csv", "parquet", "jsonl", "ndjson")
@@ -44,14 +55,14 @@ def source(uri: str, load: Load) -> str:
         return _capturing(_checked(uri), load.cdc_options)
     if system(uri) in LOCAL_SCHEMES:
         return _local(uri, encoded=system(uri) in _DECODED_SOURCES)
-    return _in_utc(_checked(uri))
+    return _for_a_copy(_checked(uri))
 
 
 def destination(uri: str) -> str:
     uri = normalize(uri)
     if system(uri) in LOCAL_SCHEMES:
         return _local(uri, encoded=system(uri) in _DECODED_DESTINATIONS)
-    return _in_utc(_checked(uri))
+    return _for_a_copy(_checked(uri))
 
 
 def _capturing(uri: str, options: Mapping[str, object]) -> str:
@@ -82,8 +93,16 @@ def _capturing(uri: str, options: Mapping[str, object]) -> str:
 
 
 def _checked(uri: str) -> str:
-    """Refuse a setting that ingestr would not honour."""
+    """Refuse a setting that ingestr would not honour, unless it is only the client's business."""
     params = parse(uri).params
+    if system(uri) in (*POSTGRES, "redshift"):
+        lost = [name for name in params if name in _UNKNOWN_SAFEGUARDS]
+        if lost := lost + ["gssencmode"] * (params.get("gssencmode") == "require"):
+            raise ConfigError(
+                f"ingestr cannot use the PostgreSQL setting {', '.join(map(repr, lost))}. "
+                "Use DataMoverOperator, or a connection without it."
+            )
+        return with_params(uri, dict.fromkeys((*_CLIENT_ONLY, "gssencmode")))
     if system(uri) in MYSQL:
         # ingestr would log in without TLS, and only then trip over the parameter.
         if lost := [name for name in params if name.startswith("ssl") or name == "unix_socket"]:
@@ -92,7 +111,8 @@ def _checked(uri: str) -> str:
                 "by TCP; with tls=true (ssl_mode VERIFY_IDENTITY in a connection) it trusts the "
                 "authorities in the worker's SSL_CERT_FILE."
             )
-    elif system(uri) == "gs" and "credentials_base64" in params:
+        return with_params(uri, {"charset": None})
+    if system(uri) == "gs" and "credentials_base64" in params:
         raise ConfigError(
             "ingestr reads Cloud Storage keys only from a file, and would use the worker's own "
             "identity. Set key_path in the connection instead of keyfile_dict."
@@ -100,10 +120,16 @@ def _checked(uri: str) -> str:
     return uri
 
 
-def _in_utc(uri: str) -> str:
-    # ingestr takes a TIMESTAMP to be in UTC, but MySQL reads and writes it in the session's zone.
-    if system(uri) in MYSQL and "time_zone" not in parse(uri).params:
-        return with_params(uri, {"time_zone": "'+00:00'"})
+def _for_a_copy(uri: str) -> str:
+    kind = system(uri)
+    if kind in (*POSTGRES, *MYSQL):
+        # ingestr knows few of SQLAlchemy's driver suffixes, and needs none.
+        uri = f"{kind}://{uri.partition('://')[2]}"
+    if kind in MYSQL:
+        # ingestr takes a TIMESTAMP to be in UTC, but MySQL reads and writes it in the session's
+        # zone. And unlike MySQL's own client, it would not take the TLS that a server offers.
+        defaults = {"time_zone": "'+00:00'", "tls": "preferred"}
+        return with_params(uri, {k: v for k, v in defaults.items() if k not in parse(uri).params})
     return uri
 
 
