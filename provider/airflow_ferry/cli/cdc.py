@@ -1,0 +1,117 @@
+"""`ferry cdc`."""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+import shlex
+import signal
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from airflow_ferry.core.cdc.options import CdcOptions
+from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.mover import StopSignal
+
+
+@click.command()
+@click.argument("source_uri", envvar="FERRY_SOURCE_URI")
+@click.argument("destination_uri", envvar="FERRY_DESTINATION_URI")
+@click.option("--table", "tables", multiple=True, required=True, help="A table; may repeat.")
+@click.option("--destination-schema", help="The schema of the copies; by default, the source's.")
+@click.option("--destination-table", multiple=True, metavar="TABLE=NAME", help="A copy's name.")
+@click.option("--include-column", multiple=True, metavar="TABLE.COLUMN", help="Copy only these.")
+@click.option("--exclude-column", multiple=True, metavar="TABLE.COLUMN", help="Never copy these.")
+@click.option("--rename-column", multiple=True, metavar="TABLE.OLD=NEW")
+@click.option("--column-type", multiple=True, metavar="TABLE.COLUMN=TYPE")
+@click.option("--soft-delete", is_flag=True, help="Keep deleted rows, marked in _cdc_deleted.")
+@click.option("--full-refresh", is_flag=True, help="Start again, with a new slot and snapshot.")
+@click.option("--publication", help="The publication to read; by default, Ferry keeps one.")
+@click.option("--slot", help="The replication slot's name; by default, Ferry chooses one.")
+@click.option("--remove", is_flag=True, help="Drop the slot and Ferry's publication instead.")
+@click.option("--json", "as_json", is_flag=True, help="Print the stats as JSON.")
+def command(
+    source_uri: str, destination_uri: str, remove: bool, as_json: bool, **given: Any
+) -> None:
+    """Bring copies of PostgreSQL tables up to date from its log, exactly once.
+
+    The first run takes a snapshot and makes a replication slot, for which the source keeps its log
+    until the next run. When you stop for good, run once more with --remove.
+
+    To keep passwords out of the process list, give the URIs in FERRY_SOURCE_URI and
+    FERRY_DESTINATION_URI instead.
+
+    \b
+    ferry cdc postgresql://me@localhost/shop duckdb:////data/shop.duckdb --table orders
+    """
+    from airflow_ferry.core.cdc.capture import capture_changes, remove_capture
+
+    stop = StopSignal()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("airflow_ferry").setLevel(logging.INFO)
+    try:
+        options = _options(**given)
+        if remove:
+            dropped = remove_capture(source_uri, destination_uri, options, stop=stop)
+            text = f"Dropped {' and '.join(dropped)}." if dropped else "These tables have no slot."
+            click.echo(json.dumps({"dropped": dropped}) if as_json else text)
+        else:
+            stats = capture_changes(source_uri, destination_uri, options, stop=stop)
+            click.echo(json.dumps(stats.to_json()) if as_json else f"Applied {stats}.")
+    except FerryError as error:
+        raise click.ClickException(_with_flags(str(error))) from None
+
+
+def _options(tables: Sequence[str], **given: Any) -> CdcOptions:
+    names = {}
+    for pair in given.pop("destination_table"):
+        table, _, name = pair.rpartition("=")
+        names[table or _only(tables, pair, "TABLE=NAME")] = name
+    by_table: dict[str, Any] = {}
+    for flag in ("include_column", "exclude_column", "rename_column", "column_type"):
+        chosen = by_table[f"{flag}s"] = {}
+        for text in given.pop(flag):
+            if flag in ("include_column", "exclude_column"):
+                table, column = _column(tables, text)
+                chosen.setdefault(table, []).append(column)
+            elif "=" in text:
+                name, _, value = text.rpartition("=")
+                table, column = _column(tables, name)
+                chosen.setdefault(table, {})[column] = value
+            else:
+                raise click.BadParameter(f"{text!r} is not TABLE.COLUMN=VALUE.")
+    return CdcOptions(tables=tables, destination_table=names, **by_table, **given)
+
+
+def _column(tables: Sequence[str], text: str) -> tuple[str, str]:
+    """Split TABLE.COLUMN. A column's name may hold a dot if the table is spelt as in --table."""
+    listed = [table for table in tables if text.startswith(f"{table}.")]
+    table = max(listed, key=len, default=text.rpartition(".")[0])
+    return (table, text[len(table) + 1 :]) if table else (_only(tables, text, "TABLE.COLUMN"), text)
+
+
+def _only(tables: Sequence[str], text: str, form: str) -> str:
+    if len(tables) > 1:
+        raise click.BadParameter(f"With several tables, write {text!r} as {form}.")
+    return tables[0]
+
+
+def _with_flags(message: str) -> str:
+    """Spell the remedies that a message gives as Python arguments as this command's options."""
+
+    def flag(match: re.Match[str]) -> str:
+        [(table, value)] = json.loads(match[2]).items()
+        [column] = map("=".join, value.items()) if isinstance(value, dict) else value
+        return f"--{match[1].replace('_', '-')} {shlex.quote(f'{table}.{column}')}"
+
+    text = r'"(?:[^"\\]|\\["\\bfnrtu])*"'
+    literal = rf"\{{{text}: (?:\{{{text}: {text}\}}|\[{text}\])\}}"
+    message = re.sub(rf"(column_type|rename_column|exclude_column)s=({literal})", flag, message)
+    message = message.replace("full_refresh=True", "--full-refresh")
+    return message.replace("soft_delete=True", "--soft-delete").replace(
+        " publication=", " --publication "
+    )

@@ -1,0 +1,114 @@
+"""The strategy that applies staged changes, written once for all databases."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from airflow_ferry.core.cdc.changes import Fate
+from airflow_ferry.core.cdc.errors import NeedsFullRefresh
+from airflow_ferry.core.cdc.server import lsn_text
+from airflow_ferry.core.cdc.sources import FATE, SOFT_COLUMNS, UNCHANGED_PLACES, origin_of
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.tables.sql import strategies
+from airflow_ferry.core.tables.sql.database import ROW
+from airflow_ferry.core.tables.sql.stage import Stage
+from airflow_ferry.core.tables.sql.staged import StagedRows
+
+
+@dataclass(frozen=True)
+class StagedChanges:
+    stage: Stage
+    fates: Collection[Fate]
+    unchanged: Collection[int]
+
+
+@dataclass(frozen=True)
+class Applier:
+    target: strategies.Target
+    columns: Sequence[Column]
+    key: Sequence[Column]
+    synced_at: datetime | None
+    """Given if deletes are soft."""
+
+    def snapshot(self, stage: Stage, lsn: int) -> None:
+        """Make a table that has rows equal to a staged snapshot."""
+        if self.synced_at is None:
+            strategies.replace(self._rows(stage), self.target)
+        else:
+            self.truncate(lsn)
+            self._merge(self._rows(stage))
+
+    def truncate(self, lsn: int) -> None:
+        db, table = self.target.db, self.target.sql
+        if self.synced_at is None:
+            db.execute(f"DELETE FROM {table}")
+            return
+        at, deleted, synced_at = (db.quote(column.name) for column in SOFT_COLUMNS)
+        db.execute(
+            f"UPDATE {table} SET {at} = {db.literal(lsn_text(lsn))}, {deleted} = TRUE,"
+            f" {synced_at} = {db.literal(self.synced_at)}"
+            f" WHERE {deleted} IS NULL OR {deleted} = FALSE"
+        )
+
+    def changes(self, staged: StagedChanges) -> None:
+        if staged.unchanged:  # First, while the rows that hold the values are as they were.
+            self._fetch_unchanged(staged.stage, staged.unchanged)
+        fate = self.target.db.quote(FATE.name)
+        if Fate.DELETED in staged.fates:
+            self._delete(self._rows(staged.stage, f"{fate} = {Fate.DELETED}"))
+        if set(staged.fates) - {Fate.DELETED}:
+            self._merge(self._rows(staged.stage, f"{fate} <> {Fate.DELETED}"))
+
+    def _rows(self, stage: Stage, where: str = "") -> StagedRows:
+        # The key is set afterwards, which skips the search for repeats: there can be none.
+        rows = StagedRows(self.target.db, stage.sql, self.columns)
+        rows.key = self.key
+        if where:
+            rows.relation = f"(SELECT * FROM {stage.sql} WHERE {where}) {ROW}"
+        return rows
+
+    def _merge(self, rows: StagedRows) -> None:
+        rows.refuse_lookalikes(self.target.table)
+        strategies.merge(rows, self.target)
+
+    def _delete(self, rows: StagedRows) -> None:
+        db, table = self.target.db, self.target.sql
+        rows.refuse_lookalikes(self.target.table)
+        matches = rows.matches(table)
+        if self.synced_at:
+            db.update(self.target.table, SOFT_COLUMNS, rows.relation, matches)
+        # With EXISTS, these two would scan the stage once for each row of the table.
+        elif db.system == "mysql":
+            db.execute(f"DELETE {table} FROM {table} JOIN {rows.relation} ON {matches}")
+        elif db.system == "sqlite":
+            keys = f"SELECT {db.name_list(self.key, ROW)} FROM {rows.relation}"
+            db.execute(f"DELETE FROM {table} WHERE ({db.name_list(self.key)}) IN ({keys})")
+        else:
+            is_deleted = f"EXISTS (SELECT 1 FROM {rows.relation} WHERE {matches})"
+            db.execute(f"DELETE FROM {table} WHERE {is_deleted}")
+
+    def _fetch_unchanged(self, stage: Stage, places: Collection[int]) -> None:
+        db, stored = self.target.db, f"{self.target.sql} {ROW}"
+        lacks = f"{stage.sql}.{db.quote(UNCHANGED_PLACES.name)}"
+        is_origin = " AND ".join(
+            f"{ROW}.{db.quote(column.name)} = {stage.sql}.{db.quote(origin_of(column, n).name)}"
+            for n, column in enumerate(self.key)
+        )
+        orphans = (
+            f"SELECT 1 FROM {stage.sql} WHERE {lacks} IS NOT NULL"
+            f" AND NOT EXISTS (SELECT 1 FROM {stored} WHERE {is_origin})"
+        )
+        if db.execute(db.first_row(orphans)):
+            raise NeedsFullRefresh(
+                f"{self.target.table} lacks a row that the source has updated, and the log does"
+                " not have all of its values. Something else deleted it."
+            )
+        # A temporary table is not in the target's schema.
+        name = stage.name if stage.sql == db.qualified(stage.name) else TableName(stage.name.name)
+        for place in sorted(places):
+            db.update(
+                name, [self.columns[place]], stored, f"{is_origin} AND {lacks} LIKE '%,{place},%'"
+            )

@@ -1,0 +1,116 @@
+"""`capture_changes` and `remove_capture`: what the operator and the command call."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, cast
+from urllib.parse import unquote_plus
+
+from airflow_ferry.core.cdc.options import CdcOptions
+from airflow_ferry.core.cdc.stats import CdcProgress, CdcStats
+from airflow_ferry.core.connectors import Connector, connector_for
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.mover import StopSignal
+from airflow_ferry.core.mover.stop import run_stoppably
+from airflow_ferry.core.tables.sql.database import Database
+from airflow_ferry.core.tables.sql.state import State
+from airflow_ferry.core.uri import cdc_scheme, normalize, parse
+
+if TYPE_CHECKING:
+    from airflow_ferry.core.cdc.ends import Ends
+
+_URI_OPTIONS = {"publication": "publication", "slot": "slot", "dest_schema": "destination_schema"}
+
+
+def capture_changes(
+    source: str | Connector,
+    destination: str | Connector,
+    options: CdcOptions,
+    *,
+    stop: StopSignal | None = None,
+    on_progress: CdcProgress | None = None,
+) -> CdcStats:
+    """Bring the tables' copies up to the state that the source has now, all or nothing."""
+    stop = stop or StopSignal()
+    ends = _ends(source, destination, options, stop)
+
+    from airflow_ferry.core.cdc.run import run
+
+    return run_stoppably(lambda: run(ends, on_progress), stop, ends.interrupt)
+
+
+def remove_capture(
+    source: str | Connector,
+    destination: str | Connector,
+    options: CdcOptions,
+    *,
+    stop: StopSignal | None = None,
+) -> list[str]:
+    """Drop the tables' slot and Ferry's own publication, and name those dropped. The rows stay."""
+    stop = stop or StopSignal()
+    ends = _ends(source, destination, options, stop)
+
+    def remove() -> list[str]:
+        with ends.opened():
+            tables = [*ends.own, *ends.former_members()]
+            ends.db.close()
+            dropped = {
+                f"the slot {ends.slot.name}": ends.slot.drop(),
+                f"the publication {ends.publication.name}": ends.publication.drop(),
+            }
+            for table in tables:
+                with ends.db.transaction(table):
+                    State(ends.db, table).start_over()
+        return [name for name, was_there in dropped.items() if was_there]
+
+    return run_stoppably(remove, stop, ends.interrupt)
+
+
+def _ends(
+    source: str | Connector, destination: str | Connector, options: CdcOptions, stop: StopSignal
+) -> Ends:
+    if isinstance(source, str):
+        uri, options = _plain_uri(normalize(source), options)
+        source = connector_for(uri)
+    db = connector_for(destination) if isinstance(destination, str) else destination
+    if not isinstance(db, Database):
+        raise ConfigError(
+            "Changes can only be applied to an SQL database. For a file, use DataMoverOperator."
+        )
+    # The generic connector may also call itself postgres, but it has no `open`.
+    if getattr(source, "system", "") != "postgres" or not hasattr(source, "open"):
+        raise _not_postgres(getattr(source, "name", "this source"))
+    for end in (source, db):
+        end.stop, end.lock_timeout = stop, options.lock_timeout
+
+    # Not before `connector_for` has had its say about a missing driver.
+    from airflow_ferry.core.cdc.ends import Ends
+    from airflow_ferry.core.connectors.postgres import Postgres
+
+    return Ends(cast(Postgres, source), db, options)
+
+
+def _plain_uri(uri: str, options: CdcOptions) -> tuple[str, CdcOptions]:
+    """Move what ingestr's `postgres+cdc://` URIs add into the options."""
+    parts = parse(uri)
+    if cdc_scheme(parts.scheme) not in ("postgres+cdc", "postgresql+cdc"):
+        raise _not_postgres(f"the scheme {parts.scheme!r}")
+    for name, option in _URI_OPTIONS.items():
+        if value := parts.params.get(name):
+            if getattr(options, option) not in (None, value):
+                raise ConfigError(f"The source's URI has another {name} than {option}. Give one.")
+            options = replace(options, **{option: value})  # type: ignore[arg-type]
+    kept = [
+        pair
+        for pair in parts.query.split("&")
+        if unquote_plus(pair.partition("=")[0]) not in _URI_OPTIONS
+    ]
+    place = uri.removeprefix(parts.scheme).removesuffix(f"?{parts.query}")
+    return f"postgresql{place}?{'&'.join(kept)}", options
+
+
+def _not_postgres(what: str) -> ConfigError:
+    return ConfigError(
+        f"Ferry itself captures changes from PostgreSQL only, not from {what}."
+        " For other systems, use IngestrOperator with cdc=True."
+    )

@@ -1,0 +1,176 @@
+"""A source table as its catalogue shows it, and whether its log tells all that happens to it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from airflow_ferry.core.cdc.server import Server
+from airflow_ferry.core.connectors.postgres.catalogue import oid_of
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.core.tables.schema import Schema
+from airflow_ferry.core.tables.selection import Selection
+from airflow_ferry.core.tables.sql.database import digest
+
+
+class StoredColumn(NamedTuple):
+    number: int
+    type_oid: int
+    modifier: int
+    altered_by: str
+    """The transaction that last changed its definition."""
+
+
+class _Relation(NamedTuple):
+    """The table, or one of its partitions."""
+
+    oid: int
+    sql: str
+    kind: str
+    is_logged: bool
+    identity: str
+    key: list[str] | None
+    file: int
+    attached_by: str | None
+
+
+@dataclass(frozen=True)
+class SourceTable:
+    name: TableName
+    oid: int
+    schema: Schema
+    """The captured columns. Its key is the one that the log finds rows by."""
+    stored: dict[str, StoredColumn]
+    file: int
+    is_partitioned: bool
+    partitions: str
+    """Changes when one is attached, detached or emptied, none of which the log shows."""
+    labels: tuple[str, ...]
+    """Those of the columns' enum types. Renaming one changes values without a word in the log."""
+
+
+def inspect(server: Server, options: LoadOptions) -> SourceTable:
+    """Describe a table, or refuse it with the statement that would make it fit to capture."""
+    whole = server.source(options.table, None).describe()
+    name = server.resolve(TableName.parse(str(options.table)))
+    table, *partitions = relations = _relations(server, name)
+    key = _check_identity(relations)
+    schema = Selection(options.include_columns, options.exclude_columns).of_schema(whole)
+    _check_columns(server, table, schema, key)
+    stored = {
+        column: StoredColumn(*facts)
+        for column, *facts in server.execute(f"""
+            SELECT attname, attnum, atttypid, atttypmod, xmin::text FROM pg_attribute
+            WHERE attrelid = {table.oid} ORDER BY attnum""")
+        if column in schema.names
+    }
+    labels = server.execute(f"""
+        SELECT DISTINCT e.oid || ' ' || enumlabel FROM pg_type t
+        JOIN pg_enum e ON enumtypid IN (t.oid, t.typelem, t.typbasetype)
+        WHERE t.oid = ANY('{{{",".join(str(c.type_oid) for c in stored.values())}}}') ORDER BY 1""")
+    return SourceTable(
+        name,
+        table.oid,
+        replace(schema, primary_key=key),
+        stored,
+        table.file,
+        table.kind == "p",
+        digest(*((p.oid, p.file, p.attached_by) for p in partitions), length=16),
+        tuple(digest(label, length=8) for (label,) in labels),
+    )
+
+
+def family(oid: int | str) -> str:
+    """The condition on `pg_class c` for a table and its partitions."""
+    return f"c.oid IN (SELECT {oid}::oid UNION SELECT relid FROM pg_partition_tree({oid}::oid))"
+
+
+def _relations(server: Server, name: TableName) -> list[_Relation]:
+    oid = server.value(oid_of(server, name))
+    rows = server.execute(f"""
+        SELECT c.oid, format('%I.%I', nspname, relname), relkind, relpersistence = 'p',
+            relreplident,
+            (SELECT array_agg(attname::text ORDER BY place)
+                FROM pg_index i, unnest(indkey) WITH ORDINALITY k(number, place), pg_attribute
+                WHERE indrelid = c.oid AND indimmediate AND indisvalid AND place <= indnkeyatts
+                    AND CASE relreplident WHEN 'i' THEN indisreplident ELSE indisprimary END
+                    AND attrelid = c.oid AND attnum = number),
+            relfilenode, (SELECT min(xmin::text) FROM pg_inherits WHERE inhrelid = c.oid)
+        FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE {family(oid)} ORDER BY c.oid <> {oid}, c.oid""")
+    relations = [_Relation(*row) for row in rows]
+    for relation in relations:
+        if relation.kind not in "rp":
+            raise ConfigError(
+                f"{relation.sql} is a view or a foreign table, which has no log."
+                " Capture the tables under it, or copy it with DataMoverOperator."
+            )
+        if not relation.is_logged:
+            raise ConfigError(
+                f"{relation.sql} is unlogged. Run ALTER TABLE {relation.sql} SET LOGGED;"
+            )
+    has_heirs = f"EXISTS (SELECT FROM pg_inherits WHERE inhparent = {oid})"
+    if relations[0].kind == "r" and server.value(has_heirs):
+        raise ConfigError(
+            f"Other tables inherit from {name}, and its key does not span them."
+            " Capture those tables, or copy this one with DataMoverOperator."
+        )
+    return relations
+
+
+def _check_identity(relations: Sequence[_Relation]) -> tuple[str, ...]:
+    """Publishing a table without an identity would make the application's own updates fail."""
+    table = relations[0]
+    for relation in relations:
+        alter = f"ALTER TABLE {relation.sql}"
+        if relation.identity == "n" or (relation.identity == "i" and not relation.key):
+            raise ConfigError(
+                f"{relation.sql} has no replica identity. Run {alter} REPLICA IDENTITY DEFAULT;"
+            )
+        if not relation.key:
+            raise ConfigError(
+                f"{relation.sql} has no key to find a changed row by; a deferrable one does not"
+                f" count. Run {alter} ADD PRIMARY KEY (...); or, for a unique index on NOT NULL"
+                f" columns, {alter} REPLICA IDENTITY USING INDEX ...;"
+            )
+        if relation.identity != "f" and not set(table.key or ()) <= set(relation.key):
+            raise ConfigError(
+                f"The partition {relation.sql} does not log the key of {table.sql}."
+                f" Run {alter} REPLICA IDENTITY FULL;"
+            )
+    return tuple(table.key or ())
+
+
+def _check_columns(server: Server, table: _Relation, schema: Schema, key: Sequence[str]) -> None:
+    for name in key:
+        if name not in schema.names:
+            raise ConfigError(
+                f"The column {name!r} is part of the key of {table.sql}, so it cannot be left out."
+            )
+    for column in schema.columns:
+        if column.generated:
+            raise ConfigError(
+                f"The column {column.name!r} of {table.sql} is generated, so it is not in the log."
+                f' Pass exclude_columns=["{column.name}"].'
+            )
+    may_read = " AND ".join(
+        f"has_column_privilege(oid, {server.literal(name)}, 'SELECT')" for name in schema.names
+    )
+    [(may_use, namespace, may_select, is_filtered)] = server.execute(f"""
+        SELECT has_schema_privilege(relnamespace, 'USAGE'), relnamespace::regnamespace::text,
+            {may_read}, row_security_active(oid)
+        FROM pg_class WHERE oid = {table.oid}""")
+    role = server.role
+    if not (may_use and may_select):
+        usage = "" if may_use else f"GRANT USAGE ON SCHEMA {namespace} TO {role}; "
+        raise ConfigError(
+            f"{role} may not read {table.sql}. Run {usage}GRANT SELECT ON {table.sql} TO {role};"
+        )
+    if is_filtered:
+        raise ConfigError(
+            f"Row-level security would hide rows of {table.sql} from the snapshot, but not from"
+            f" the log. Run ALTER ROLE {role} BYPASSRLS;"
+        )

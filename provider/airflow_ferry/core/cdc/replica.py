@@ -1,0 +1,297 @@
+"""One table's copy in one run: planned, then staged, then changed inside the run's transaction."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+import pyarrow as pa
+
+from airflow_ferry.core.cdc import columns as retyping
+from airflow_ferry.core.cdc.apply import Applier, StagedChanges
+from airflow_ferry.core.cdc.bookmark import Bookmark, Shape
+from airflow_ferry.core.cdc.catalogue import inspect
+from airflow_ferry.core.cdc.changes import Changes
+from airflow_ferry.core.cdc.errors import StartOver
+from airflow_ferry.core.cdc.options import for_table
+from airflow_ferry.core.cdc.server import Server
+from airflow_ferry.core.cdc.slot import Snapshot
+from airflow_ferry.core.cdc.sources import (
+    FATE,
+    UNCHANGED_PLACES,
+    ChangeSource,
+    SnapshotSource,
+    origin_of,
+)
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.tables.destination import Sink
+from airflow_ferry.core.tables.intake import Intake
+from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.sql import strategies
+from airflow_ferry.core.tables.sql.database import digest
+from airflow_ferry.core.tables.sql.plan import Plan
+from airflow_ferry.core.tables.sql.stage import Stage
+from airflow_ferry.core.tables.sql.staged import StagedRows
+from airflow_ferry.core.tables.sql.state import State
+from airflow_ferry.core.values.misfit import Misfit
+
+log = logging.getLogger(__name__)
+
+
+class Replica:
+    """:param synced_at: the run's time if deletes are soft, or else None."""
+
+    def __init__(
+        self,
+        server: Server,
+        target: strategies.Target,
+        options: LoadOptions,
+        bookmark: Bookmark | None,
+        synced_at: datetime | None,
+        on_rows: Callable[[], None],
+    ) -> None:
+        self.server, self.db, self.table, self.target = server, target.db, target.table, target
+        self.options, self.bookmark, self.synced_at = options, bookmark, synced_at
+        self.soft_delete = synced_at is not None
+        self.snapshot: Snapshot | None = None
+        self.stages: list[Stage] = []
+        self._steps: list[StagedChanges | int] = []
+        """What to apply, in order. A number is the position of a TRUNCATE."""
+        self._retyped: list[Column] = []
+        self._shaping = LoadOptions(
+            column_types=options.column_types, rename_columns=options.rename_columns
+        )
+        with self._naming_the_table():
+            self.source = inspect(server, options)
+            self._rows = SnapshotSource(server, self.source, synced_at)
+            self.intake = Intake(self._rows, self._shaping, self.db.stop, lambda *_: on_rows())
+            self.existing = self._describe()
+            self.plan = Plan(self.db, self.table, self.intake.schema, self.existing)
+
+    # Planning
+
+    def has_rows(self) -> bool:
+        return bool(self.db.execute(self.db.first_row(f"SELECT 1 FROM {self.target.sql}")))
+
+    def shape(self, membership: str) -> Shape:
+        source = self.source
+        layout = [(name, c.number, c.type_oid, c.modifier) for name, c in source.stored.items()]
+        return Shape(
+            table=source.oid,
+            columns=self._types(),
+            layout=digest(layout, source.schema.primary_key, self.intake.schema.names, length=16),
+            partitions=source.partitions,
+            membership=membership,
+            file=source.file,
+            definitions=digest(*(c.altered_by for c in source.stored.values()), length=16),
+            labels=list(source.labels),
+        )
+
+    def damage(self, bookmark: Bookmark) -> str | None:
+        """What was done to the copy since the last run, as far as that shows."""
+        if self.existing is None or self.db.generation(self.table) != bookmark.generation:
+            return "its copy was dropped"
+        if bookmark.has_rows and not self.has_rows():
+            return "its copy was emptied"
+        return "its copy lacks a column" if self.plan.added else None
+
+    def plan_snapshot(self, snapshot: Snapshot) -> None:
+        """Columns are widened now, since the log may bring any value of the source's types."""
+        self.snapshot = snapshot
+        self._rows.read_at(snapshot)
+        if self.existing is None:
+            return
+        incoming = self.intake.schema
+        with self._naming_the_table():
+            self._retyped = self._find_retyped(self.existing)
+            retyped = {column.name: column for column in self._retyped}
+            columns = tuple(retyped.get(column.name, column) for column in self.existing.columns)
+            existing = replace(self.existing, columns=columns)
+            # A driver that does not name a column's type cannot show that it is too narrow.
+            widen = incoming.names if all(column.native for column in columns) else ()
+            self.plan = Plan(self.db, self.table, incoming, existing, widen=widen)
+
+    # Staging
+
+    def stage_snapshot(self) -> None:
+        if not self._writes_directly:
+            self._copy_snapshot(self._new_stage(self.plan.written).write)
+            self.db.finish_stage(self.stages[0])
+
+    def new_changes(self) -> Changes:
+        schema = self.source.schema
+        return Changes([schema.names.index(name) for name in schema.primary_key], self.soft_delete)
+
+    def stage_changes(self, changes: Changes) -> None:
+        if changes.truncated_at:
+            self._steps.append(changes.truncated_at)
+        if not changes.outcomes:
+            return
+        db, written = self.db, self.plan.written
+        rows = ChangeSource(self._rows.describe(), changes, self.synced_at)
+        columns = [*(replace(c, nullable=True) for c in written), db.column_for(FATE, is_key=False)]
+        types = dict(self.options.column_types or {})
+        if rows.unchanged:
+            columns.append(db.column_for(UNCHANGED_PLACES, is_key=False))
+            for number, name in enumerate(self.source.schema.primary_key):
+                key = written[self.source.schema.names.index(name)]
+                key = key if key.native else db.column_for(key, is_key=True)
+                columns.append(origin_of(key, number))
+                if name in types:
+                    types[columns[-1].name] = types[name]
+        stage = self._new_stage(columns)
+        intake = Intake(rows, replace(self._shaping, column_types=types), db.stop)
+        self._write(intake, columns, stage.write)
+        db.finish_stage(stage)
+        self._steps.append(StagedChanges(stage, rows.fates, rows.unchanged))
+
+    # Inside the transaction
+
+    def altering(self) -> AbstractContextManager[None]:
+        """Give the table its planned columns. `apply` runs inside this."""
+        if self.existing is None:
+            return self.db.creating(self.table, self.plan.schema)
+        for column in self._retyped:
+            retyping.retype(self.db, self.table, column)
+        self.plan.alter()
+        return nullcontext()
+
+    def apply(self) -> None:
+        db, plan = self.db, self.plan
+        key = [plan.column(name) for name in plan.incoming.primary_key]
+        applier = Applier(self.target, plan.columns, key, self.synced_at)
+        for step in self._steps:
+            if isinstance(step, int):
+                applier.truncate(step)
+            else:
+                applier.changes(step)
+        if self.snapshot is None:
+            return
+        State(db, self.table).start_over()
+        if self._writes_directly:
+            self._copy_snapshot(
+                lambda rows: db.write(db.session, self.target.sql, plan.written, rows)
+            )
+        elif self.existing is None:
+            db.insert(
+                self.table, plan.columns, StagedRows(db, self.stages[0].sql, plan.columns).select
+            )
+        else:
+            applier.snapshot(self.stages[0], self.snapshot.position)
+            if self.soft_delete:
+                self._clear_abandoned(self.existing)
+
+    def was_altered(self) -> bool:
+        """Whether the source's columns are no longer those that were planned with."""
+        with self._naming_the_table():
+            now = inspect(self.server, self.options)
+        return (now.oid, now.stored) != (self.source.oid, self.source.stored)
+
+    def drop_stages(self) -> None:
+        for stage in self.stages:
+            try:
+                self.db.drop_stage(stage)
+            except Exception:  # The run's own outcome matters more.
+                log.warning("Could not drop %s. A later run will.", stage.name)
+
+    @property
+    def _writes_directly(self) -> bool:
+        return self.existing is None and self.db.writes_directly and not self.db.ddl_commits
+
+    def _describe(self) -> Schema | None:
+        db = self.db
+        if (existing := db.describe(self.table)) is None:
+            return None
+        db.check_target(self.table)
+        if not self.soft_delete and (children := db.cascades(self.table)):
+            raise ConfigError(
+                f"Deleting from {self.table} would also change {children[0]}, whose foreign key"
+                " has ON DELETE CASCADE or SET. Take that rule off, or pass soft_delete=True."
+            )
+        key = self.intake.schema.primary_key
+        if existing.primary_key and set(map(db.fold, existing.primary_key)) != set(
+            map(db.fold, key)
+        ):
+            raise ConfigError(
+                f"{self.table} has the key ({', '.join(existing.primary_key)}), but changes come by"
+                f" ({', '.join(key)}). Give it that key, or drop it so that it is made again."
+            )
+        return existing
+
+    def _types(self) -> dict[str, str]:
+        asked = self.options.column_types or {}
+        return {
+            self.intake.renamed(column.name): asked.get(column.name, str(column.native))
+            for column in self._rows.describe().columns
+        }
+
+    def _find_retyped(self, existing: Schema) -> list[Column]:
+        if self.bookmark is None or self.soft_delete:  # Deleted rows must keep their values.
+            return []
+        old, new = self.bookmark.shape.columns, self._types()
+        natives = {column.name: column.native for column in existing.columns if column.native}
+        return [
+            column
+            for column in Plan(self.db, self.table, self.intake.schema, None).columns
+            if old.get(column.name) not in (None, new[column.name])
+            and natives.get(column.name) not in (None, column.native)
+            and retyping.can_retype(self.db, column, is_key=column.name in existing.primary_key)
+        ]
+
+    def _clear_abandoned(self, existing: Schema) -> None:
+        """A column that is no longer captured may have been excluded for being personal."""
+        captured = self.bookmark.shape.columns if self.bookmark else {}
+        for name in sorted((captured.keys() & existing.names) - self._types().keys()):
+            self.db.execute(f"UPDATE {self.target.sql} SET {self.db.quote(name)} = NULL")
+
+    def _new_stage(self, columns: Sequence[Column]) -> Stage:
+        stage = Stage(self.db, self.table, columns, load=f"cdc {len(self.stages)}")
+        self.stages.append(stage)
+        stage.create()
+        return stage
+
+    def _copy_snapshot(self, writer: Callable[[Iterator[Any]], None]) -> None:
+        self._write(self.intake, self.plan.written, writer)
+        if not self.intake.stats.rows_read and self._rows.was_rewritten():
+            raise StartOver(f"{self.source.name} was emptied or rewritten during its snapshot.")
+
+    def _write(
+        self, intake: Intake, columns: Sequence[Column], writer: Callable[[Iterator[Any]], None]
+    ) -> None:
+        db, plan = self.db, self.plan
+
+        def check(values: pa.Array, column: Column) -> None:
+            if column.name in plan.schema.names:
+                plan.check(values, column)
+
+        sink = Sink(
+            columns=columns,
+            writers=[writer],
+            encode=lambda batch: db.encode(batch, columns),
+            check=check,
+            native=plan.is_verbatim,
+            interrupt=db.interrupt,
+        )
+        with self._naming_the_table():
+            try:
+                intake.write(sink)
+            except Misfit as misfit:
+                name = misfit.column or ""
+                misfit.remedy = misfit.remedy or plan.remedy(intake.renamed(name), name)
+                raise
+
+    @contextmanager
+    def _naming_the_table(self) -> Iterator[None]:
+        name = str(self.options.table)
+        try:
+            yield
+        except Misfit as misfit:
+            misfit.table = name
+            raise Misfit(for_table(str(misfit), name)) from None
+        except ConfigError as error:
+            raise ConfigError(for_table(str(error), name)) from None

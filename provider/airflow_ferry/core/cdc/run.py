@@ -1,0 +1,263 @@
+"""One run of a capture: plan, stage, commit rows and position together, then confirm the slot."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from copy import deepcopy
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from airflow_ferry.core.cdc.bookmark import Bookmark
+from airflow_ferry.core.cdc.ends import Ends
+from airflow_ferry.core.cdc.errors import NeedsFullRefresh, StartOver
+from airflow_ferry.core.cdc.follower import UnreadableLog, follow
+from airflow_ferry.core.cdc.publication import Publication
+from airflow_ferry.core.cdc.replica import Replica
+from airflow_ferry.core.cdc.server import Server, lsn_of, lsn_text
+from airflow_ferry.core.cdc.slot import Slot, Snapshot, exported_snapshot
+from airflow_ferry.core.cdc.stats import CdcProgress, CdcStats
+from airflow_ferry.core.cdc.stream import read_log
+from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.mover import StopSignal
+from airflow_ferry.core.tables.sql.state import State
+from airflow_ferry.core.tables.sql.strategies import Target
+
+log = logging.getLogger(__name__)
+
+MOST_TRIES = 5
+_PROGRESS_SECONDS = 0.2
+
+
+def run(ends: Ends, on_progress: CdcProgress | None) -> CdcStats:
+    started = time.monotonic()
+    unreadable: set[int] = set()
+    tries = 1
+    while True:
+        try:
+            with ends.opened():
+                return _Run(ends, unreadable, started, on_progress).run()
+        except UnreadableLog as reason:
+            unreadable.add(reason.oid)
+        except StartOver as reason:
+            if tries == MOST_TRIES:
+                raise FerryError(f"{reason} Gave up after {tries} tries; run again.") from None
+            tries += 1
+            log.info("%s Starting over.", reason)
+
+
+class _Run:
+    def __init__(
+        self, ends: Ends, unreadable: set[int], started: float, on_progress: CdcProgress | None
+    ) -> None:
+        self.ends, self.db, self.server = ends, ends.db, ends.server
+        self.slot, self.publication = ends.slot, ends.publication
+        self.unreadable, self.started, self.on_progress = unreadable, started, on_progress
+        self.stats = CdcStats(slot=self.slot.name, publication=self.publication.name)
+        self.reported = 0.0
+        self.replicas: list[Replica] = []
+        self.snapshot: Snapshot | None = None
+        self.start = self._resume()
+        """Where the log is read from. None if the slot is to be made, from this run's snapshot."""
+        # Before the catalogue is read, so that no change of a table before this goes unseen.
+        self.end, self.now = self.server.position(), datetime.now(UTC)
+
+    def run(self) -> CdcStats:
+        self._plan()
+        with self._sparing_the_source(), ExitStack() as cleanup:
+            for replica in self.replicas:
+                cleanup.callback(replica.drop_stages)
+            cleanup.callback(self.db.close)
+
+            # Before any slot is made, which could not read what was logged without it.
+            self.publication.prepare([replica.source for replica in self.replicas])
+            self.shapes = {r: r.shape(self.publication.membership(r.source)) for r in self.replicas}
+            stale = [replica for replica in self.replicas if self._needs_snapshot(replica)]
+            self._prepare_destination()
+            if stale:
+                self._stage_snapshots(stale, cleanup)
+            self._stage_log([replica for replica in self.replicas if replica not in stale])
+            self._commit(stale)
+
+        if self.start is not None:
+            self.slot.confirm(self.end)
+        self.stats.position = lsn_text(self.end)
+        self.stats.lag_bytes = self.server.end_of_log() - self.end
+        self.stats.lag_seconds = (datetime.now(UTC) - self.now).total_seconds()
+        self.stats.retained_wal_bytes = self.slot.retained_bytes
+        self._report("done")
+        return self.stats
+
+    def _resume(self) -> int | None:
+        """Return the destination's position, once it is certain that the log goes on from there."""
+        ends, own = self.ends, self.ends.own
+        for table, mark in ends.bookmarks.items():
+            if mark and mark.slot and table not in own:
+                if mark.source != ends.identity:
+                    problem = f"{table} was captured from another database or server."
+                else:
+                    problem = f"{table} follows the slot {mark.slot!r}, not {self.slot.name!r}."
+                problem += f" If nothing else reads {mark.slot!r}, drop it, or it will keep WAL."
+                if not ends.options.full_refresh:
+                    raise NeedsFullRefresh(problem)
+                log.warning(problem)
+        if ends.options.full_refresh:
+            return None
+        if not own:
+            if ends.options.slot and self.slot.exists:
+                raise NeedsFullRefresh(
+                    f"The slot {self.slot.name!r} exists, but the destination has no position in"
+                    " it. If another program reads it, name another slot. If not:"
+                )
+            return None
+        last = max(own.values(), key=lambda mark: mark.position)
+        self.slot.check(lsn_of(last.position))
+        if last.publication_oid != self.publication.oid:
+            raise NeedsFullRefresh(
+                f"The publication {self.publication.name!r} is gone, or is not the one that the"
+                " slot has been read with."
+            )
+        self.stats.position = last.position
+        return lsn_of(last.position)
+
+    def _plan(self) -> None:
+        """Make every check that can be made before anything is created."""
+        ends = self.ends
+        synced_at = self.now if ends.options.soft_delete else None
+        for table, options in ends.loads.items():
+            mark, target = ends.bookmarks[table], Target(self.db, table)
+            replica = Replica(self.server, target, options, mark, synced_at, self._report)
+            self.replicas.append(replica)
+            if replica.existing and not (mark or ends.options.full_refresh) and replica.has_rows():
+                raise NeedsFullRefresh(
+                    f"{table} in {self.db.name} has rows that no capture put there, and a snapshot"
+                    " would replace them. Give another destination_table, or if they may go:"
+                )
+        if self.start is None:
+            self.slot.check_room()
+        self.stats.retained_wal_bytes = self.slot.retained_bytes
+
+    def _needs_snapshot(self, replica: Replica) -> bool:
+        mark, reason = self.ends.own.get(replica.table), None
+        if self.ends.options.full_refresh:
+            reason = "a full refresh was asked for"
+        elif mark is None or lsn_of(mark.position) != self.start:
+            reason = "it is new to this capture"
+        elif replica.source.oid in self.unreadable:
+            reason = "its columns or its identity were different for a while"
+        else:
+            reason = self.shapes[replica].change_since(mark.shape) or replica.damage(mark)
+        if reason:
+            log.info("Taking a snapshot of %s, because %s.", replica.source.name, reason)
+        return bool(reason)
+
+    def _prepare_destination(self) -> None:
+        """Do what commits by itself, then set up the session that the stages will live in."""
+        db = self.db
+        for table in {table.schema: table for table in self.ends.loads}.values():
+            db.prepare_schema(table)
+            State(db, table).prepare()
+        if db.system != "postgres":
+            return
+        # Each stage is small beside its table, which should be reached through its index.
+        db.execute("SET random_page_cost = 1; SET jit = off")
+        # A commit that a crash could undo must not be confirmed to the source.
+        if db.execute("SHOW synchronous_commit") == [("off",)]:
+            db.execute("SET synchronous_commit = local")
+        natives = {c.native for replica in self.replicas for c in replica.source.schema.columns}
+        if natives & {"money", "money[]"}:  # The log spells amounts in the source's locale.
+            locale = self.server.value("current_setting('lc_monetary')")
+            db.execute(f"SET lc_monetary = {db.literal(locale)}")
+
+    def _stage_snapshots(self, stale: list[Replica], cleanup: ExitStack) -> None:
+        self.stats.snapshots = [str(replica.source.name) for replica in stale]
+        self.slot.check_room()
+        log.info("Waiting for the source's open transactions to end.")
+        self.snapshot = cleanup.enter_context(exported_snapshot(self.ends.exporter))
+        self.end, self.now = self.snapshot.position, datetime.now(UTC)
+        self._report("snapshot")
+        for replica in stale:
+            replica.plan_snapshot(self.snapshot)
+            replica.stage_snapshot()
+
+    def _stage_log(self, current: list[Replica]) -> None:
+        if self.start is None or not current:
+            return
+        self.stats.lag_bytes = self.end - self.start
+        self._report("reading")
+        name = self.publication.name
+        with closing(read_log(self.ends.reader, self.slot, name, self.start, self.end)) as messages:
+            follow(messages, current, self.end, self.stats, self._report)
+
+    def _commit(self, stale: list[Replica]) -> None:
+        db = self.db
+        self._report("applying")
+        db.begin(list(self.ends.loads))
+        for replica in self.replicas:
+            if Bookmark.read(db, replica.table) != replica.bookmark:
+                raise StartOver(f"Another run has changed {replica.table}.")
+        with ExitStack() as altering:
+            for replica in self.replicas:  # All before any row, since MySQL's ALTER commits.
+                altering.enter_context(replica.altering())
+            for replica in self.replicas:
+                replica.apply()
+            for replica in stale:
+                if replica.was_altered():
+                    raise StartOver(f"{replica.source.name} was altered during its snapshot.")
+        self._write_bookmarks()
+        if self.start is None and self.snapshot:
+            self.slot.start_at(self.snapshot)
+        db.commit()
+
+    def _write_bookmarks(self) -> None:
+        db, publication_oid = self.db, self.publication.oid
+        for table, mark in self.ends.former_members().items():
+            log.info("%s is no longer captured. Its rows stay as they are.", table)
+            replace(mark, slot=None).write(db, table)
+        for replica in self.replicas:
+            Bookmark(
+                source=self.ends.identity,
+                slot=self.slot.name,
+                publication=self.publication.name,
+                publication_oid=publication_oid,
+                position=lsn_text(self.end),
+                members=[str(table) for table in self.ends.loads],
+                shape=self.shapes[replica],
+                generation=db.generation(replica.table),
+                has_rows=replica.has_rows(),
+            ).write(db, replica.table)
+
+    @contextmanager
+    def _sparing_the_source(self) -> Iterator[None]:
+        """If the run fails, take away the slot and the publication that it made."""
+        had_publication = self.publication.oid is not None
+        try:
+            yield
+        except BaseException:
+            if self.start is None:
+                self._undo(had_publication)
+            raise
+
+    def _undo(self, had_publication: bool) -> None:
+        # On a connection that a stop does not cut.
+        with closing(Server(self.server.given)) as server:
+            server.stop = StopSignal()
+            slot = Slot(server, self.slot.name)
+            try:
+                if self.snapshot and slot.confirmed == self.snapshot.position:
+                    slot.drop()
+                if not (had_publication or slot.exists):
+                    Publication(server, self.publication.name, slot.name).drop()
+            except FerryError as error:
+                log.warning("The slot %s may be left, and keep WAL. %s", slot.name, error)
+
+    def _report(self, phase: str = "") -> None:
+        stats, now = self.stats, time.monotonic()
+        if phase or now - self.reported >= _PROGRESS_SECONDS:
+            self.reported = now
+            stats.phase, stats.duration = phase or stats.phase, now - self.started
+            stats.rows_copied = sum(replica.intake.stats.rows_written for replica in self.replicas)
+            if self.on_progress:
+                self.on_progress(deepcopy(stats))

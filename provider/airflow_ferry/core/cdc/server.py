@@ -1,0 +1,113 @@
+"""The source: its ordinary connections, its replication connection, and its place in the log."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from functools import cached_property
+from typing import Any
+
+import psycopg
+
+from airflow_ferry.core.connectors.postgres import Postgres
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.tables.sql.connections import DatabaseError
+
+_OLDEST = 130000
+# A value must be spelt alike in a snapshot and in the log. No timeout may end a connection that
+# is only waiting for a slow destination; TCP keepalives find a client that is gone.
+_SETTINGS = """
+    SET TimeZone = 'UTC'; SET lock_timeout = {lock_timeout};
+    SELECT set_config(name, '0', false) FROM pg_settings
+    WHERE name IN ('wal_sender_timeout', 'idle_session_timeout', 'transaction_timeout')"""
+
+
+def lsn_text(lsn: int) -> str:
+    """A position as PostgreSQL reads it, padded so that it sorts in log order."""
+    return f"{lsn >> 32:08X}/{lsn & 0xFFFFFFFF:08X}"
+
+
+def lsn_of(text: str) -> int:
+    high, low = text.split("/")
+    return int(high, 16) << 32 | int(low, 16)
+
+
+class Server(Postgres):
+    is_source = True
+
+    def __init__(self, given: Postgres) -> None:
+        super().__init__("postgresql://")
+        self.name, self.location, self.secrets = given.name, given.location, given.secrets
+        self.stop, self.lock_timeout = given.stop, given.lock_timeout
+        self.given = given
+
+    def open(self) -> psycopg.Connection[Any]:
+        return self.given.open()
+
+    def connect(self) -> psycopg.Connection[Any]:
+        connection = super().connect()
+        milliseconds = max(1, round(self.lock_timeout * 1000))
+        connection.execute(_SETTINGS.format(lock_timeout=milliseconds).encode())
+        return connection
+
+    def execute(self, sql: str, connection: Any = None) -> list[tuple[Any, ...]]:
+        # Reported here, since a PostgreSQL destination raises the same classes.
+        with self.reporting("capture changes"):
+            return super().execute(sql, connection)
+
+    def value(self, expression: str) -> Any:
+        return self.execute(f"SELECT {expression}")[0][0]
+
+    @cached_property
+    def role(self) -> str:
+        return self.quote(self.value("current_user"))
+
+    def check_settings(self) -> None:
+        if int(self.value("current_setting('server_version_num')")) < _OLDEST:
+            raise ConfigError(f"Capturing changes needs PostgreSQL 13 or later in {self.name}.")
+        if self.value("pg_is_in_recovery()"):
+            raise ConfigError(f"{self.name} is a standby. Capture changes from the primary.")
+        if (level := self.value("current_setting('wal_level')")) != "logical":
+            raise ConfigError(
+                f"{self.name} has wal_level = {level}, so its log lacks the rows. Run"
+                " ALTER SYSTEM SET wal_level = logical; and restart the server."
+            )
+
+    def identify(self, replication: Replication) -> str:
+        """Name the database in a way that no other server's, or a later one of its name, shares."""
+        try:
+            with closing(replication):
+                system = replication.execute("IDENTIFY_SYSTEM")[0][0]
+        except DatabaseError as error:
+            if self.value("rolsuper OR rolreplication FROM pg_roles WHERE rolname = session_user"):
+                raise
+            raise ConfigError(
+                f"{error} Run ALTER ROLE {self.role} REPLICATION; or, on Amazon RDS,"
+                f" GRANT rds_replication TO {self.role};"
+            ) from None
+        return f"{system}/{self.value('oid FROM pg_database WHERE datname = current_database()')}"
+
+    def position(self) -> int:
+        """A place in the log that is past every commit so far, and that a reader will reach."""
+        position = self.end_of_log()
+        if position > lsn_of(self.value("pg_current_wal_flush_lsn()::text")):
+            # Readers see only flushed log. An empty commit has the server flush past this place.
+            self.execute("SELECT txid_current()")
+        return position
+
+    def end_of_log(self) -> int:
+        return lsn_of(self.value("pg_current_wal_insert_lsn()::text"))
+
+
+class Replication(Server):
+    """Its session takes replication commands."""
+
+    def open(self) -> psycopg.Connection[Any]:
+        # A hook's connection may have a short-lived token, so the login is that of a fresh one.
+        with closing(self.given.open()) as sample:
+            login: dict[str, Any] = {
+                option.keyword.decode(): option.val.decode()
+                for option in sample.pgconn.info
+                if option.val
+            }
+        login["replication"] = "database"
+        return psycopg.connect(**login)

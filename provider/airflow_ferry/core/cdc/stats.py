@@ -1,0 +1,51 @@
+"""What a run of a capture has done so far."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any, TypeAlias
+
+
+@dataclass
+class CdcStats:
+    phase: str = "starting"
+    """Then `snapshot`, `reading`, `applying` and `done`."""
+    slot: str = ""
+    publication: str = ""
+    position: str = ""
+    """Where the copy stands in the source's log."""
+    snapshots: list[str] = field(default_factory=list)
+    """The tables that this run copies whole."""
+    rows_copied: int = 0
+    inserts: int = 0
+    updates: int = 0
+    deletes: int = 0
+    truncates: int = 0
+    transactions: int = 0
+    lag_bytes: int = 0
+    """How much log is left to read. At the end, how much was written since the position."""
+    lag_seconds: float = 0.0
+    """The age of the last transaction read. At the end, the age of the position."""
+    retained_wal_bytes: int = 0
+    """How much log the source keeps for the slot."""
+    duration: float = 0.0
+
+    @property
+    def changes(self) -> int:
+        return self.inserts + self.updates + self.deletes + self.truncates
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "changes": self.changes}
+
+    def __str__(self) -> str:
+        return (
+            f"{self.changes:,} changes and {self.rows_copied:,} copied rows"
+            f" in {self.duration:.1f} s; lag {self.lag_seconds:.1f} s"
+            f" ({self.lag_bytes / 1e6:,.1f} MB);"
+            f" the slot {self.slot} retains {self.retained_wal_bytes / 1e6:,.1f} MB of WAL"
+        )
+
+
+CdcProgress: TypeAlias = Callable[[CdcStats], None]
+"""Gets a copy of the stats at each phase, and a few times a second while rows move."""

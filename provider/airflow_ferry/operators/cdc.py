@@ -1,0 +1,174 @@
+"""`CdcOperator`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator
+
+from airflow_ferry.core.cdc.options import CdcOptions
+from airflow_ferry.core.cdc.stats import CdcStats
+from airflow_ferry.core.mover import StopSignal
+from airflow_ferry.hooks.connections import (
+    NoUriForm,
+    RefusesUriSecrets,
+    for_connection,
+    refuse_password,
+)
+from airflow_ferry.operators.source import LOG_SECONDS, as_flag, require_one
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from airflow_ferry.core.connectors import Connector
+
+
+class CdcOperator(RefusesUriSecrets, BaseOperator):
+    """Keeps copies of PostgreSQL tables current from its log, exactly once.
+
+    The first run takes a snapshot. Each later one applies what was committed before it started.
+    The run's stats, with the lag and the retained WAL, are returned to XCom.
+
+    `destination_table` and the four options for columns map a table's name to its value, as in
+    `exclude_columns={"public.users": ["email"]}`. With one table, the value alone will do.
+
+    :param source_conn_id: a PostgreSQL connection. (templated)
+    :param source_uri: a `postgresql://` or `postgres+cdc://` URI without secrets. (templated)
+    :param source_hook_params: arguments for the hook of `source_conn_id`.
+    :param tables: the tables to capture, which are committed together. (templated)
+    :param destination_conn_id: a connection to an SQL database. (templated)
+    :param destination_uri: a URI without secrets. (templated)
+    :param destination_hook_params: arguments for the hook of `destination_conn_id`.
+    :param destination_schema: the schema of the copies; by default, the source's. (templated)
+    :param destination_table: a copy's name; by default, the source's. (templated)
+    :param include_columns: copy these columns only. (templated)
+    :param exclude_columns: never copy these columns. (templated)
+    :param rename_columns: the destination's name for a column.
+    :param column_types: the type to give a column, such as `{"v": "text"}`.
+    :param soft_delete: keep deleted rows, marked in `_cdc_deleted`.
+    :param full_refresh: start again, with a new slot and a snapshot of every table. (templated)
+    :param publication: the publication to read; by default, one that Ferry keeps. (templated)
+    :param slot: the replication slot's name; by default, Ferry chooses one. (templated)
+    :param lock_timeout: how many seconds to wait for a lock, or for another run.
+    """
+
+    template_fields: Sequence[str] = (
+        "source_conn_id",
+        "source_uri",
+        "tables",
+        "destination_conn_id",
+        "destination_uri",
+        "destination_schema",
+        "destination_table",
+        "include_columns",
+        "exclude_columns",
+        "full_refresh",
+        "publication",
+        "slot",
+    )
+    ui_color = "#d3eedd"
+
+    def __init__(
+        self,
+        *,
+        source_conn_id: str | None = None,
+        source_uri: str | None = None,
+        source_hook_params: Mapping[str, Any] | None = None,
+        tables: str | Sequence[str],
+        destination_conn_id: str | None = None,
+        destination_uri: str | None = None,
+        destination_hook_params: Mapping[str, Any] | None = None,
+        destination_schema: str | None = None,
+        destination_table: str | Mapping[str, str] | None = None,
+        include_columns: str | Sequence[str] | Mapping[str, Any] | None = None,
+        exclude_columns: str | Sequence[str] | Mapping[str, Any] | None = None,
+        rename_columns: Mapping[str, Any] | None = None,
+        column_types: Mapping[str, Any] | None = None,
+        soft_delete: bool = False,
+        full_refresh: bool | str = False,
+        publication: str | None = None,
+        slot: str | None = None,
+        lock_timeout: float = 600,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        require_one(source_conn_id=source_conn_id, source_uri=source_uri)
+        require_one(destination_conn_id=destination_conn_id, destination_uri=destination_uri)
+        refuse_password("source_uri", source_uri)
+        refuse_password("destination_uri", destination_uri)
+        self.source_conn_id = source_conn_id
+        self.source_uri = source_uri
+        self.source_hook_params = source_hook_params
+        self.tables = tables
+        self.destination_conn_id = destination_conn_id
+        self.destination_uri = destination_uri
+        self.destination_hook_params = destination_hook_params
+        self.destination_schema = destination_schema
+        self.destination_table = destination_table
+        self.include_columns = include_columns
+        self.exclude_columns = exclude_columns
+        self.rename_columns = rename_columns
+        self.column_types = column_types
+        self.soft_delete = soft_delete
+        self.full_refresh = full_refresh
+        self.publication = publication
+        self.slot = slot
+        self.lock_timeout = lock_timeout
+        self.stop_signal = StopSignal()
+        self._logged_at = 0.0
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        from airflow_ferry.core.cdc.capture import capture_changes
+
+        options = CdcOptions(
+            tables=self.tables,
+            destination_schema=self.destination_schema,
+            destination_table=self.destination_table,
+            include_columns=self.include_columns,
+            exclude_columns=self.exclude_columns,
+            rename_columns=self.rename_columns,
+            column_types=self.column_types,
+            soft_delete=self.soft_delete,
+            full_refresh=as_flag("full_refresh", self.full_refresh),
+            publication=self.publication,
+            slot=self.slot,
+            lock_timeout=self.lock_timeout,
+        )
+        source, destination = self.open_source(), self.open_destination()
+        self._logged_at = time.monotonic()
+        stats = capture_changes(
+            source, destination, options, stop=self.stop_signal, on_progress=self.on_progress
+        )
+        self.log.info("Applied %s.", stats)
+        return stats.to_json()
+
+    def on_kill(self) -> None:
+        self.stop_signal.set()
+
+    def on_progress(self, stats: CdcStats) -> None:
+        if stats.phase != "done" and time.monotonic() - self._logged_at >= LOG_SECONDS:
+            self._logged_at = time.monotonic()
+            self.log.info("So far (%s): %s.", stats.phase, stats)
+
+    def open_source(self) -> str | Connector:
+        from airflow_ferry.hooks import ends
+
+        if self.source_conn_id is None:
+            return str(self.source_uri)
+        if not self.source_hook_params:
+            # Any URI will do: it may be `postgres+cdc://`, for which the mover has no connector.
+            with suppress(NoUriForm):
+                return for_connection(self.source_conn_id, "source")
+        return ends.connection_end(self.source_conn_id, "source", self.source_hook_params)
+
+    def open_destination(self) -> str | Connector:
+        from airflow_ferry.hooks import ends
+
+        if self.destination_conn_id is None:
+            return ends.uri_end(str(self.destination_uri))
+        return ends.connection_end(
+            self.destination_conn_id, "destination", self.destination_hook_params
+        )
