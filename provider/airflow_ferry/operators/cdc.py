@@ -7,11 +7,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import BaseOperator
-
 from airflow_ferry.core.cdc.options import CdcOptions
 from airflow_ferry.core.cdc.stats import CdcStats
-from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.hooks.connections import (
     NoUriForm,
     RefusesUriSecrets,
@@ -19,6 +16,7 @@ from airflow_ferry.hooks.connections import (
     refuse_password,
 )
 from airflow_ferry.operators.source import LOG_SECONDS, as_flag, require_one
+from airflow_ferry.operators.stoppable import StoppableOperator
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -26,7 +24,7 @@ if TYPE_CHECKING:
     from airflow_ferry.core.connectors import Connector
 
 
-class CdcOperator(RefusesUriSecrets, BaseOperator):
+class CdcOperator(RefusesUriSecrets, StoppableOperator):
     """Keeps copies of PostgreSQL tables current from its log, exactly once.
 
     The first run takes a snapshot. Each later one applies what was committed before it started.
@@ -117,7 +115,6 @@ class CdcOperator(RefusesUriSecrets, BaseOperator):
         self.publication = publication
         self.slot = slot
         self.lock_timeout = lock_timeout
-        self.stop_signal = StopSignal()
         self._logged_at = 0.0
 
     def execute(self, context: Context) -> dict[str, Any]:
@@ -144,9 +141,6 @@ class CdcOperator(RefusesUriSecrets, BaseOperator):
         )
         self.log.info("Applied %s.", stats)
         return stats.to_json()
-
-    def on_kill(self) -> None:
-        self.stop_signal.set()
 
     def on_progress(self, stats: CdcStats) -> None:
         if stats.phase != "done" and time.monotonic() - self._logged_at >= LOG_SECONDS:

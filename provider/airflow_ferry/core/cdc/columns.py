@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.sql.database import Database
 from airflow_ferry.core.values.types import TEXT
 
 
-def can_retype(db: Database, column: Column, *, is_key: bool) -> bool:
+def can_retype(db: Database, column: Column) -> bool:
     """Otherwise the column is at most widened, and each value must fit it as in any load."""
-    if db.system in ("sqlite", "duckdb"):
-        return not is_key
-    # Where ALTER commits by itself, readers see the old rows in the new type.
-    return db.system == "postgres" or (db.system == "mysql" and column.type == TEXT)
+    if db.system == "mysql":  # Its ALTER commits, so readers see the old rows in the new type.
+        return bool(column.type == TEXT)
+    return db.system in ("postgres", "sqlite", "duckdb")
+
+
+def needs_new_table(db: Database, existing: Schema, retyped: Iterable[Column]) -> bool:
+    """The embedded databases cannot alter a key."""
+    is_key = any(column.name in existing.primary_key for column in retyped)
+    return is_key and db.system in ("sqlite", "duckdb")
 
 
 def retype(db: Database, table: TableName, column: Column) -> None:

@@ -109,6 +109,9 @@ class Replica:
         incoming = self.intake.schema
         with self._naming_the_table():
             self._retyped = self._find_retyped(self.existing)
+            if retyping.needs_new_table(self.db, self.existing, self._retyped):
+                self.existing, self.plan = None, Plan(self.db, self.table, incoming, None)
+                return
             retyped = {column.name: column for column in self._retyped}
             columns = tuple(retyped.get(column.name, column) for column in self.existing.columns)
             existing = replace(self.existing, columns=columns)
@@ -155,6 +158,8 @@ class Replica:
     def altering(self) -> AbstractContextManager[None]:
         """Give the table its planned columns. `apply` runs inside this."""
         if self.existing is None:
+            if self._retyped:
+                self.db.execute(f"DROP TABLE {self.target.sql}")
             return self.db.creating(self.table, self.plan.schema)
         for column in self._retyped:
             retyping.retype(self.db, self.table, column)
@@ -240,7 +245,7 @@ class Replica:
             for column in Plan(self.db, self.table, self.intake.schema, None).columns
             if old.get(column.name) not in (None, new[column.name])
             and natives.get(column.name) not in (None, column.native)
-            and retyping.can_retype(self.db, column, is_key=column.name in existing.primary_key)
+            and retyping.can_retype(self.db, column)
         ]
 
     def _clear_abandoned(self, existing: Schema) -> None:

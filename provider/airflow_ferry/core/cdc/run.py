@@ -137,6 +137,12 @@ class _Run:
                 )
         if self.start is None:
             self.slot.check_room()
+            if others := self.slot.others():
+                log.warning(
+                    "Making a new slot beside %s. If this capture takes the place of one of those,"
+                    " remove that one, or it will keep WAL.",
+                    ", ".join(others),
+                )
         self.stats.retained_wal_bytes = self.slot.retained_bytes
 
     def _needs_snapshot(self, replica: Replica) -> bool:

@@ -100,6 +100,13 @@ class Slot:
                 f" ALTER SYSTEM SET max_replication_slots = {used + 2}; and restart the server."
             )
 
+    def others(self) -> list[str]:
+        """The slots that Ferry named for other captures of this database."""
+        rows = self.server.execute(f"""
+            SELECT slot_name FROM pg_replication_slots WHERE database = current_database()
+                AND slot_name ~ '^ferry_[0-9a-f]+$' AND slot_name <> {self._literal} ORDER BY 1""")
+        return [name for (name,) in rows]
+
     def start_at(self, snapshot: Snapshot) -> None:
         self.drop()
         self.server.execute(

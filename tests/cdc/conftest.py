@@ -1,0 +1,90 @@
+import sqlite3
+from dataclasses import dataclass
+from typing import Any
+
+import pytest
+
+from airflow_ferry.core.cdc.capture import capture_changes, remove_capture
+from airflow_ferry.core.cdc.options import CdcOptions
+from airflow_ferry.core.connectors.dbapi import DbApi
+from tests.support.embedded import DuckDbFile, SqliteFile
+from tests.support.programs import wait_until
+
+
+@dataclass
+class Pipe:
+    """A source and a destination, and by default the table `t`."""
+
+    source: Any
+    copy: Any
+    system: str
+
+    def run(self, tables="t", stop=None, on_progress=None, uri=None, **options):
+        options = CdcOptions(tables=tables, **options)
+        ends = uri or self.source.uri, self._destination()
+        return capture_changes(*ends, options, stop=stop, on_progress=on_progress)
+
+    def remove(self, tables="t", **options):
+        options = CdcOptions(tables=tables, **options)
+        return remove_capture(self.source.uri, self._destination(), options)
+
+    def rows(self, columns="*", table="t"):
+        return self.copy.run(f"SELECT {columns} FROM {table} ORDER BY 1")
+
+    def check(self, columns="*", table="t"):
+        select = f"SELECT {columns} FROM {table}"
+        assert sorted(self.copy.run(select)) == sorted(self.source.run(select))
+
+    def slots(self):
+        mine = "SELECT slot_name FROM pg_replication_slots WHERE database = current_database()"
+        return [name for (name,) in self.source.run(mine)]
+
+    def publications(self):
+        return [name for (name,) in self.source.run("SELECT pubname FROM pg_publication")]
+
+    def _destination(self):
+        if self.system != "dbapi":
+            return self.copy.uri
+        path = self.copy.path
+        return DbApi(lambda: sqlite3.connect(path), str(path), dialect="sqlite", placeholder="?")
+
+
+@pytest.fixture
+def source(postgres):
+    yield postgres
+    mine = "FROM pg_replication_slots WHERE database = current_database()"
+    wait_until(lambda: not postgres.run(f"SELECT 1 {mine} AND active"), "the readers to end")
+    postgres.run(f"SELECT pg_drop_replication_slot(slot_name) {mine}")
+
+
+@pytest.fixture
+def make_pipe(request, source, tmp_path):
+    def make(system):
+        if system in ("postgres", "mariadb"):
+            copy = request.getfixturevalue(f"{system}_server").create_database()
+        else:
+            copy = (DuckDbFile if system == "duckdb" else SqliteFile)(tmp_path / f"copy.{system}")
+        return Pipe(source, copy, system)
+
+    return make
+
+
+@pytest.fixture(params=["postgres", "mariadb", "sqlite", "duckdb", "dbapi"])
+def each_pipe(request, make_pipe):
+    return make_pipe(request.param)
+
+
+@pytest.fixture(params=["postgres", "mariadb", "sqlite", "duckdb"])
+def typed_pipe(request, make_pipe):
+    """To each destination whose types Ferry knows."""
+    return make_pipe(request.param)
+
+
+@pytest.fixture
+def pipe(make_pipe):
+    return make_pipe("postgres")
+
+
+@pytest.fixture
+def t(source):
+    source.run("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1,'a'), (2,'b')")
