@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from decimal import Decimal
+from typing import Any
 
 from airflow_ferry.core.connectors import Connector, connector_for
 from airflow_ferry.core.errors import ConfigError
@@ -71,6 +73,11 @@ class RangedLoad(_Load):
         self.source = intake.source
         self.staging = Staging(db, self.table, staging_id)
         self.receipt = None  # Only publishing changes the table.
+
+    def _move(self, plan: Plan, writers: Sequence[Callable[[Iterator[Any]], None]]) -> None:
+        # A move that fails cuts the source's session, which a second go would use.
+        with closing(self.source):
+            super()._move(plan, writers)
 
     def shape(self, plan: Plan) -> str:
         """Staged rows can be published only by a load of the same shape."""
