@@ -168,7 +168,8 @@ class _Run:
         if db.system != "postgres":
             return
         # Each stage is small beside its table, which should be reached through its index.
-        db.execute("SET random_page_cost = 1; SET jit = off")
+        # A rough ANALYZE is enough for that, and a full one takes longer than the stage's UPDATE.
+        db.execute("SET random_page_cost = 1; SET jit = off; SET default_statistics_target = 3")
         # A commit that a crash could undo must not be confirmed to the source.
         if db.execute("SHOW synchronous_commit") == [("off",)]:
             db.execute("SET synchronous_commit = local")
