@@ -1,8 +1,9 @@
-"""The memory that a small and a large Treasure Data result take on their way to Parquet.
+"""The memory that a small and a large Treasure Data result take on their way to a CSV file.
 
 Usage: python benchmarks/td_result.py [--rows 1000000] [--factor 10]
 
-Each move runs in a process of its own, against `ferry td-server` in another.
+Each move runs in a process of its own, against `ferry td-server` in another. Parquet would
+measure its writer as well, whose row group is not yet full at a million rows.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import multiprocessing
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 from td_triggers import peak_megabytes, td_server
 
@@ -27,15 +29,14 @@ SQL = """
 
 
 def move(account, job_id):
-    import pyarrow.parquet
-
     from airflow_ferry.core.tables.copy import copy_table
     from airflow_ferry.core.treasure_data.source import ResultSource
 
     with tempfile.TemporaryDirectory() as folder:
-        path = f"{folder}/result.parquet"
-        stats = copy_table(ResultSource(Client(account), job_id), f"parquet://{path}")
-        return pyarrow.parquet.read_metadata(path).num_rows, stats.duration, peak_megabytes()
+        path = Path(folder, "result.csv")
+        stats = copy_table(ResultSource(Client(account), job_id), f"csv://{path}")
+        with path.open("rb") as lines:
+            return sum(1 for _ in lines) - 1, stats.duration, peak_megabytes()
 
 
 def main():

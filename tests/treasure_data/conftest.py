@@ -1,12 +1,11 @@
 import pytest
 
 from airflow_ferry.core.treasure_data import retry, waits
-from airflow_ferry.testing.pytest_plugin import td_conn_id, td_server  # noqa: F401
 from tests.treasure_data.driver import Task
 
 
 @pytest.fixture
-def td(td_server, monkeypatch):  # noqa: F811
+def td(td_server, monkeypatch):
     """The local server with a small table, and a Ferry that does not pause for long."""
     monkeypatch.setattr(waits, "_SHORTEST_PAUSE", 0.02)
     monkeypatch.setattr(retry, "_LONGEST_PAUSE", 0.01)

@@ -22,7 +22,8 @@ from pathlib import Path
 from airflow.sdk import DAG, task
 
 from airflow_ferry.core.treasure_data.client import Client
-from airflow_ferry.operators.treasure_data import TreasureDataLoadOperator, TreasureDataQueryOperator
+from airflow_ferry.operators.treasure_data import TreasureDataLoadOperator
+from airflow_ferry.operators.treasure_data import TreasureDataQueryOperator
 from airflow_ferry.sensors.treasure_data import TreasureDataJobSensor, TreasureDataTableSensor
 
 HOME = Path(os.environ["AIRFLOW_HOME"])
@@ -73,7 +74,10 @@ with DAG("lifecycle"):
 
 with DAG("mixed"):
     load = TreasureDataLoadOperator(
-        task_id="load", source=[[{"n": 1}, {"n": 2}]], destination_table="numbers", strategy="append"
+        task_id="load",
+        source=[[{"n": 1}, {"n": 2}]],
+        destination_table="numbers",
+        strategy="append",
     )
     load >> TreasureDataQueryOperator.partial(task_id="mapped", return_rows=True).expand(
         sql=["SELECT sum(n) FROM numbers"]

@@ -5,10 +5,8 @@ import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
-from importlib.metadata import entry_points
 from textwrap import indent
 
-from airflow_ferry.testing import pytest_plugin
 from tests.support.programs import BIN, ROOT
 
 
@@ -35,8 +33,6 @@ def test_the_manuals_way_to_test_a_dag(make_airflow, tmp_path):
     (tmp_path / "conftest.py").write_text(conftest)
     (tmp_path / "test_visits.py").write_text(test)
     env = {k: v for k, v in make_airflow().env.items() if not k.startswith("AIRFLOW")}
-    if not entry_points(group="pytest11", value=pytest_plugin.__name__):
-        env["PYTEST_PLUGINS"] = pytest_plugin.__name__
     done = subprocess.run(
         [BIN / "pytest", "-q"],
         cwd=tmp_path,
