@@ -2,31 +2,40 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import BaseHook, BaseOperator
+from airflow.sdk import BaseHook
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.ingestr import Load, Run
 from airflow_ferry.core.ingestr.load import (
+    ALL_TABLES,
     check_extra_args,
     check_masks,
     check_strategy,
     check_table,
 )
+from airflow_ferry.core.ingestr.names import settled
 from airflow_ferry.core.ingestr.uris import reads_changes
 from airflow_ferry.core.interval import Interval, RawBound
 from airflow_ferry.core.tables.options import as_list
+from airflow_ferry.core.uri import normalize
 from airflow_ferry.hooks.connections import RefusesUriSecrets, for_connection, refuse_password
 from airflow_ferry.hooks.ingestr import IngestrHook
+from airflow_ferry.operators.reporting import ReportingOperator
 from airflow_ferry.operators.source import as_flag
+from airflow_ferry.reporting.datasets import uri_dataset
+from airflow_ferry.reporting.live import sparing_the_task
+from airflow_ferry.reporting.report import Report, label
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
 
-class IngestrOperator(RefusesUriSecrets, BaseOperator):
+class IngestrOperator(RefusesUriSecrets, ReportingOperator):
     """Loads a table, a query or a change log with ingestr, and returns `rows` and `duration`.
 
     :param source_conn_id: The source's connection. Or pass `source_uri`, which may hold no secret.
@@ -68,6 +77,7 @@ class IngestrOperator(RefusesUriSecrets, BaseOperator):
     template_ext: Sequence[str] = (".sql",)
     template_fields_renderers = {"sql": "sql"}  # noqa: RUF012
     ui_color = "#d8ecf3"
+    report_kind = "ingestr"
 
     def __init__(
         self,
@@ -135,8 +145,28 @@ class IngestrOperator(RefusesUriSecrets, BaseOperator):
             check_masks(masks)
         if isinstance(extra_args, Sequence):
             check_extra_args(extra_args)
+        if table != ALL_TABLES:
+            self.declare_outlet(destination_conn_id, destination_table or table)
 
     def execute(self, context: Context) -> dict[str, Any]:
+        with self.reporting(context) as report:
+            result = self._ingest()
+            report.note_rows(result["rows"], result["duration"])
+        self.announce(context, self.destination_conn_id)
+        return result
+
+    def describe(self, report: Report) -> None:
+        name = "query" if self.sql else self.table
+        report.source = label(self.source_conn_id, self.source_uri, name)
+        name = self.destination_table or self.table
+        report.destination = label(self.destination_conn_id, self.destination_uri, name)
+        report.strategy = "cdc" if self.cdc else self.strategy
+
+    def on_kill(self) -> None:
+        if self._run:
+            self._run.stop()
+
+    def _ingest(self) -> dict[str, Any]:
         source = _uri("source", self.source_conn_id, self.source_uri)
         destination = _uri("destination", self.destination_conn_id, self.destination_uri)
         load = Load(
@@ -159,14 +189,19 @@ class IngestrOperator(RefusesUriSecrets, BaseOperator):
         )
         key = self.mask_key_conn_id and BaseHook.get_connection(self.mask_key_conn_id).password
         self._run = Run(source, destination, load, mask_key=key)
-        return self._run.execute(IngestrHook.program(), self._log_line)
-
-    def on_kill(self) -> None:
-        if self._run:
-            self._run.stop()
+        result = self._run.execute(IngestrHook.program(), self._log_line)
+        with sparing_the_task("name the destination's asset"):
+            load = settled(load, normalize(source), normalize(destination))
+            read = None if load.sql else uri_dataset(source, load.table)
+            written = uri_dataset(destination, load.destination_table or load.table)
+            self.input_datasets = [read] if read else []
+            self.output_datasets = [replace(written, rows=result["rows"])] if written else []
+        return result
 
     def _log_line(self, level: int, line: str) -> None:
         self.log.log(level, "%s", line)
+        if progress := re.fullmatch(r"([\d,]+) rows after (\d+) s", line):
+            self.report.note_rows(int(progress[1].replace(",", "")), int(progress[2]))
 
 
 def _uri(role: str, conn_id: str | None, uri: str | None) -> str:

@@ -4,32 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
-
-from airflow.sdk import BaseOperator
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.jobs import JobId
 from airflow_ferry.core.jobs.factory import DEFAULT_PACKAGE, create_job, load_factory
 from airflow_ferry.core.jobs.runner import run_job
-from airflow_ferry.core.mover import StopSignal
+from airflow_ferry.operators.stoppable import StoppableOperator
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
-
-
-class StoppableOperator(BaseOperator):
-    """An operator whose kill is passed on to the job that it runs."""
-
-    # Made on first use, not in `__init__`: `dag.test()` runs each try on a shallow copy of one
-    # operator, so a try that timed out would stop all later ones.
-    @cached_property
-    def stop_signal(self) -> StopSignal:
-        return StopSignal()
-
-    def on_kill(self) -> None:
-        self.stop_signal.set()
 
 
 class JobOperator(StoppableOperator):

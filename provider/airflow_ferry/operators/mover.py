@@ -7,16 +7,19 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.mover import ErrorHandler
+from airflow_ferry.core.mover import ErrorHandler, MoveStats
 from airflow_ferry.core.tables.options import STRATEGY_LIST, check_strategy
 from airflow_ferry.hooks.connections import refuse_password
 from airflow_ferry.operators.source import SourceOperator, as_flag, require_one
+from airflow_ferry.reporting.live import sparing_the_task
+from airflow_ferry.reporting.report import Report, label
 from airflow_ferry.task_state import begin_attempt, finish_attempt
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_ferry.core.tables.copy import DestinationEnd
+    from airflow_ferry.core.tables.intake import Intake
 
 
 class DataMoverOperator(SourceOperator):
@@ -52,11 +55,6 @@ class DataMoverOperator(SourceOperator):
         "primary_key",
         "full_refresh",
         "preoperator",
-    )
-    shallow_copy_attrs: Sequence[str] = (
-        *SourceOperator.shallow_copy_attrs,
-        "destination",
-        "destination_error_handler",
     )
     ui_color = "#cfe8f3"
 
@@ -102,8 +100,37 @@ class DataMoverOperator(SourceOperator):
         self.destination_parallelism = destination_parallelism
         self.destination_error_handler = destination_error_handler
         self.lock_timeout = lock_timeout
+        if self._publishes:
+            self.declare_outlet(destination_conn_id, destination_table or self.table)
 
     def execute(self, context: Context) -> dict[str, float]:
+        with self.reporting(context):
+            stats = self._load(context)
+        self.announce(context, self.destination_conn_id)
+        return stats.to_json()
+
+    def describe(self, report: Report) -> None:
+        super().describe(report)
+        end = self.destination if self.destination_uri is None else self.destination_uri
+        name = self.destination_table or (self.destination_conn_id and self.table)
+        report.destination = label(self.destination_conn_id, end, name)
+        report.strategy = self.strategy
+
+    def on_loaded(self, intake: Intake, target: object) -> None:
+        if not self._publishes:
+            return
+        super().on_loaded(intake, target)
+        with sparing_the_task("name the destination's asset"):
+            from airflow_ferry.reporting.loads import outputs_of
+
+            self.output_datasets = outputs_of(intake, target, self.destination_conn_id)
+
+    @property
+    def _publishes(self) -> bool:
+        """Of the tasks of a copy in ranges, only the last changes the destination."""
+        return self.report_kind not in ("plan", "range")
+
+    def _load(self, context: Context) -> MoveStats:
         destination = self.open_destination(context)
         if not hasattr(destination, "persist"):
             _require_strategy(self.strategy)
@@ -124,7 +151,7 @@ class DataMoverOperator(SourceOperator):
             load_id=attempt.key("append"),
         )
         finish_attempt(context, attempt)
-        return stats.to_json()
+        return stats
 
     def open_destination(self, context: Context) -> DestinationEnd:
         from airflow_ferry.hooks import ends

@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
-
-from airflow.sdk import BaseOperator
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.interval import RawBound
-from airflow_ferry.core.mover import BatchFormat, ErrorHandler, MoveStats, StopSignal, Transform
+from airflow_ferry.core.mover import BatchFormat, ErrorHandler, MoveStats, Transform
 from airflow_ferry.core.tables.options import LoadOptions
 from airflow_ferry.hooks.connections import RefusesUriSecrets, refuse_password
+from airflow_ferry.operators.reporting import ReportingOperator
+from airflow_ferry.reporting.live import sparing_the_task
+from airflow_ferry.reporting.report import Kind, Report, label
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_ferry.core.tables.copy import DestinationEnd, SourceEnd
+    from airflow_ferry.core.tables.intake import Intake
 
 LOG_SECONDS = 10
 
 
-class SourceOperator(RefusesUriSecrets, BaseOperator):
+class SourceOperator(RefusesUriSecrets, ReportingOperator):
     """Reads rows from exactly one of `source_conn_id`, `source_uri` and `source`.
 
     :param source_conn_id: an Airflow connection. (templated)
@@ -63,8 +65,7 @@ class SourceOperator(RefusesUriSecrets, BaseOperator):
     )
     template_ext: Sequence[str] = (".sql",)
     template_fields_renderers = {"sql": "sql", "preoperator": "sql"}  # noqa: RUF012
-    # Users' objects may hold locks and connections, which cannot be copied.
-    shallow_copy_attrs: Sequence[str] = ("source", "transform", "source_error_handler")
+    report_kind: ClassVar[Kind] = "move"
 
     def __init__(
         self,
@@ -110,11 +111,7 @@ class SourceOperator(RefusesUriSecrets, BaseOperator):
         self.transform_format = transform_format
         self.source_parallelism = source_parallelism
         self.source_error_handler = source_error_handler
-        self.stop_signal = StopSignal()
         self._logged_at = 0.0
-
-    def on_kill(self) -> None:
-        self.stop_signal.set()
 
     def move(self, context: Context, destination: DestinationEnd, **options: Any) -> MoveStats:
         """Load this operator's source into a destination, with further `LoadOptions`."""
@@ -122,10 +119,18 @@ class SourceOperator(RefusesUriSecrets, BaseOperator):
 
         load_options = self.load_options(**options)
         source = self.open_source(context)
+        if self.source is not None and isinstance(source, str):
+            self.report.source = label(None, source, self._source_name())
         self._logged_at = time.monotonic()
         stats = copy_table(
-            source, destination, load_options, stop=self.stop_signal, on_progress=self.on_progress
+            source,
+            destination,
+            load_options,
+            stop=self.stop_signal,
+            on_progress=self.on_progress,
+            on_loaded=self.on_loaded,
         )
+        self.report.note_move(stats.to_json())
         self.log.info("Moved %s.", stats)
         return stats
 
@@ -158,11 +163,29 @@ class SourceOperator(RefusesUriSecrets, BaseOperator):
             return ends.uri_end(self.source_uri)
         return ends.own_end(self.source, context)  # type: ignore[no-any-return]
 
+    def describe(self, report: Report) -> None:
+        end = self.source if self.source_uri is None else self.source_uri
+        report.source = label(self.source_conn_id, end, self._source_name())
+
+    def on_loaded(self, intake: Intake, target: object) -> None:
+        """Called after the commit, while both ends are open."""
+        with sparing_the_task("name the source for lineage"):
+            from airflow_ferry.reporting.loads import inputs_of
+
+            self.input_datasets = inputs_of(intake, self.source_conn_id)
+
     def on_progress(self, stats: MoveStats, expected: int | None) -> None:
+        self.report.note_move(stats.to_json())
+        self.report.rows_expected = expected
         if time.monotonic() - self._logged_at >= LOG_SECONDS:
             self._logged_at = time.monotonic()
             of = f" of about {expected:,}" if expected else ""
             self.log.info("Read %s%s rows, and wrote %s.", f"{stats.rows_read:,}", of, stats)
+
+    def _source_name(self) -> str | None:
+        if self.job_id is not None:
+            return f"job {self.job_id}"
+        return "query" if self.sql else self.table
 
 
 def as_flag(name: str, value: object) -> bool:

@@ -1,0 +1,89 @@
+"""The base of every operator that reports."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from airflow.sdk import Asset, AssetAlias
+
+from airflow_ferry.assets import table_asset
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.operators.stoppable import StoppableOperator
+from airflow_ferry.reporting.datasets import Dataset, escape
+from airflow_ferry.reporting.live import kept_current, sparing_the_task, stored_report
+from airflow_ferry.reporting.report import Kind, Report
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+class ReportingOperator(StoppableOperator):
+    """Works inside `reporting`, keeps `report` current, and calls `announce` after its commit."""
+
+    report_kind: ClassVar[Kind]
+    input_datasets: Sequence[Dataset] = ()
+    output_datasets: Sequence[Dataset] = ()
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.report = Report(self.report_kind)
+
+    def describe(self, report: Report) -> None:
+        """Fill in what is known before the work starts."""
+
+    @contextmanager
+    def reporting(self, context: Context, *, resumes: bool = False) -> Iterator[Report]:
+        """:param resumes: the try may have begun in another process."""
+        earlier = stored_report(context) if resumes else None
+        self.report = earlier or Report(self.report_kind)
+        with sparing_the_task("describe the task"):
+            self.report.try_number = context["ti"].try_number
+            if not earlier:
+                self.describe(self.report)
+        with kept_current(context, self.report):
+            yield self.report
+
+    def declare_outlet(self, conn_id: object, table: object) -> None:
+        """Put the destination in Airflow's graphs, if it is known while the DAG is parsed."""
+        if isinstance(conn_id, str) and isinstance(table, str) and "{" not in conn_id + table:
+            with suppress(ConfigError, ValueError):
+                self._add_outlet(table_asset(conn_id, table))
+
+    def announce(self, context: Context, conn_id: str | None) -> None:
+        """Emit an asset event for each of `output_datasets`, once the task has succeeded."""
+        if not self.output_datasets or (events := context.get("outlet_events")) is None:
+            return
+        with sparing_the_task("emit the asset event"):
+            counts = [each.rows for each in self.output_datasets]
+            given = [outlet for outlet in self.outlets if isinstance(outlet, Asset)]
+            shared = [outlet for outlet in self.outlets if isinstance(outlet, AssetAlias)]
+            for asset in given:
+                if None not in counts:
+                    events[asset].extra.setdefault("row_count", sum(filter(None, counts)))
+            for dataset in self.output_datasets:
+                asset = Asset(dataset.uri)
+                # Airflow lets only one asset have a URI, so the user's own stands for the table.
+                if any(own.uri == asset.uri for own in given):
+                    continue
+                # An asset that is found at run time can only be announced through an alias.
+                named = [table_asset(conn_id, name) for name in dataset.spellings if conn_id]
+                aliases = [*shared, *named] or [self._task_alias(context)]
+                for alias in {alias.name: alias for alias in aliases}.values():
+                    self._add_outlet(alias)
+                    extra = {} if dataset.rows is None else {"row_count": dataset.rows}
+                    events[alias].add(asset, dict(extra))
+
+    def get_openlineage_facets_on_complete(self, task_instance: object) -> Any:
+        from airflow_ferry.reporting.lineage import operator_lineage
+
+        return operator_lineage(self.input_datasets, self.output_datasets)
+
+    def _add_outlet(self, alias: AssetAlias) -> None:
+        # A new list, because mapped tasks and the task's copies share the old one.
+        if alias not in self.outlets:
+            self.outlets = [*self.outlets, alias]
+
+    def _task_alias(self, context: Context) -> AssetAlias:
+        return AssetAlias(f"ferry:{escape(context['ti'].dag_id)}:{escape(self.task_id)}")

@@ -1,0 +1,1 @@
+"""The Ferry tab in Airflow's UI."""

@@ -1,0 +1,98 @@
+// What both views share.
+const { createElement, useEffect, useState } = globalThis.React;
+
+export const h = createElement;
+export const { Link } = globalThis.ReactRouterDOM;
+
+export const KINDS = {
+  move: "Move",
+  plan: "Plan of ranges",
+  range: "Range copy",
+  publish: "Publishing of ranges",
+  cdc: "Change capture",
+  ingestr: "ingestr",
+  treasure_data: "Treasure Data",
+};
+
+export const count = (number) => Math.round(number).toLocaleString("en-US");
+
+export const sum = (numbers) => numbers.reduce((total, number) => total + (number ?? 0), 0);
+
+export const duration = (seconds) => {
+  if (seconds < 59.95) return `${Math.max(0, seconds).toFixed(1)} s`;
+  const whole = Math.round(seconds);
+  if (whole < 3600) return `${Math.floor(whole / 60)} min ${whole % 60} s`;
+  return `${Math.floor(whole / 3600)} h ${Math.floor(whole / 60) % 60} min`;
+};
+
+export const runPath = (dagId, runId) =>
+  `/dags/${encodeURIComponent(dagId)}/runs/${encodeURIComponent(runId)}`;
+
+const PROBLEMS = {
+  401: "Your session has ended. Reload the page to log in.",
+  403: "You may not see this Dag's tasks.",
+  404: "There is no such run.",
+};
+
+/** Ask one of Ferry's routes again and again; `pause` gives the seconds until the next time. */
+export const usePolled = (dagId, route, pause) => {
+  const [result, setResult] = useState({});
+  useEffect(() => {
+    const url = new URL(`../dags/${encodeURIComponent(dagId)}/${route}`, import.meta.url);
+    let timer;
+    let isShown = true;
+    const poll = async () => {
+      let seconds = 1;
+      if (!document.hidden) {
+        const response = await fetch(url).catch(() => undefined);
+        const data = response?.ok && (await response.json().catch(() => undefined));
+        const refusal = PROBLEMS[response?.status];
+        const problem = refusal ?? "Airflow does not answer. Trying again…";
+        setResult((old) => (data ? { data } : { data: refusal ? undefined : old.data, problem }));
+        seconds = data ? pause(data) : 5;
+      }
+      if (isShown) timer = setTimeout(poll, seconds * 1000);
+    };
+    poll();
+    return () => {
+      isShown = false;
+      clearTimeout(timer);
+    };
+  }, [dagId, route]);
+  return result;
+};
+
+export const Problem = ({ text }) => text && h("p", { className: "problem", role: "alert" }, text);
+
+export const Empty = ({ title, children }) =>
+  h(
+    "div",
+    { className: "empty" },
+    h("h3", null, title),
+    h("p", null, children),
+    h(
+      "pre",
+      null,
+      `from airflow_ferry.operators.mover import DataMoverOperator
+
+DataMoverOperator(task_id="orders", source_conn_id="shop", table="orders",
+                  destination_conn_id="warehouse", strategy="replace")`,
+    ),
+  );
+
+const End = ({ place, name }) =>
+  h(
+    "span",
+    { className: "end", title: `${place} ${name}` },
+    h("span", { className: "muted" }, place),
+    name && ` ${name}`,
+  );
+
+export const Route = ({ source, destination }) =>
+  h(
+    "div",
+    { className: "route" },
+    source && h(End, source),
+    source && destination && h("span", { className: "muted", "aria-label": "to" }, "→"),
+    destination && h(End, destination),
+  );

@@ -1,0 +1,49 @@
+"""Runs Airflow on loopback with the example DAGs and a local Treasure Data, until Ctrl-C."""
+
+import json
+import secrets
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from scripts.local_airflow import example_airflow
+from tests.support.airflow import Airflow
+from tests.support.programs import ROOT
+
+
+@contextmanager
+def airflow_with_login(home: Path, roles: dict[str, str], password: str) -> Iterator[Airflow]:
+    """Yield an Airflow that is ready to `start`, for users who share a password."""
+    settings = {
+        # Loopback is open to every account on the machine, and an admin can run code.
+        "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "False",
+        "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": ",".join(map(":".join, roles.items())),
+        # Some examples have a schedule, and need databases of your own.
+        "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "True",
+    }
+    with example_airflow(home, settings) as airflow:
+        home.chmod(0o700)
+        passwords = home / "simple_auth_manager_passwords.json.generated"
+        passwords.write_text(json.dumps(dict.fromkeys(roles, password)))
+        yield airflow
+
+
+def main(home: Path) -> None:
+    # Airflow's processes are in sessions of their own, so only this one can end them.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, lambda *_: sys.exit())
+    print(f"Starting Airflow in {home}", flush=True)
+    password = secrets.token_hex(8)
+    with airflow_with_login(home, {"admin": "admin"}, password) as airflow:
+        airflow.start()
+        airflow.start_component("dag-processor", ["dag-processor"])
+        print(f"\n  {airflow.url}/dags/flights\n  user admin, password {password}\n")
+        print("Trigger the DAG, open its run, and choose the Ferry tab. Ctrl-C stops.", flush=True)
+        signal.pause()
+
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt):
+        main(ROOT / ".demo" / "ui")
