@@ -103,7 +103,7 @@ class PlanRangesOperator(_StepOperator):
             _as_count(ranges)
         if not isinstance(keep_staging, timedelta) or keep_staging < timedelta(0):
             raise ConfigError(f"keep_staging is {keep_staging!r}. Give a timedelta, 0 or more.")
-        if not isinstance(split_key, str | None):
+        if isinstance(split_key, list | tuple):
             raise ConfigError(f"split_key is {split_key!r}. Give the name of one column.")
         self.ranges = ranges
         self.split_key = split_key
