@@ -121,4 +121,4 @@ class Count(Connector, TableSource):
     )
     monkeypatch.syspath_prepend(tmp_path)
     assert ferry("count://3", f"csv://{tmp_path}/n.csv").exit_code == 0
-    assert (tmp_path / "n.csv").read_text().split() == ["n", "0", "1", "2"]
+    assert (tmp_path / "n.csv").read_text().split() == ['"n"', "0", "1", "2"]

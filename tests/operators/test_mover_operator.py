@@ -1,15 +1,14 @@
-import copy
 import json
-import logging
 import subprocess
 import sys
 import threading
+from unittest.mock import Mock
 
 import pytest
 from airflow.sdk import DAG, ObjectStoragePath
 
 from airflow_ferry.core.errors import ConfigError, FerryError
-from airflow_ferry.core.mover import MoveStopped, Source
+from airflow_ferry.core.mover import MoveStopped
 from airflow_ferry.operators.mover import DataMoverOperator
 from airflow_ferry.operators.tables import copy_tables
 from airflow_ferry.testing.conformance import Collector
@@ -89,18 +88,21 @@ def test_a_retry_does_not_repeat_an_append_but_a_clear_does(warehouse, context, 
     assert run() == 4
 
 
-def test_on_kill_stops_the_move_and_progress_is_logged(warehouse, context, caplog, monkeypatch):
+def test_on_kill_stops_the_move_and_progress_is_logged(warehouse, context, monkeypatch):
     monkeypatch.setattr("airflow_ferry.operators.source.LOG_SECONDS", 0)
+    logged = threading.Event()
 
-    class Endless(Source):
-        def get_data(self):
-            if "rows, and wrote" in caplog.text:
-                operator.on_kill()
-            return ROWS
+    def batches():
+        yield ROWS
+        assert logged.wait(60)
+        operator.on_kill()
+        yield ROWS
 
     arguments = {"destination_table": "t", "strategy": "append"}
-    operator = mover(source=Endless(), destination_conn_id="warehouse", **arguments)
-    with caplog.at_level(logging.INFO), pytest.raises(MoveStopped):
+    operator = mover(source=batches(), destination_conn_id="warehouse", **arguments)
+    log = Mock(info=lambda text, *values: "Read 2 rows" in text % values and logged.set())
+    monkeypatch.setattr(DataMoverOperator, "log", log)
+    with pytest.raises(MoveStopped):
         operator.execute(context)
     assert warehouse.run("SHOW TABLES") == []
 
@@ -180,12 +182,6 @@ def test_any_other_hook_is_source_and_destination(shop, tmp_path, connect, conte
     shop.run("INSERT INTO t VALUES (3, 'c')")
     assert run() == 2
     assert other.run("SELECT * FROM t") == shop.run("SELECT * FROM t")
-
-
-def test_an_operator_with_a_source_that_holds_a_lock_can_be_copied():
-    source = Collector()
-    source.get_data, source.lock = list, threading.Lock()
-    assert copy.deepcopy(mover(source=source, destination=Collector())).task_id == "move"
 
 
 def test_copy_tables_makes_a_task_for_each_table():

@@ -1,11 +1,14 @@
 """What is particular to MySQL and MariaDB."""
 
+import subprocess
 from decimal import Decimal
 
 import pytest
 
 from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.testing.conformance import Collector
+from tests.support.mariadb import running_mariadb
+from tests.support.programs import require
 
 
 def test_types_collations_and_values_survive_between_two_servers(mariadb, mariadb_server, load):
@@ -75,6 +78,21 @@ def test_a_long_text_key_needs_its_length(mariadb, load):
 
 
 def test_tls_is_never_dropped(mariadb, load):
-    for option in ("tls=true", "tls=skip-verify", "ssl_mode=REQUIRED"):
+    for option in ("tls=true", "tls=skip-verify", "ssl_mode=REQUIRED", "ssl_ca=/dev/null"):
         with pytest.raises(FerryError, match=r"SSL|TLS"):
             load([[{"id": 1}]], f"{mariadb.uri}?{option}", destination_table="t")
+
+
+@pytest.mark.servers
+def test_tls_is_used_where_it_is_offered_and_verified_where_asked(tmp_path, load):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=127.0.0.1"]
+    subprocess.run([require("openssl"), *request, "-keyout", key, "-out", certificate], check=True)
+    with running_mariadb(ssl_key=key, ssl_cert=certificate) as server:
+        db = server.create_database()
+        db.run("ALTER USER ferry REQUIRE SSL")
+        options = {"destination_table": "t", "strategy": "append"}
+        for uri in (db.uri, f"{db.uri}?tls=true&ssl_ca={certificate}"):
+            assert load([[{"id": 1}]], uri, **options).rows_written == 1
+        with pytest.raises(FerryError, match="certificate"):
+            load([[{"id": 1}]], f"{db.uri}?tls=true", **options)

@@ -25,7 +25,6 @@ _NOT_FINITE = r"(?i)^[-+]?(nan|inf|infinity)$"
 _ZONE = r":\d\d(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)$"
 # Text of this length has too few digits for a float to round.
 _SAFE_LENGTH = {pa.float32(): 6, pa.float64(): 15}
-_TRUE, _FALSE = pa.array(["true", "t", "1"]), pa.array(["false", "f", "0"])
 
 
 def parse(text: pa.Array, type_: pa.DataType, *, asked: bool = False) -> pa.Array:
@@ -39,11 +38,8 @@ def parse(text: pa.Array, type_: pa.DataType, *, asked: bool = False) -> pa.Arra
             check_no_code(text, type_name(type_))
         return _number(text, type_, reason)
     if is_.is_boolean(type_):
-        lower = pc.utf8_lower(text)
-        is_true = pc.is_in(lower, _TRUE)
-        is_known = pc.or_(pc.or_(is_true, pc.is_in(lower, _FALSE)), text.is_null())
-        refuse(text, pc.invert(is_known), reason)
-        return pc.if_else(text.is_valid(), is_true, None)
+        _require(text, "(?i)^(true|t|1|false|f|0)$", reason)
+        return pc.match_substring_regex(text, "^[tT1]")
     if is_.is_timestamp(type_):
         return _timestamp(text, type_, asked, reason)
     if is_.is_date(type_):

@@ -15,6 +15,7 @@ from typing import Any
 
 import MySQLdb
 import pyarrow as pa
+from MySQLdb.constants import CR
 from MySQLdb.cursors import Cursor
 
 from airflow_ferry.core.connectors.mysql import types, writer
@@ -78,13 +79,22 @@ class MySql(Database):
         return db
 
     def open(self) -> Any:
-        return MySQLdb.connect(**self._arguments, local_infile=not self.is_source)
+        arguments = {**self._arguments, "local_infile": not self.is_source}
+        if arguments["ssl_mode"] == "PREFERRED":
+            # Under that name, MariaDB's client library would never try TLS.
+            try:
+                return MySQLdb.connect(**{**arguments, "ssl_mode": "REQUIRED"})
+            except MySQLdb.OperationalError as error:
+                if error.args[0] != CR.SSL_CONNECTION_ERROR:
+                    raise
+        return MySQLdb.connect(**arguments)
 
     def connect(self) -> Any:
         connection = self.open()
         connection.cursorclass = Cursor
         connection.set_character_set("utf8mb4")
         connection.autocommit(True)
+        self._check_tls(connection)
         connection.query(_READING)
         if not self.is_source:
             connection.query(_WRITING)
@@ -267,6 +277,13 @@ class MySql(Database):
             with self.connection() as connection:
                 self._drop(stage.name, connection)
 
+    def _check_tls(self, connection: Any) -> None:
+        """MariaDB's client library goes on without TLS if the server has none, even if required."""
+        is_needed = self._arguments["ssl_mode"] not in ("DISABLED", "PREFERRED")
+        if is_needed and not self.execute("SHOW STATUS LIKE 'Ssl_cipher'", connection)[0][1]:
+            connection.close()
+            raise ConfigError(f"The URI asks for TLS, which {self.name} does not offer.")
+
     @property
     def _binary_collation(self) -> str:
         return "utf8mb4_nopad_bin" if self.is_mariadb else "utf8mb4_0900_bin"
@@ -298,4 +315,5 @@ def _options(params: dict[str, str]) -> dict[str, Any]:
                 f"A MySQL URI cannot have this {name!r}. It takes tls ({', '.join(_TLS_MODES)}),"
                 " ssl_mode, ssl_ca, ssl_cert, ssl_key and unix_socket."
             )
-    return options
+    default = "VERIFY_CA" if "ssl_ca" in params else "REQUIRED" if "ssl" in options else "PREFERRED"
+    return {"ssl_mode": default, **options}

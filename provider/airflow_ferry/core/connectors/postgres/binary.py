@@ -17,7 +17,7 @@ from airflow_ferry.core.values.lines import joined
 from airflow_ferry.core.values.types import TEXT, decimal
 
 _DAYS_TO_2000 = 10_957
-_NOTHING = pa.scalar(b"")
+_NOTHING = b""
 _TEXT_TYPES = ("text", "character varying", "json", "jsonb")
 
 
