@@ -71,6 +71,7 @@ class RangedLoad(_Load):
         super().__init__(db, table, intake)
         assert isinstance(intake.source, SqlSource)
         self.source = intake.source
+        self._identity = self.source.identity  # Before a range narrows the source.
         self.staging = Staging(db, self.table, staging_id)
         self.receipt = None  # Only publishing changes the table.
 
@@ -85,7 +86,7 @@ class RangedLoad(_Load):
         columns = [(c.name, c.native, c.type, c.asked) for step in steps for c in step]
         bounds = self.intake.bounds or Interval(None, None)
         window = self.options.incremental_key, to_stored(bounds.start), to_stored(bounds.end)
-        return digest(self.source.identity, window, columns)
+        return digest(self._identity, window, columns)
 
 
 def to_stored(bound: Bound | None) -> str | None:
