@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_ferry.core.cdc.options import CdcOptions
 from airflow_ferry.core.cdc.stats import CdcStats
+from airflow_ferry.core.tables.options import as_list
 from airflow_ferry.hooks.connections import (
     NoUriForm,
     RefusesUriSecrets,
     for_connection,
     refuse_password,
 )
+from airflow_ferry.operators.reporting import ReportingOperator
 from airflow_ferry.operators.source import LOG_SECONDS, as_flag, require_one
-from airflow_ferry.operators.stoppable import StoppableOperator
+from airflow_ferry.reporting.report import Report, label
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
     from airflow_ferry.core.connectors import Connector
 
 
-class CdcOperator(RefusesUriSecrets, StoppableOperator):
+class CdcOperator(RefusesUriSecrets, ReportingOperator):
     """Keeps copies of PostgreSQL tables current from its log, exactly once.
 
     The first run takes a snapshot. Each later one applies what was committed before it started.
@@ -68,6 +70,7 @@ class CdcOperator(RefusesUriSecrets, StoppableOperator):
         "slot",
     )
     ui_color = "#d3eedd"
+    report_kind = "cdc"
 
     def __init__(
         self,
@@ -118,6 +121,18 @@ class CdcOperator(RefusesUriSecrets, StoppableOperator):
         self._logged_at = 0.0
 
     def execute(self, context: Context) -> dict[str, Any]:
+        with self.reporting(context) as report:
+            stats = self._capture()
+            report.note_capture(stats)
+        return stats.to_json()
+
+    def describe(self, report: Report) -> None:
+        report.source = label(self.source_conn_id, self.source_uri, ", ".join(as_list(self.tables)))
+        name = self.destination_table if isinstance(self.destination_table, str) else None
+        name = name or self.destination_schema
+        report.destination = label(self.destination_conn_id, self.destination_uri, name)
+
+    def _capture(self) -> CdcStats:
         from airflow_ferry.core.cdc.capture import capture_changes
 
         options = CdcOptions(
@@ -140,9 +155,10 @@ class CdcOperator(RefusesUriSecrets, StoppableOperator):
             source, destination, options, stop=self.stop_signal, on_progress=self.on_progress
         )
         self.log.info("Applied %s.", stats)
-        return stats.to_json()
+        return stats
 
     def on_progress(self, stats: CdcStats) -> None:
+        self.report.note_capture(stats)
         if stats.phase != "done" and time.monotonic() - self._logged_at >= LOG_SECONDS:
             self._logged_at = time.monotonic()
             self.log.info("So far (%s): %s.", stats.phase, stats)

@@ -110,7 +110,7 @@ const Task = ({ task, now, path, note }) => {
   const isInstance = task.map_index >= 0;
   const mapped = isInstance ? `/mapped/${task.map_index}` : note ? "/mapped" : "";
   const log = `${path}/tasks/${encodeURIComponent(task.task_id)}${mapped}`;
-  const seconds = (task.ended_at ?? now) - task.started_at;
+  const seconds = (isActive ? now : (task.ended_at ?? now)) - task.started_at;
   const about = [KINDS[task.kind], task.strategy, task.try_number > 1 && `try ${task.try_number}`];
   const hasFailed = ["failed", "up_for_retry"].includes(state);
   return h(
