@@ -89,7 +89,6 @@ class PlanRangesOperator(_StepOperator):
 
     template_fields: Sequence[str] = (*DataMoverOperator.template_fields, "ranges", "split_key")
     report_kind = "plan"
-    report_kind = "plan"
 
     def __init__(
         self,
@@ -147,8 +146,6 @@ class CopyRangeOperator(_StepOperator):
 
     report_kind = "range"
 
-    report_kind = "range"
-
     def __init__(self, *, key_range: dict[str, Any], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.key_range = key_range
@@ -170,7 +167,6 @@ class PublishRangesOperator(_StepOperator):
     """
 
     template_fields: Sequence[str] = (*DataMoverOperator.template_fields, "plan")
-    report_kind = "publish"
     report_kind = "publish"
 
     def __init__(self, *, plan: Any, **kwargs: Any) -> None:
