@@ -29,6 +29,7 @@ SAVED = {
     "clean": CLEAN,
     "semicolons and decimal commas": GERMAN,
     "everything at once": "\ufeffUmsatz, März;;;\r\n;;;\r\n" + GERMAN.replace("\n", "\r\n;;;\r\n"),
+    "names in quotes": GERMAN.replace("id;name;price;day", '"id";"name";"price";"day"'),
     "tabs": CLEAN.replace(",", "\t"),
     "pipes": CLEAN.replace(",", "|"),
     "byte-order mark": "\ufeff" + CLEAN,
@@ -88,6 +89,8 @@ def test_a_file_as_people_save_it_gives_the_clean_rows(folder, way):
         (["9223372036854775808", "1"], [Decimal(2**63), Decimal(1)]),
         (["0.12345678901234567890123", "1"], [Decimal("0.12345678901234567890123"), Decimal(1)]),
         (["0.14285714285714285", "100"], [1 / 7, 100.0]),
+        (["1\u00a0200", "3"], [1200, 3]),
+        (["-0.00", "1.50"], [Decimal(0), Decimal("1.5")]),
         (["1.5e-7", "Infinity"], [1.5e-7, float("inf")]),
         (["1.234", "2.500"], [Decimal("1.234"), Decimal("2.5")]),
         (["TRUE", "false"], [True, False]),
@@ -137,6 +140,17 @@ def test_the_last_line_of_a_long_file_decides_the_type_too(folder, last, first):
     [
         ("k,v\nx,03/04/2024\n", "day or the month", "date_format=%m/%d/%Y", date(2024, 3, 4)),
         ("k,v\nx,03/04/2024\n", "day or the month", "date_format=%d/%m/%Y", date(2024, 4, 3)),
+        ("k,v\nx,03.04.2024\n", "day or the month", "date_format=%m.%d.%Y", date(2024, 3, 4)),
+        ("k\tv\nx\t1.234\n", "thousands", "decimal=,", 1234),
+        ("k;v\nx;1.234\ny;007\n", "thousands", "decimal=.", "1.234"),
+        ("Report,2024\nk,v\nx,1\n", "line 1 or, below a title, line 2", "skip=1", 1),
+        ("Sales, March\nk,v\nx,1\n", "line 1 or, below a title, line 2", "skip=1", 1),
+        ("Report,Sales\nBy,Ann\n\nk,v\nx,1\n", "below a title, line 4", "skip=3", 1),
+        ("Sales\nv\n1\n2\n", "below a title, line 2", "skip=1", 1),
+        ("ann,5\nbob,6\n", "looks like a row", "header=false&columns=k,v", 5),
+        ("ann,12\nbob,\n", "looks like a row", "header=false&columns=k,v", 12),
+        ("ann,1990\nbob,1985\n", "looks like a row", "header=false&columns=k,v", 1990),
+        ("k,v\nx,y\n\ufeffk,v\nx,z\n", "Line 3 .* repeats the header", "header=true", "y"),
         ("k,v\nx,25/04/24\n", "century", "date_format=%d/%m/%y", date(2024, 4, 25)),
         ("k;v\nx;1.234\n", "thousands", "decimal=,", 1234),
         ("k;v\nx;1,234\n", "thousands", "decimal=,", Decimal("1.234")),
@@ -169,6 +183,50 @@ def test_an_ambiguous_column_can_be_text_or_left_out(folder):
     assert folder.rows("a.csv", column_types={"v": "text"}) == [{"k": "x", "v": "03/04/2024"}]
     assert folder.rows("a.csv", exclude_columns="v") == [{"k": "x"}]
     assert folder.rows("a.csv?types=text") == [{"k": "x", "v": "03/04/2024"}]
+
+
+def test_dates_against_the_order_of_the_named_format_are_refused(folder):
+    folder.put("a.csv", "k,v\nx,03/04/2024\ny,12/25/2024\n")
+    with pytest.raises(FerryError, match="not in the order of %d/%m/%Y"):
+        folder.rows("a.csv?date_format=%d/%m/%Y")
+
+
+def test_the_named_format_gives_other_spellings_its_order(folder):
+    folder.put("a.csv", "a,b\n03/04/2024,03.04.2024\n")
+    day = date(2024, 3, 4)
+    assert folder.rows("a.csv?date_format=%m/%d/%Y") == [{"a": day, "b": day}]
+
+
+def test_one_file_does_not_settle_the_order_of_anothers_dates(folder):
+    folder.put("london.csv", "k,v\nx,25/12/2024\n")
+    folder.put("new-year.csv", "k,v\nx,1/01/2024\n")
+    assert folder.table("*.csv")["v"].to_pylist() == [date(2024, 12, 25), date(2024, 1, 1)]
+    folder.put("york.csv", "k,v\nx,03/04/2024\n")
+    with pytest.raises(FerryError, match=r"'03/04/2024' is ambiguous.*york\.csv.*date_format"):
+        folder.rows("*.csv")
+    assert folder.rows("*.csv?date_format=%d/%m/%Y")[-1]["v"] == date(2024, 4, 3)
+
+
+@pytest.mark.parametrize("other", ["007", "+5"])
+@pytest.mark.parametrize("name", ["a.csv", "a.csv?decimal=,"])
+def test_column_types_never_make_a_thousand_a_fraction(folder, name, other):
+    folder.put("a.csv", f"v;price\n1.000;1,5\n{other};2\n")
+    with pytest.raises(FerryError, match=r"'1\.000' is ambiguous"):
+        folder.rows(name, column_types={"v": "integer"})
+    assert folder.table(name, column_types={"v": "text"})["v"].to_pylist() == ["1.000", other]
+
+
+def test_an_address_among_decimal_commas_is_text(folder):
+    folder.put("a.csv", "host;load\n10.200.100.100;1,5\n")
+    assert folder.rows("a.csv")[0]["host"] == "10.200.100.100"
+
+
+def test_the_columns_option_does_not_cost_a_row(folder):
+    folder.put("a.csv", "ann,rome\nbob,oslo\n")
+    with pytest.raises(FerryError, match="header=false to load it"):
+        folder.rows("a.csv?columns=name,city")
+    assert len(folder.rows("a.csv?columns=name,city&header=false")) == 2
+    assert folder.rows("a.csv?columns=name,city&header=true") == [{"name": "bob", "city": "oslo"}]
 
 
 def test_another_column_settles_the_decimal_mark(folder):
@@ -221,6 +279,8 @@ def test_an_interval_filters_on_dates_as_the_file_spells_them(folder):
         ("name\nann\n\nbob\n", {"name": ["ann", "bob"]}),
         ("name\nann\na;b\nbob\n", {"name": ["ann", "a;b", "bob"]}),
         ("#,name\n1,ann\n#2,bob\n", {"#": ["1", "#2"], "name": ["ann", "bob"]}),
+        ("name,1,2\nann,5,6\n", {"name": ["ann"], "1": [5], "2": [6]}),
+        ("n,v\nNA,x\n1,y\n", {"n": ["NA", "1"], "v": ["x", "y"]}),
         ("name,2023,2024\nann,1,2\n", {"name": ["ann"], "2023": [1], "2024": [2]}),
         ('size,n\n5" pipe,1\n"a\nb",2\n', {"size": ['5" pipe', "a\nb"], "n": [1, 2]}),
         ("v,n\n\ufeffa,1\n", {"v": ["\ufeffa"], "n": [1]}),
@@ -247,6 +307,7 @@ def test_no_row_is_taken_for_something_else(folder, text, expected):
         ('a,b\n1,"x"y\n', "line 2 .* text after a closing quote"),
         ('a,"b\n1,2\n', "Line 1 .* quote that is not closed"),
         ("", "is empty"),
+        (b"PK\x03\x04\x14\0", "zip or Excel file"),
     ],
 )
 def test_a_broken_line_is_named(folder, text, message):

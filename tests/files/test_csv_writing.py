@@ -91,6 +91,8 @@ def test_an_append_adds_a_column_to_the_old_rows(folder):
     [
         ('id,v\n1,"open\n', {"id": 2}, "quote that is not closed"),
         ("id,v\n1,03/04/2024\n", {"v": date(2024, 1, 2)}, "ambiguous.*date_format"),
+        ("id;v\n1;1,5\n", {"v": "1.234"}, "'1.234' is text.*column_types"),
+        ("id,v\n1,25/12/2024\n", {"v": "2024-03-04"}, "is text.*column_types"),
         ("id,v\n1,a\n", {"id": None}, "empty_rows=keep"),
     ],
 )

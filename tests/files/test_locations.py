@@ -19,10 +19,9 @@ def test_a_glob_reads_its_files_in_order_and_by_name(folder, format_):
 
 
 def test_every_file_has_a_say_in_a_type(folder):
-    folder.put("1.csv", "k,zip,day\nx,12345,03/04/2024\n")
-    folder.put("2.csv", "k,zip,day\nx,01234,25/04/2024\n")
-    first = folder.rows("*.csv")[0]
-    assert (first["zip"], str(first["day"])) == ("12345", "2024-04-03")
+    folder.put("1.csv", "k,zip\nx,12345\n")
+    folder.put("2.csv", "k,zip\nx,01234\n")
+    assert folder.table("*.csv")["zip"].to_pylist() == ["12345", "01234"]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import islice
 
 from airflow_ferry.core.connectors.files.csv_records import LINE, Grammar, count_lines, unquoted
+from airflow_ferry.core.connectors.files.csv_sample import Row, Sample
 from airflow_ferry.core.connectors.files.location import Location
 from airflow_ferry.core.connectors.files.options import FileOptions
 from airflow_ferry.core.connectors.files.source import MAX_COLUMNS
@@ -18,10 +19,10 @@ DELIMITERS = ",;\t|"
 NEEDS_QUOTES = '^$|^[ \ufeff]| $|["\r\n,;\t|]'
 """The text that Ferry writes in quotes, whatever the delimiter, so that none is ever mistaken."""
 
-_SAMPLE_ROWS = 200
 # Excel's way to name the delimiter.
 _SEP_LINE = re.compile(rb'"?sep=([ -~\t])(?:"(?=\s.*\1))?[,;\t]*(?:\r\n|\n|\r)', re.IGNORECASE)
-_VALUE = re.compile(r"[-+]?[.,]?\d[-\d.,:/+ TZ]*|true|false", re.IGNORECASE)
+_YEAR = re.compile(r"\d{4}([-/]\d\d?)?")
+_NOT_TEXT = {b"\x1f\x8b": "gzip", b"PK\x03\x04": "zip or Excel", b"PAR1\x15": "Parquet"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,118 +47,17 @@ class Layout:
         return Grammar(self.delimiter, self.is_padded)
 
 
-@dataclass(frozen=True)
-class _Row:
-    start: int
-    end: int
-    fields: list[bytes]
-
-    @cached_property
-    def cells(self) -> list[str]:
-        return [unquoted(field).decode(errors="replace") for field in self.fields]
-
-    @cached_property
-    def filled(self) -> list[str]:
-        return [cell.strip() for cell in self.cells if cell.strip()]
-
-    @cached_property
-    def shape(self) -> list[bool]:
-        """Which cells hold a number, a date or a flag."""
-        return [bool(_VALUE.fullmatch(cell.strip())) for cell in self.cells]
-
-    @property
-    def is_title(self) -> bool:
-        return len(self.filled) == 1 or self.cells[0].startswith("#")
-
-    @property
-    def is_quoted(self) -> bool:
-        return all(field.startswith(b'"') for field in self.fields)
-
-
-class _Sample:
-    """The first rows of a file, as one delimiter cuts them. Empty ones are left out."""
-
-    def __init__(self, head: bytes, start: int, delimiter: str, is_padded: bool = False) -> None:
-        self.delimiter, self.is_padded = delimiter, is_padded
-        self.rows: list[_Row] = []
-        self.broken: set[int] = set()
-        grammar = Grammar(delimiter, is_padded)
-        while len(self.rows) < _SAMPLE_ROWS and (line := LINE.match(head, start)):
-            record = next(grammar.records(head, start), None)
-            breaks_table = record is None and any(len(row.fields) > 1 for row in self.rows)
-            if breaks_table and grammar.is_unfinished(head, start):
-                break  # A long value, whose lines are no rows.
-            if record is None:
-                self.broken.add(start)
-            fields = grammar.fields(record) if record else [b" " + line[0]]
-            row = _Row(start, start + len(record or line[0]), fields)
-            self.rows += [row] if row.filled or (row.is_quoted and all(row.cells)) else []
-            start = row.end
-            if breaks_table:
-                break
-        widths = Counter(len(row.fields) for row in self.rows)
-        self.width = max(widths, key=lambda width: (widths[width], width > 1), default=0)
-
-    @cached_property
-    def header(self) -> int | None:
-        """Which row names the columns. None if rows above the table may be a title, or may not."""
-        first = self.rows[0]
-        if first.is_quoted and len(first.fields) == self.width and all(first.cells):
-            return 0
-        index = next(
-            (
-                i
-                for i, row in enumerate(self.rows)
-                if len(row.fields) == self.width and not (self.width > 1 and row.is_title)
-            ),
-            0,
-        )
-        row, above = self.rows[index], self.rows[:index]
-        if (
-            self.width == 1
-            or not above
-            or row.shape[0]
-            or (any(row.shape) and not self._gap(index))
-        ):
-            return 0
-        if all(title.is_title for title in above):
-            if len(first.fields) == self.width and not first.cells[0]:
-                return 0  # A header whose first name is blank.
-            is_remark = all(title.cells[0].startswith("#") for title in above)
-            is_padded = len(first.fields) == self.width > 2 and len(row.filled) == self.width
-            if is_remark and len(first.filled) == self.width and not self._names_values(index):
-                return 0  # A header whose first name is `#`.
-            is_sure = is_remark or is_padded or self._gap(index) or self._names_values(index)
-        else:
-            is_sure = self._gap(index) and self._names_values(index)
-        return index if is_sure else None
-
-    @property
-    def merit(self) -> tuple[bool, float]:
-        """Whether it finds a header of several names, and the share of rows that fit the table."""
-        header = self.rows[self.header or 0]
-        width = self.width if self.header is None else len(header.fields)
-        rows = self.rows[self.header or 0 :]
-        fit = sum(len(row.fields) == width for row in rows) / len(rows)
-        return width > 1, fit
-
-    def _gap(self, index: int) -> bool:
-        return self.rows[index - 1].end < self.rows[index].start
-
-    def _names_values(self, index: int) -> bool:
-        """Whether this row has a word where the rows below it have numbers or dates."""
-        below = [row for row in self.rows[index + 1 :] if len(row.fields) == self.width]
-        return any(
-            not is_value and 2 * sum(row.shape[i] for row in below) > len(below)
-            for i, is_value in enumerate(self.rows[index].shape)
-        )
-
-
 def find_layout(head: bytes, file: Location, options: FileOptions) -> Layout | None:
     """None if the file holds nothing.
 
     :param head: the first block of the file's text.
     """
+    for magic, kind in _NOT_TEXT.items():
+        if head.startswith(magic):
+            raise FerryError(
+                f"{file} is a {kind} file, not text. Give it the suffix and scheme of what it is"
+                " (.gz, .zip, parquet://), or save it as CSV."
+            )
     if b"\0" in head[:4] or head.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise file.not_utf8(1)
     size, head = len(head), head if head.endswith(b"\n") else head + b"\n"
@@ -195,23 +95,39 @@ def find_layout(head: bytes, file: Location, options: FileOptions) -> Layout | N
             f"Line {line} of {file} looks like a row, not a header. Set the option header=true"
             " if it names the columns, or else header=false and their names, as in columns=id,name."
         )
+    is_sure = is_exact or options.skip is not None or options.header is not None
+    if not is_sure and (rival := sample.rival_header(index)):
+        raise FerryError(
+            f"The header of {file} may be line {line} or, below a title, line"
+            f" {count_lines(head[: rival.start]) + 1}. Set the option skip to the number of lines"
+            " above the header (0 for none)."
+        )
+    names = _names(header, file, options)
+    has_good_names = len(set(header.filled)) == len(names) and not set(header.filled) & set(names)
+    if options.columns and options.header is None and has_good_names and not is_exact:
+        raise FerryError(
+            f"With the option columns, line {line} of {file} may be a header or a row. Set the"
+            " option header=true to leave it out, or header=false to load it."
+        )
+    # Ferry leaves a comma bare only in a number, and only if it is told to.
+    has_bare_commas = any(b"," in field and not field.startswith(b'"') for field in fields)
     return Layout(
         delimiter=sample.delimiter,
-        names=_names(header, file, options),
+        names=names,
         start=header.start if has_header else start,
         body=min(header.end, size) if has_header else start,
         newline=re.findall(r"\r\n$|\n$|\r$", head[: header.end][-2:].decode("latin-1"))[0],
         is_padded=sample.is_padded,
         quotes_all=has_idle_quotes and all(field.startswith(b'"') for field in fields),
-        is_exact=is_exact,
+        is_exact=is_exact and not (has_bare_commas and not options.decimal),
         keeps_empty_rows=options.empty_rows == "keep" if options.empty_rows else is_exact,
     )
 
 
 def _choose(
     head: bytes, start: int, delimiter: str | None, file: Location, options: FileOptions
-) -> _Sample | None:
-    samples = [_Sample(head, start, mark) for mark in delimiter or DELIMITERS]
+) -> Sample | None:
+    samples = [Sample(head, start, mark) for mark in delimiter or DELIMITERS]
     if not all(sample.rows for sample in samples):
         return None
     best = max(sample.merit for sample in samples)
@@ -226,13 +142,13 @@ def _choose(
         marks = " and ".join(repr(sample.delimiter) for sample in tied)
         raise FerryError(f"Both {marks} cut {file} into columns. Set the option delimiter to one.")
     sample = tied[0]
-    padded = _Sample(head, start, sample.delimiter, is_padded=True)
+    padded = Sample(head, start, sample.delimiter, is_padded=True)
     names = sample.rows[sample.header or 0].fields[1:]
     is_padded = all(name.startswith(b" ") for name in names) and options.header is not False
     return padded if is_padded and sample.delimiter != " " and padded.rows else sample
 
 
-def _table_line(head: bytes, sample: _Sample) -> int:
+def _table_line(head: bytes, sample: Sample) -> int:
     row = next(r for r in sample.rows[1:] if len(r.fields) == sample.width)
     return count_lines(head[: row.start]) + 1
 
@@ -243,17 +159,23 @@ def _is_idly_quoted(field: bytes, delimiter: str, options: FileOptions) -> bool:
     return field.startswith(b'"') and not is_needed
 
 
-def _is_data(header: _Row, rows: list[_Row]) -> bool:
-    """Years may name columns, but seldom the first one."""
-    is_like_rows = all(row.shape == header.shape for row in rows[:1])
-    has_more_than_years = any(
-        is_value and not re.fullmatch(r"\d{4}([-/]\d\d?)?|\d", cell.strip())
-        for cell, is_value in zip(header.cells, header.shape, strict=True)
+def _is_data(header: Row, rows: list[Row]) -> bool:
+    """Years or a count may name columns, but seldom the first one."""
+    values = {i: cell.strip() for i, cell in enumerate(header.cells) if header.shape[i]}
+    below = rows[0] if rows else header
+    cells = zip(header.shape, below.shape, below.cells, strict=False)
+    if not values or any(mine != theirs and cell for mine, theirs, cell in cells):
+        return False
+    counts = ([str(n + start) for n in range(len(values))] for start in (0, 1))
+    is_count = len(values) > 1 and list(values.values()) in counts
+    are_years = all(map(_YEAR.fullmatch, values.values()))
+    has_years_below = len(values) == 1 and all(
+        re.fullmatch(r"(19|20)\d\d", "".join(row.cells[i : i + 1])) for row in rows for i in values
     )
-    return is_like_rows and (header.shape[0] or has_more_than_years)
+    return header.shape[0] or not (is_count or (are_years and not (rows and has_years_below)))
 
 
-def _names(header: _Row, file: Location, options: FileOptions) -> tuple[str, ...]:
+def _names(header: Row, file: Location, options: FileOptions) -> tuple[str, ...]:
     width = len(header.cells)
     if width > MAX_COLUMNS:
         raise FerryError(f"{file} has {width:,} columns, and Ferry reads {MAX_COLUMNS:,} at most.")

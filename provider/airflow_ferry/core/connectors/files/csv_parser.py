@@ -23,7 +23,6 @@ from airflow_ferry.core.values.types import TEXT
 
 log = logging.getLogger(__name__)
 
-
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum)\s*:?\s*", re.IGNORECASE)
 
 
@@ -36,6 +35,8 @@ class Parser:
         self._null = options.null
         self._footer = options.footer
         self._empty_rows = 0
+        is_sure = layout.is_exact or options.header is not None or len(layout.names) == 1
+        self._header = [] if is_sure else [name.encode() for name in layout.names]
 
     def batches(self, body: Iterator[bytes], first_line: int) -> Iterator[pa.RecordBatch]:
         layout = self._layout
@@ -91,8 +92,12 @@ class Parser:
         )
 
     def _needs_a_look(self, table: pa.Table) -> bool:
-        """Whether a column without a name has values, or a row may be empty."""
+        """Whether a column without a name has values, or a row may be empty or a header."""
         layout = self._layout
+        if self._header and pc.any(pc.ends_with(table.column(0), layout.names[0])).as_py():
+            names = (pc.ends_with(*pair) for pair in zip(table.columns, layout.names, strict=True))
+            if pc.any(reduce(pc.and_, names)).as_py():
+                return True
         for name, text in zip(layout.names, table.columns, strict=True):
             if not name and text.null_count < len(text):
                 return True
@@ -117,9 +122,8 @@ class Parser:
             if is_empty and not (layout.keeps_empty_rows and len(fields) == width):
                 self._empty_rows += 1
             else:
-                if unnamed == list(
-                    range(len(fields), width)
-                ):  # Only the header ends in delimiters.
+                # Only the header ends in delimiters.
+                if unnamed == list(range(len(fields), width)):
                     fields += [b""] * len(unnamed)
                 self._check(fields, unnamed, line)
                 yield layout.delimiter.encode().join(fields) + b"\n"
@@ -139,7 +143,13 @@ class Parser:
             raise FerryError(
                 f"Line {line} of {self._file} has {len(fields)} field{'s' * (len(fields) > 1)}, but"
                 f" the header has {width}. Mend the line; a value that holds"
-                f" {self._layout.delimiter!r} goes in double quotes."
+                f" {self._layout.delimiter!r} goes in double quotes. The option footer leaves out"
+                " lines below the rows."
+            )
+        if [unquoted(field.removeprefix(codecs.BOM_UTF8)) for field in fields] == self._header:
+            raise FerryError(
+                f"Line {line} of {self._file} repeats the header, as in files that were joined."
+                " Remove it or read the files with a glob, or set header=true to load it as a row."
             )
         for i in unnamed:
             if unquoted(fields[i]).strip():

@@ -40,7 +40,7 @@ class CsvSource(TextSource):
     def readings(self) -> dict[str, Reading | None]:
         return {name: guess.reading(self.marks) for name, guess in self._guesses.items()}
 
-    def _scan(self) -> Generator[pa.RecordBatch, None, None]:
+    def _scan(self) -> Generator[tuple[str, pa.RecordBatch], None, None]:
         for file in self.location.files():
             with closing(file.blocks(self.options.encoding)) as blocks:
                 head = next(blocks)
@@ -50,7 +50,8 @@ class CsvSource(TextSource):
                         log.info("The header of %s is on line %d.", file, above + 1)
                     body = chain([head[layout.body :]], blocks)
                     line = count_lines(head[: layout.body]) + 1
-                    yield from Parser(file, layout, self.options).batches(body, line)
+                    for batch in Parser(file, layout, self.options).batches(body, line):
+                        yield str(file), batch
 
     def _add(self, file: Location, layout: Layout) -> None:
         # Values are typed across files, which is sound only if one program wrote them all.
@@ -65,8 +66,8 @@ class CsvSource(TextSource):
             if name not in self._guesses:
                 self._guesses[name] = Guess(self.options, layout)
 
-    def _see(self, name: str, text: pa.Array) -> None:
-        self._guesses[name].see(text)
+    def _see(self, name: str, text: pa.Array, file: str) -> None:
+        self._guesses[name].see(text, file)
 
     def _columns(self) -> list[Column]:
         if not self.layouts:

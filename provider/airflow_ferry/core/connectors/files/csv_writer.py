@@ -23,7 +23,7 @@ from airflow_ferry.core.connectors.files.numbers import Numbers
 from airflow_ferry.core.connectors.files.text_writer import check_encodable, write_text
 from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.values.lines import joined
-from airflow_ferry.core.values.misfit import in_column
+from airflow_ferry.core.values.misfit import Misfit, in_column
 from airflow_ferry.core.values.text import to_text
 from airflow_ferry.core.values.types import TEXT, is_moment, is_number
 
@@ -162,7 +162,19 @@ class CsvWriter(Writer):
             is_dates = isinstance(spelling, Dates)
             dates = spelling if spelling and is_dates else Dates(self.options.date_format or ISO)
             return dates.write(values)
-        return to_text(values)
+        text = to_text(values)
+        if isinstance(spelling, Numbers) and spelling.mark == "," and not spelling.is_standard:
+            self._check_no_standard(text, r"^-?\d*\.\d+$", "numbers")
+        elif isinstance(spelling, Dates) and spelling.format != ISO:
+            self._check_no_standard(text, r"^\d{4}-\d\d-\d\d", "dates")
+        return text
+
+    def _check_no_standard(self, text: pa.Array, pattern: str, kind: str) -> None:
+        """Text is written as it is, and `1.234` among decimal commas would be a thousand."""
+        if len(found := text.filter(pc.match_substring_regex(text, pattern))):
+            misfit = Misfit(f"is text, and {self.location} spells {kind} another way", found[0])
+            misfit.remedy = "Give the column its type with column_types."
+            raise misfit
 
     def _quoted_where_needed(self, text: pa.Array, is_plain: bool = False) -> pa.Array:
         delimiter = rf"\x{ord(self._layout.delimiter):02x}"

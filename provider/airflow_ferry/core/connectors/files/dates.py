@@ -107,6 +107,12 @@ class GuessedDates(Dates):
         return super().accepts(text)
 
 
+def order_of(format_: str) -> str:
+    """`dm` or `md` if the format starts with the day and the month as numbers, or else nothing."""
+    match = re.match(r"%([dm])[^%]*%([dm])", format_)
+    return match[1] + match[2] if match else ""
+
+
 def _each_distinct(text: pa.Array, function: Callable[[str], str]) -> pa.Array:
     encoded = text.dictionary_encode()
     return each(encoded.dictionary, function, TEXT).take(encoded.indices)

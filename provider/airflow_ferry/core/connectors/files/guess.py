@@ -9,12 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_ferry.core.connectors.files.csv_layout import Layout
-from airflow_ferry.core.connectors.files.dates import FORMATS, ISO, Dates, GuessedDates
+from airflow_ferry.core.connectors.files.dates import FORMATS, ISO, Dates, GuessedDates, order_of
 from airflow_ferry.core.connectors.files.numbers import INTEGER, Numbers
 from airflow_ferry.core.connectors.files.options import FileOptions
 from airflow_ferry.core.connectors.files.spelling import Flags, Spelling, Times, all_match
 from airflow_ferry.core.values.misfit import Misfit
 from airflow_ferry.core.values.types import TEXT
+
+_FIGURES = r"[-+]?[\d.]+([eE][-+]?\d+)?"
+_POINTED_THOUSAND = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
+_PAST_TWELVE = r"^(\d\d?\D)?(1[3-9]|[23]\d)\D"
 
 
 @dataclass(frozen=True)
@@ -23,12 +27,16 @@ class Reading:
 
     spelling: Spelling
     rival: Spelling | None = None
-    """Another spelling that fits. Without one, the doubt is about every value."""
+    """Another spelling that fits."""
     doubt: str = ""
     remedy: str = ""
+    example: str | None = None
+    """The value in doubt. Without it or a rival, the doubt is about every value."""
 
     def read(self, text: pa.Array) -> pa.Array:
-        if self.doubt and self.rival:
+        if self.example:
+            self._raise_for(pa.array([self.example]))
+        elif self.doubt and self.rival:
             differs = pc.not_equal(self.spelling.standard(text), self.rival.standard(text))
             self._raise_for(text.filter(differs))
         elif self.doubt:
@@ -53,11 +61,15 @@ class Guess:
         self._spellings = _spellings(options, layout)
         self.has_values = False
         self._has_nulls = self._has_blanks = self._has_padding = False
+        self._are_figures = bool(self._spellings) and not layout.is_exact
+        self._pointed_thousand: str | None = None
+        self._unordered: dict[str, str | None] = {}
+        """For each file a date that may be read in either order, or None if it shows its order."""
 
-    def see(self, text: pa.Array) -> None:
+    def see(self, text: pa.Array, file: str) -> None:
         self._has_nulls |= bool(text.null_count)
         self.has_values |= text.null_count < len(text)
-        if not self._spellings or text.null_count == len(text):
+        if not (self._spellings or self._are_figures) or text.null_count == len(text):
             return
         text = text.drop_null()
         if not self._layout.is_exact:
@@ -75,6 +87,15 @@ class Guess:
             for s in self._spellings
             if (s.accept_integers if are_integers and isinstance(s, Numbers) else s.accepts)(text)
         ]
+        if self._are_figures and not are_integers:
+            self._are_figures = all_match(text, _FIGURES)
+            if self._are_figures and not self._pointed_thousand:
+                self._pointed_thousand = _first(text, _POINTED_THOUSAND)
+        if any(order_of(dates.format) for dates in self._dates):
+            if _first(text, _PAST_TWELVE):
+                self._unordered[file] = None
+            elif file not in self._unordered:
+                self._unordered.update((file, day) for day in _unlike_day_and_month(text))
 
     def cleaned(self, text: pa.Array) -> pa.Array:
         """The values as the spellings saw them."""
@@ -101,10 +122,12 @@ class Guess:
         if self._has_blanks and (self._has_nulls or not self._layout.quotes_all):
             return None
         kinds = {type(spelling) for spelling in self._spellings}
-        if not kinds or {Flags, Times} <= kinds:  # Both are left only if no value was seen.
+        if not kinds:
+            return self._stray_figures(marks)
+        if {Flags, Times} <= kinds:  # Both are left only if no value was seen.
             return None
-        if dates := [spelling for spelling in self._spellings if isinstance(spelling, Dates)]:
-            return self._date(dates)
+        if self._dates:
+            return self._date(self._dates)
         return self._number(marks) if self._numbers else Reading(self._spellings[0])
 
     def type(self, marks: set[str]) -> pa.DataType:
@@ -114,6 +137,23 @@ class Guess:
     @property
     def _numbers(self) -> list[Numbers]:
         return [spelling for spelling in self._spellings if isinstance(spelling, Numbers)]
+
+    @property
+    def _dates(self) -> list[Dates]:
+        return [spelling for spelling in self._spellings if isinstance(spelling, Dates)]
+
+    def _stray_figures(self, marks: set[str]) -> Reading | None:
+        """As text, `1.234` beside `007` would have a fraction once it is made a number."""
+        named = self._options.decimal
+        may_be_comma = "," in marks or (self._layout.delimiter != "," and not marks)
+        if (
+            self._are_figures
+            and self._pointed_thousand
+            and (named == "," if named else may_be_comma)
+        ):
+            doubt = "its point may set off thousands, but not every value is such a number"
+            return Reading(Numbers("."), None, doubt, "?decimal=.", self._pointed_thousand)
+        return None
 
     def _number(self, marks: set[str]) -> Reading | None:
         numbers, delimiter = self._numbers, self._layout.delimiter
@@ -136,7 +176,7 @@ class Guess:
         point, comma = numbers
         if marks == {","} and delimiter != ",":
             return Reading(comma)
-        if point.is_standard and (delimiter != ";" or marks == {"."}):
+        if point.is_standard and (delimiter == "," or marks == {"."}):
             return Reading(point)
         if marks == {"."} and delimiter != ";":
             return Reading(point)
@@ -144,21 +184,40 @@ class Guess:
         return Reading(point, comma, doubt, remedy)
 
     def _date(self, dates: Sequence[Dates]) -> Reading:
-        first = dates[0]
-        if first.format == self._options.date_format:
-            return Reading(first)
+        named = self._options.date_format or ""
+        if dates[0].format == named:
+            return Reading(dates[0])
+        agreeing = [d for d in dates if {order_of(d.format), order_of(named)} != {"dm", "md"}]
+        first, *others = agreeing or dates
         # Of two formats that differ only in the length of the month's name, one will do.
-        rival = next((d for d in dates[1:] if "%m" in d.format), None)
+        rival = next((d for d in others if "%m" in d.format), None)
         remedy = " or ".join(f"?date_format={d.format}" for d in (first, rival) if d)
         if "%y" in first.format:
             return Reading(first, None, "its year has no century", f"a format such as {remedy}")
-        if rival and first.format != "%d.%m.%Y":  # No country puts the month first with dots.
+        if not agreeing:
+            return Reading(first, None, f"its column is not in the order of {named}", remedy)
+        if rival:
             return Reading(first, rival, "the day or the month may come first", remedy)
+        for file, day in self._unordered.items():
+            if day and order_of(first.format) and not order_of(named):
+                doubt = f"only other files than {file} show whether the day comes first"
+                return Reading(first, None, doubt, remedy, day)
         return Reading(first)
 
 
 def marks_of(guesses: Iterable[Guess]) -> set[str]:
     return {mark for guess in guesses if (mark := guess.mark)}
+
+
+def _first(text: pa.Array, pattern: str) -> str | None:
+    found = text.filter(pc.match_substring_regex(text, pattern))
+    return str(found[0]) if len(found) else None
+
+
+def _unlike_day_and_month(dates: pa.Array) -> list[str]:
+    """At most one date whose first two numbers differ."""
+    one, two = pc.extract_regex(dates, r"^0?(?P<one>\d+)\D0?(?P<two>\d+)").flatten()
+    return list(dates.filter(pc.not_equal(one, two))[:1].to_pylist())
 
 
 def _spellings(options: FileOptions, layout: Layout) -> list[Spelling]:

@@ -22,7 +22,6 @@ from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.types import TEXT
 
-_BLOCK_BYTES = 1 << 20  # Python's objects take many times the room of their text.
 _KINDS = {'"': "text", "t": "flag", "f": "flag", "{": "nested", "[": "nested"}
 _decode = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -33,14 +32,14 @@ class JsonlSource(TextSource):
         self._kinds: dict[str, set[str]] = {}
         self._digits: dict[str, Digits] = {}
 
-    def _scan(self) -> Generator[pa.RecordBatch, None, None]:
+    def _scan(self) -> Generator[tuple[str, pa.RecordBatch], None, None]:
         names: set[str] = set()
         for file in self.location.files():
             for line, chunk in _chunks(file, self.options.encoding):
                 if batch := _parse(chunk, file, line, names):
-                    yield batch
+                    yield str(file), batch
 
-    def _see(self, name: str, text: pa.Array) -> None:
+    def _see(self, name: str, text: pa.Array, file: str) -> None:
         text = text.drop_null()
         starts = pc.utf8_slice_codeunits(text, 0, 1).unique().to_pylist()
         kinds = self._kinds.setdefault(name, set())
@@ -78,7 +77,7 @@ class JsonlSource(TextSource):
 def _chunks(file: Location, encoding: str) -> Iterator[tuple[int, bytes]]:
     """Runs of whole lines, each with the number of its first."""
     line, rest = 1, b""
-    with closing(file.blocks(encoding, _BLOCK_BYTES)) as blocks:
+    with closing(file.blocks(encoding)) as blocks:
         for block in blocks:
             end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
             if end:
@@ -120,7 +119,7 @@ def _parse(chunk: bytes, file: Location, line: int, seen: set[str]) -> pa.Record
         text = pc.split_pattern(pa.array([values], TEXT), "\n").flatten()
         arrays[name] = pc.if_else(pc.equal(text, "null"), None, text)
     # Of a repeated key only the last value is left, so that some colon is not accounted for.
-    if colons != chunk.count(b":"):
+    if colons != chunk.count(b":") or (":" in "".join(keys) and b"\\u003" in chunk):
         _check_lines(lines, file, line)
     return pa.record_batch(arrays)
 

@@ -14,6 +14,7 @@ from airflow_ferry.core.values.text import to_text
 from airflow_ferry.core.values.types import TEXT, roomy_decimal
 
 INTEGER = r"0|-?[1-9]\d*"
+_PLAIN = r"[\d.]+|-[0.]*[1-9][\d.]*|-0\.00+"  # `-0.00` is a rounded sum, and `-0.0` a float.
 _FLOAT_DIGITS = 15
 _MONEY_PLACES = 6
 _DECIMAL_DIGITS = 38  # The most that every destination holds.
@@ -37,7 +38,7 @@ class Digits:
                 self._fits_integer = self._fits_integer and _fits(text, pa.int64())
         else:
             self._fits_integer = False
-            self._is_plain = self._is_plain and all_match(text, r"[\d.]+|-[0.]*[1-9][\d.]*")
+            self._is_plain = self._is_plain and all_match(text, _PLAIN)
             point = pc.find_substring(text, ".")
             whole = pc.if_else(pc.less(point, 0), lengths, point)
             self._whole = max(self._whole, pc.max(whole).as_py())
@@ -72,6 +73,7 @@ class Numbers(Spelling):
         self.has_mark = False
         self.has_groups = False
         self.has_spaces = False
+        """Plain ones, as people type them. A spreadsheet's do not break."""
         self.has_address = False
         """A value such as 192.168.100.200."""
         self._separator = "," if mark == "." else "."
@@ -96,8 +98,8 @@ class Numbers(Spelling):
                 return False
             self._has_odd_signs |= _any(text, f"^[(+{_MINUS}]|-$")
             self.has_groups |= _any(text, f"[{self._separator}{_SPACES}]")
-            self.has_spaces |= _any(text, f"[{_SPACES}]")
-            self.has_address |= _any(text, r"^([12]\d\d\.){3}[12]\d\d$")
+            self.has_spaces |= _any(text, " ")
+            self.has_address |= _any(text, r"^\d{1,3}(\.[12]\d\d){3}$")
         self.has_mark = self.has_mark or _any(text, f"[{self.mark}]")
         has_comma = self.has_mark and self.mark == ","
         self.is_standard = not (has_comma or self.has_groups or self._has_odd_signs)

@@ -19,7 +19,7 @@ from airflow_ferry.core.values.misfit import Misfit, attempt, in_column
 from airflow_ferry.core.values.text import each
 from airflow_ferry.core.values.types import TEXT, type_name
 
-ROW_GROUP_BYTES = 32 << 20
+ROW_GROUP_BYTES = 16 << 20
 
 
 class ParquetWriter(Writer):
@@ -58,10 +58,11 @@ class ParquetWriter(Writer):
         compression = self.options.compression
         # A short dictionary gives up early on a column whose values seldom repeat.
         with pq.ParquetWriter(
-            file, self._schema, compression=compression, dictionary_pagesize_limit=1 << 18
+            file, self._schema, compression=compression, dictionary_pagesize_limit=1 << 16
         ) as writer:
             for group in _groups(chain(map(self.encode, old), encoded)):
                 writer.write_table(group, row_group_size=len(group))
+                del group  # Or it would be held while the next one fills.
 
     def remedy(self, name: str) -> str | None:
         if not self._old or name not in self._old.columns:

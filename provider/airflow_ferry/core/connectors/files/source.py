@@ -47,11 +47,11 @@ class TextSource(FileSource):
         self._stop = StopSignal()
 
     @abstractmethod
-    def _scan(self) -> Generator[pa.RecordBatch, None, None]:
-        """Yield the rows of every file as text. A batch may lack columns."""
+    def _scan(self) -> Generator[tuple[str, pa.RecordBatch], None, None]:
+        """Yield the rows of every file as text, with its name. A batch may lack columns."""
 
     @abstractmethod
-    def _see(self, name: str, text: pa.Array) -> None:
+    def _see(self, name: str, text: pa.Array, file: str) -> None:
         """Take note of some of a column's values."""
 
     @abstractmethod
@@ -94,11 +94,12 @@ class TextSource(FileSource):
         """See every value, while another thread reads the next batch."""
         with closing(self._scan()) as batches, ThreadPoolExecutor(1, "ferry_scan") as reader:
             coming = reader.submit(next, batches, None)
-            while (batch := coming.result()) is not None:
+            while (scanned := coming.result()) is not None:
+                file, batch = scanned
                 self._stop.check()
                 coming = reader.submit(next, batches, None)
                 for name, text in zip(batch.schema.names, batch.columns, strict=True):
-                    self._see(name, text)
+                    self._see(name, text, file)
                 yield batch
 
     @cached_property
