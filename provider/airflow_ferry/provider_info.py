@@ -11,11 +11,14 @@ _TREASURE_DATA_CONNECTION = {
     "ui-field-behaviour": {
         "hidden-fields": ["login", "port"],
         "relabeling": {
-            "host": "Region (us01, ap01, eu01, ap02, ap03) or endpoint URL",
+            "host": "Region or endpoint URL",
             "password": "API key",
             "schema": "Default database",
         },
-        "placeholders": {"host": "us01", "password": "1234/0123456789abcdef..."},
+        "placeholders": {
+            "host": "us01, ap01, eu01, ap02, ap03 or https://...",
+            "password": "1234/0123456789abcdef...",
+        },
     },
     "conn-fields": {
         "engine": {
@@ -38,6 +41,33 @@ _TREASURE_DATA_CONNECTION = {
         },
     },
 }
+_INGESTR_CONNECTION = {
+    "connection-type": "ingestr",
+    "hook-class-name": "airflow_ferry.hooks.ingestr.IngestrHook",
+    "hook-name": "ingestr URI",
+    "ui-field-behaviour": {
+        "hidden-fields": ["host", "schema", "login", "port"],
+        "relabeling": {"password": "URI"},
+        "placeholders": {
+            "password": "stripe://?api_key=...",
+            "extra": '{"api_key": "added to the URI, escaped for you"}',
+        },
+    },
+}
+_SETTINGS = {
+    "description": "Ferry's settings.",
+    "options": {
+        "ingestr_path": {
+            "description": (
+                "The ingestr program. By default it is looked for on PATH, then beside Python."
+            ),
+            "version_added": "0.1.0",
+            "type": "string",
+            "example": "/opt/ingestr/bin/ingestr",
+            "default": None,
+        },
+    },
+}
 
 
 def get_provider_info() -> dict[str, Any]:
@@ -45,6 +75,7 @@ def get_provider_info() -> dict[str, Any]:
         "package-name": "airflow-provider-ferry",
         "name": "Ferry",
         "description": "Fast, exact table copies, change data capture and Treasure Data.",
-        "connection-types": [_TREASURE_DATA_CONNECTION],
+        "connection-types": [_TREASURE_DATA_CONNECTION, _INGESTR_CONNECTION],
+        "config": {"ferry": _SETTINGS},
         "extra-links": ["airflow_ferry.operators.treasure_data.TreasureDataJobLink"],
     }

@@ -6,26 +6,32 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, cast
 
 from airflow.sdk import NEVER_EXPIRE, BaseOperator, BaseOperatorLink  # type: ignore[attr-defined]
 from airflow.sdk.exceptions import AirflowSensorTimeout, AirflowTaskTimeout
 
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.mover import MoveStopped, StopSignal
+from airflow_ferry.core.mover import MoveStopped
 from airflow_ferry.core.treasure_data.errors import TreasureDataError
 from airflow_ferry.core.treasure_data.run import Run
 from airflow_ferry.core.treasure_data.submissions import to_epoch
 from airflow_ferry.core.treasure_data.waits import LONGEST_PAUSE, Pending, Wait
 from airflow_ferry.hooks.treasure_data_connection import DEFAULT_CONN_ID
+from airflow_ferry.operators.reporting import ReportingOperator
+from airflow_ferry.reporting.datasets import treasure_data_dataset
+from airflow_ferry.reporting.live import sparing_the_task
+from airflow_ferry.reporting.report import Kind, Report, label
 from airflow_ferry.task_state import begin_attempt, finish_attempt
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
     from airflow.sdk.types import TaskInstanceKey
 
+    from airflow_ferry.core.treasure_data.catalog import Table
     from airflow_ferry.core.treasure_data.jobs import Job
     from airflow_ferry.hooks.treasure_data import TreasureDataHook
 
@@ -47,7 +53,7 @@ class TreasureDataJobLink(BaseOperatorLink):
         return str(XCom.get_value(ti_key=ti_key, key=self.xcom_key) or "")
 
 
-class TreasureDataTask(BaseOperator):
+class TreasureDataTask(ReportingOperator):
     """Calls `work` until it no longer raises `Pending`, and waits in between.
 
     :param td_conn_id: A connection of type `treasure_data`.
@@ -58,6 +64,7 @@ class TreasureDataTask(BaseOperator):
     template_fields: Sequence[str] = ("td_conn_id",)
     operator_extra_links: Sequence[BaseOperatorLink] = (TreasureDataJobLink(),)
     ui_color = "#dcecfb"
+    report_kind: ClassVar[Kind] = "treasure_data"
 
     def __init__(
         self,
@@ -75,7 +82,6 @@ class TreasureDataTask(BaseOperator):
         self.td_conn_id = td_conn_id
         self.reschedule_time = reschedule_time
         self.deferrable = deferrable
-        self.stop_signal = StopSignal()
 
     @cached_property
     def hook(self) -> TreasureDataHook:
@@ -87,13 +93,23 @@ class TreasureDataTask(BaseOperator):
         """Do the task's work and return its value. After each wait this starts from the top."""
         raise NotImplementedError
 
+    def describe(self, report: Report) -> None:
+        report.source = label(self.td_conn_id, name=getattr(self, "database", None))
+
+    def wrote(self, run: Run, table: Table, rows: int | None) -> None:
+        """Call this once the rows are in the table, which then gets an asset event."""
+        with sparing_the_task("name the destination's asset"):
+            dataset = treasure_data_dataset(run.client.account.endpoint, str(table))
+            self.output_datasets = [replace(dataset, rows=rows)]
+
     def execute(self, context: Context) -> Any:
         limit = self._time_limit()
         return self._carry_on(context, None if limit is None else time.time() + limit)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
         if event["status"] == "error":
-            raise TreasureDataError(event["message"])
+            with self.reporting(context, resumes=True):
+                raise TreasureDataError(event["message"])
         if event["status"] == "timeout":
             with self._run(context):
                 self._time_out()
@@ -107,9 +123,6 @@ class TreasureDataTask(BaseOperator):
         if (next_kwargs or {}).get("error") == TriggerFailureReason.TRIGGER_TIMEOUT:
             self._abandon(context)
         return super().resume_execution(next_method, next_kwargs, context)
-
-    def on_kill(self) -> None:
-        self.stop_signal.set()
 
     def _time_limit(self) -> float | None:
         return self.execution_timeout.total_seconds() if self.execution_timeout else None
@@ -136,6 +149,7 @@ class TreasureDataTask(BaseOperator):
     def _work_once(self, run: Run, context: Context) -> Any:
         value = self.work(run, context)
         finish_attempt(context, run.attempt)
+        self.announce(context, self.td_conn_id)
         return value
 
     def _defer_until(self, wait: Wait, deadline: float | None) -> NoReturn:
@@ -157,7 +171,10 @@ class TreasureDataTask(BaseOperator):
     def _run(self, context: Context, deadline: float | None = None) -> Iterator[Run]:
         """Open the task's ledger. A timeout or a kill inside the block kills the task's job."""
         store, ti = context["task_state_store"], context["ti"]
-        with closing(self.hook.api(self.stop_signal, deadline or math.inf)) as client:
+        with (
+            self.reporting(context, resumes=True),
+            closing(self.hook.api(self.stop_signal, deadline or math.inf)) as client,
+        ):
             run = Run(
                 client,
                 begin_attempt(context),
@@ -186,6 +203,7 @@ class TreasureDataTask(BaseOperator):
 
     def _report(self, context: Context, job: Job) -> None:
         self.log.info("Job %s: %s (%s)", job.id, job.status, job.url)
+        self.report.note_job(job)
         facts: dict[str, Any] = {"job_id": job.id, "job_url": job.url, "job_status": job.status}
         if job.num_records is not None:
             facts["num_records"] = job.num_records

@@ -10,6 +10,7 @@ from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.treasure_data.catalog import Table
 from airflow_ferry.operators.source import SourceOperator
 from airflow_ferry.operators.treasure_data.base import TreasureDataTask, scheduled_epoch
+from airflow_ferry.reporting.report import Report, label
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -73,6 +74,11 @@ class TreasureDataLoadOperator(TreasureDataTask, SourceOperator):
         self.priority = priority
         self.pool_name = pool_name
 
+    def describe(self, report: Report) -> None:
+        SourceOperator.describe(self, report)
+        report.destination = label(self.td_conn_id, name=self.destination_table or self.table)
+        report.strategy = self.strategy
+
     def work(self, run: Run, context: Context) -> dict[str, Any]:
         from airflow_ferry.core.treasure_data.load import Load
 
@@ -95,15 +101,19 @@ class TreasureDataLoadOperator(TreasureDataTask, SourceOperator):
         name = self.destination_table
         if name is None:
             name = str(self.table).rpartition(".")[2]
-        return Load(
+        table = Table.parse(name, self.database or self.hook.database)
+        stats = Load(
             run,
-            Table.parse(name, self.database or self.hook.database),
+            table,
             replaces=self.strategy == "replace",
             move=move,
             time_column=self.time_column,
             default_time=scheduled_epoch(self.scheduled_time, context),
             perform_params={"priority": self.priority, "pool_name": self.pool_name},
         ).carry_out()
+        self.report.note_move(stats)
+        self.wrote(run, table, stats["rows_written"])
+        return stats
 
 
 def _check_strategy(strategy: object) -> None:

@@ -115,7 +115,7 @@ const Task = ({ task, now, path, note }) => {
   const hasFailed = ["failed", "up_for_retry"].includes(state);
   return h(
     "section",
-    { className: "task", "data-task": task.task_id, style: palette(state) },
+    { className: "task", "data-task": task.task_id, style: colourOf(state) },
     h(
       "div",
       { className: "who" },
@@ -132,7 +132,7 @@ const Task = ({ task, now, path, note }) => {
         "div",
         { className: "facts small" },
         ...facts(task, isActive).map((fact) => h("span", null, fact)),
-        task.job && h(Job, task.job),
+        task.job && h(Job, { ...task.job, isActive }),
         note,
         seconds > 0 && h("span", { className: "time muted" }, duration(seconds)),
       ),
@@ -143,13 +143,9 @@ const Task = ({ task, now, path, note }) => {
   );
 };
 
-const palette = (state) =>
-  Object.fromEntries(
-    ["solid", "contrast"].map((role) => [
-      `--${role}`,
-      `var(--chakra-colors-${state}-${role}, var(--chakra-colors-gray-${role}))`,
-    ]),
-  );
+const colourOf = (state) => ({
+  "--state": `var(--chakra-colors-${state}-solid, var(--chakra-colors-gray-solid))`,
+});
 
 const Bar = ({ share, isActive, name }) => {
   const percent = share === undefined ? undefined : Math.floor(share * 100);
@@ -184,12 +180,12 @@ const facts = (task, isActive) => {
 };
 
 // Only the task's worker reports, so between its turns "queued" cannot be told from "running".
-const Job = ({ id, status, url }) => {
+const Job = ({ id, status, url, isActive }) => {
   const link = { href: url, target: "_blank", rel: "noopener noreferrer" };
   return h(
     "span",
     null,
     /^https?:\/\//.test(url) ? h("a", link, `Job ${id} ↗`) : `Job ${id}`,
-    ` ${JOB_ENDS.includes(status) ? status : "unfinished"}`,
+    JOB_ENDS.includes(status) ? ` ${status}` : isActive && " unfinished",
   );
 };
