@@ -25,8 +25,9 @@ export const duration = (seconds) => {
   return `${Math.floor(whole / 3600)} h ${Math.floor(whole / 60) % 60} min`;
 };
 
+// Airflow marks the open tab only if a run id's ":" and "+" are left as they are.
 export const runPath = (dagId, runId) =>
-  `/dags/${encodeURIComponent(dagId)}/runs/${encodeURIComponent(runId)}`;
+  `/dags/${dagId}/runs/${runId.replace(/[%/?#\\]/g, (sign) => encodeURIComponent(sign))}`;
 
 const PROBLEMS = {
   401: "Your session has ended. Reload the page to log in.",

@@ -1,0 +1,171 @@
+"""The assets and the lineage of each kind of load, without a running Airflow."""
+
+import json
+
+import pytest
+from airflow.sdk import DAG, Asset, AssetAlias
+from airflow.sdk.execution_time.context import OutletEventAccessors
+
+from airflow_ferry.assets import table_asset
+from airflow_ferry.operators.ingestr import IngestrOperator
+from airflow_ferry.operators.mover import DataMoverOperator
+from airflow_ferry.operators.ranges import copy_in_ranges
+from airflow_ferry.operators.treasure_data import (
+    TreasureDataLoadOperator,
+)
+from airflow_ferry.reporting.datasets import uri_dataset
+from airflow_ferry.testing.conformance import Collector
+from airflow_ferry.testing.treasure_data import TreasureDataServer
+from tests.support.context import task_context
+from tests.support.embedded import SqliteFile
+from tests.support.programs import require
+from tests.treasure_data.driver import Task
+
+ROWS = [{"id": 1}, {"id": 2}]
+
+
+def emitted(context):
+    """The events that the task would hand to Airflow, as alias, URI and row count."""
+    return sorted(
+        (event.source_alias_name, event.dest_asset_key.name, event.extra.get("row_count"))
+        for accessor in context["outlet_events"]._dict.values()
+        for event in accessor.asset_alias_events
+    )
+
+
+def run(operator):
+    context = task_context(outlet_events=OutletEventAccessors())
+    operator.execute(context)
+    assert {alias for alias, *_ in emitted(context)} <= {o.name for o in operator.outlets}
+    return context
+
+
+def mover(**arguments):
+    return DataMoverOperator(task_id="move", strategy="replace", **arguments)
+
+
+@pytest.mark.parametrize(
+    ("uri", "table", "asset", "lineage"),
+    [
+        ("postgresql://u:p@H/db", "t", "postgres://h:5432/db/public/t", "db.public.t"),
+        ("postgres+cdc://u:p@h:1/db?slot=s", "a.t", "postgres://h:1/db/a/t", "db.a.t"),
+        ("postgresql://[::1]/db", "a/b ü", "postgres://[::1]:5432/db/public/a%2Fb%20%C3%BC", None),
+        ("mariadb://u:p@h/db", "t", "mysql://h:3306/db/t", "db.t"),
+        ("mysql://h/db", "other.t", "mysql://h:3306/other/t", "other.t"),
+        ("mssql://u:p@h/db", "t", "mssql://h:1433/db/dbo/t", "db.dbo.t"),
+        ("snowflake://u:p@o-a/db?warehouse=w", "s.t", "snowflake://o-a/db/s/t", "db.s.t"),
+        ("bigquery://p?credentials_base64=x", "d.t", "bigquery://p/d/t", "p.d.t"),
+        ("mongodb://u:p@h", "db.c", "mongodb://h:27017/db/c", "db.c"),
+        ("stripe://?api_key=x", "charges", "stripe://stripe/charges", "charges"),
+        ("s3://?secret_access_key=x", "bucket/d=1/k.csv", "s3://bucket/d=1/k.csv", "d=1/k.csv"),
+        ("sqlite:////data/x.db", "t", "sqlite:///data/x.db/t", "t"),
+        ("duckdb:////data/x.duckdb", "t", "duckdb:///data/x.duckdb/main/t", "main.t"),
+        ("csv:///data/a b.csv?null=NA", None, "file:///data/a%20b.csv", "/data/a b.csv"),
+    ],
+)
+def test_names_follow_the_conventions(uri, table, asset, lineage):
+    dataset = uri_dataset(uri, table)
+    assert Asset(dataset.uri).name == asset
+    assert lineage in (None, dataset.lineage_name[1])
+
+
+def test_a_table_is_declared_without_a_look_up():
+    ends = {"source_conn_id": "absent", "destination_conn_id": "absent"}
+    assert mover(table="a.t", **ends).outlets == [table_asset("absent", "a.t")]
+    assert mover(table="{{ params.table }}", **ends).outlets == []
+
+
+def test_postgres_is_named_as_its_own_provider_names_it(postgres, monkeypatch):
+    from airflow.providers.postgres.assets import postgres as convention
+
+    postgres.run("""CREATE SCHEMA s; CREATE TABLE s.b AS SELECT 1 AS id;
+        CREATE TABLE a AS SELECT 1 AS id; CREATE TABLE "T" (id bigint, note text)""")
+    monkeypatch.setenv("AIRFLOW_CONN_DB", postgres.uri)
+    sql = "WITH c AS (SELECT * FROM A) SELECT id FROM c JOIN s.b USING (id)"
+    operator = mover(source_conn_id="db", sql=sql, destination_conn_id="db", destination_table="T")
+    asset = convention.create_asset(
+        host="127.0.0.1", port=postgres.port, database=postgres.name, schema="public", table="T"
+    )
+    aliases = ("ferry:db/T", "ferry:db/public.T")
+    assert emitted(run(operator)) == [(alias, asset.uri, 1) for alias in aliases]
+
+    lineage = operator.get_openlineage_facets_on_complete(None)
+    (output,), theirs = lineage.outputs, convention.convert_asset_to_openlineage(asset, None)
+    assert (output.namespace, output.name) == (theirs.namespace, theirs.name)
+    columns = [(field.name, field.type) for field in output.facets["schema"].fields]
+    assert columns == [("id", "bigint"), ("note", "text")]
+    assert sorted(each.name.partition(".")[2] for each in lineage.inputs) == ["public.a", "s.b"]
+
+
+def test_mysql(mariadb, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_DB", mariadb.uri)
+    events = emitted(run(mover(source=[ROWS], destination_conn_id="db", destination_table="t")))
+    assert ("ferry:db/t", f"mysql://127.0.0.1:{mariadb.port}/{mariadb.name}/t", 2) in events
+
+
+def test_a_file(tmp_path):
+    context = run(mover(source=[ROWS], destination_uri=f"csv://{tmp_path}/out.csv"))
+    assert emitted(context) == [("ferry:dag:move", f"file://{tmp_path}/out.csv", 2)]
+
+
+def test_the_users_outlets_get_the_count_and_one_with_the_tables_uri_stands_for_it(tmp_path):
+    uri = f"file://{tmp_path}/out.csv"
+    named, other, group = Asset("out", uri), Asset("other"), AssetAlias("exports")
+    ends = {"source": [ROWS], "destination_uri": f"csv://{tmp_path}/out.csv"}
+    context = run(mover(outlets=[named], **ends))
+    assert (context["outlet_events"][named].extra, emitted(context)) == ({"row_count": 2}, [])
+    context = run(mover(outlets=[other, group], **ends))
+    assert context["outlet_events"][other].extra == {"row_count": 2}
+    assert emitted(context) == [("exports", uri, 2)]
+
+
+def test_your_own_destination_has_no_asset():
+    assert (
+        emitted(run(DataMoverOperator(task_id="t", source=[ROWS], destination=Collector()))) == []
+    )
+
+
+@pytest.mark.parametrize("step", ["reporting.loads.table_dataset", "operators.reporting.Asset"])
+def test_a_fault_in_naming_does_not_fail_the_load(tmp_path, monkeypatch, step):
+    monkeypatch.setattr(f"airflow_ferry.{step}", None)
+    db = SqliteFile(tmp_path / "x.db")
+    assert emitted(run(mover(source=[ROWS], destination_uri=db.uri, destination_table="t"))) == []
+    assert db.run("SELECT id FROM t") == [(1,), (2,)]
+
+
+def test_of_a_copy_in_ranges_only_the_last_task_has_the_table():
+    ends = {"source_conn_id": "a", "destination_conn_id": "b"}
+    with DAG("ranges") as dag:
+        copy_in_ranges("g", table="t", strategy="replace", **ends)
+    outlets = {task.task_id: task.outlets for task in dag.tasks}
+    assert outlets == {"g.plan": [], "g.copy": [], "g.publish": [table_asset("b", "t")]}
+
+
+def test_ingestr(tmp_path):
+    require("ingestr")
+    (tmp_path / "t.csv").write_text("id\n1\n2\n")
+    ends = {"source_uri": f"csv://{tmp_path}/t.csv", "destination_uri": f"sqlite:///{tmp_path}/x"}
+    operator = IngestrOperator(task_id="i", strategy="replace", **ends)
+    assert emitted(run(operator)) == [("ferry:dag:i", f"sqlite://{tmp_path}/x/t", 2)]
+    (read,) = operator.get_openlineage_facets_on_complete(None).inputs
+    assert (read.namespace, read.name) == ("file", f"{tmp_path}/t.csv")
+
+
+@pytest.mark.parametrize(
+    ("operator", "arguments", "rows"),
+    [
+        (
+            TreasureDataLoadOperator,
+            {"source": [ROWS], "destination_table": "ids", "strategy": "append"},
+            2,
+        ),
+    ],
+)
+def test_treasure_data(monkeypatch, operator, arguments, rows):
+    with TreasureDataServer(job_seconds=0.3) as td:
+        monkeypatch.setenv("AIRFLOW_CONN_TD", json.dumps(td.connection("sample_datasets")))
+        task = Task(operator, td_conn_id="td", **arguments)
+        task.context["outlet_events"] = OutletEventAccessors()
+        task.run()
+    uri = f"{td.url.replace('http', 'treasuredata')}/sample_datasets/ids"
+    assert ("ferry:td/sample_datasets.ids", uri, rows) in emitted(task.context)

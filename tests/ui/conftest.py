@@ -1,0 +1,133 @@
+import os
+import shutil
+from pathlib import Path
+
+import httpx
+import pytest
+
+from airflow_ferry.testing.treasure_data import TreasureDataServer
+from scripts.ui import airflow_with_login
+from tests.support.embedded import SqliteFile
+from tests.support.programs import ROOT, require
+
+FIXTURES = Path(__file__).with_name("fixtures")
+PASSWORD = "for-tests-only"
+PATIENCE_MS = 180_000
+ROLES = {"admin": "admin", "outsider": "viewer", "no_logs": "viewer"}
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@pytest.fixture(scope="module")
+def td():
+    with TreasureDataServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def airflow(tmp_path_factory, td):
+    """What `make ui` starts, with more users and DAGs."""
+    with airflow_with_login(tmp_path_factory.mktemp("ui"), ROLES, PASSWORD) as airflow:
+        shop = SqliteFile(airflow.home / "shop.db")
+        shop.run("""
+            CREATE TABLE orders (id INTEGER PRIMARY KEY); CREATE TABLE refunds (id INTEGER);
+            WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 400)
+            INSERT INTO orders SELECT i FROM n""")
+        for name in ("shop", "warehouse"):
+            connection = {"conn_type": "sqlite", "host": f"{airflow.home}/{name}.db"}
+            airflow.add_connection(name, connection)
+        airflow.add_connection("treasure_data_default", td.connection())
+        for file in (ROOT / "dags/flights.py", FIXTURES / "ui_dags.py"):
+            shutil.copy(file, airflow.dags)
+        airflow.env |= {
+            "AIRFLOW__CORE__DAGS_FOLDER": str(airflow.dags),
+            "AIRFLOW__CORE__AUTH_MANAGER": "ui_auth.ChoosyAuthManager",
+            "PYTHONPATH": os.pathsep.join(
+                [*filter(None, [os.getenv("PYTHONPATH")]), str(FIXTURES)]
+            ),
+        }
+        airflow.start()
+        airflow.client.headers.update(login(airflow, "admin"))
+        for dag_id in ("assorted", "capture", "nightly", "plain"):
+            airflow.api("PATCH", f"/dags/{dag_id}", json={"is_paused": False})
+        yield airflow
+
+
+def login(airflow, user):
+    body = {"username": user, "password": PASSWORD}
+    reply = airflow.client.post(f"{airflow.url}/auth/token", json=body)
+    return {"Authorization": f"Bearer {reply.json()['access_token']}"}
+
+
+@pytest.fixture
+def ask(airflow):
+    """Requests one of Ferry's routes as a user, or as nobody."""
+
+    def ask(user, path, **params):
+        headers = login(airflow, user) if user else {}
+        url = f"{airflow.url}/ferry/{path}"
+        return httpx.get(url, params=params, headers=headers, timeout=120, trust_env=False)
+
+    return ask
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    playwright.expect.set_options(timeout=PATIENCE_MS)
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=require("chromium"), args=OFFLINE)
+
+
+@pytest.fixture(scope="module")
+def session(browser, airflow):
+    """A browser's window, logged in through Airflow's form."""
+    session = browser.new_context(
+        base_url=airflow.url, viewport={"width": 1500, "height": 900}, reduced_motion="reduce"
+    )
+    session.set_default_timeout(PATIENCE_MS)
+    page = session.new_page()
+    page.goto("/")
+    page.locator("[name=username]").fill("admin")
+    page.locator("[name=password]").fill(PASSWORD)
+    page.get_by_role("button", name="Sign in").click()
+    page.get_by_role("link", name="Dags").first.wait_for()
+    return session
+
+
+@pytest.fixture
+def page(session):
+    """Fails the test if the page throws, or asks for anything beyond this machine."""
+    page, faults = session.pages[0], []
+    listeners = {
+        "pageerror": lambda error: faults.append(error),
+        "dialog": lambda dialog: faults.append(dialog.message),
+        "request": lambda request: (
+            request.url.startswith(("http://127.0.0.1:", "data:", "blob:"))
+            or faults.append(request.url)
+        ),
+    }
+    for event, listener in listeners.items():
+        page.on(event, listener)
+    yield page
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
+    assert faults == []
+
+
+@pytest.fixture
+def screenshot(page):
+    """Saves a picture if FERRY_SCREENSHOTS names a folder."""
+
+    def screenshot(name):
+        if folder := os.environ.get("FERRY_SCREENSHOTS"):
+            page.screenshot(path=f"{folder}/{name}.png", animations="disabled")
+
+    return screenshot
