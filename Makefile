@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode
+# Each worker starts servers of its own, and runs whole files.
+PARALLEL := --numprocesses 2 --dist loadfile
 PINNED := $(INSTALL) --python $(BIN)/python --constraint requirements/pins.txt
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
@@ -16,13 +18,13 @@ ui: .venv/demo.stamp  ## Start a local Airflow with the example DAGs
 
 test: servers .venv/dev.stamp  ## All tests
 	@$(PINNED) mysqlclient || echo "Could not build mysqlclient. The MariaDB tests will skip."
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 quick: .venv/dev.stamp  ## The tests that need no server
-	$(BIN)/pytest -m "not servers" $(ARGS)
+	$(BIN)/pytest $(PARALLEL) -m "not servers" $(ARGS)
 
 lowest: .venv-lowest/test.stamp  ## The quick tests on the lowest supported versions
-	.venv-lowest/bin/pytest -m "not servers" $(ARGS)
+	.venv-lowest/bin/pytest $(PARALLEL) -m "not servers" $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check
@@ -39,6 +41,9 @@ docs: .venv/dev.stamp  ## Build the manual into site/
 
 bench: servers .venv/dev.stamp .venv-peers/peers.stamp  ## Ferry beside its peers
 	@$(PINNED) mysqlclient
+	$(UV) venv --quiet --allow-existing --python $(BIN)/python .venv-plain
+	$(INSTALL) --python .venv-plain --constraint requirements/pins.txt \
+		--reinstall-package airflow-provider-ferry ".[postgres,mysql]"
 	$(BIN)/python -m benchmarks.peers $(ARGS)
 
 servers:

@@ -2,6 +2,7 @@ import os
 import shutil
 import tempfile
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -81,7 +82,8 @@ def make_airflow(request, tmp_path_factory):
     if not migrated.exists():
         first = Airflow(tmp_path_factory.mktemp("airflow"))
         first.cli("db", "migrate")
-        shutil.move(first.home / "airflow.db", migrated)
+        # In two steps, so that another worker never copies half a file.
+        Path(shutil.move(first.home / "airflow.db", f"{migrated}.{os.getpid()}")).replace(migrated)
     made = []
 
     def make(env=None):

@@ -5,8 +5,8 @@ import sys
 
 source, table, destination, strategy = sys.argv[1:]
 to_postgres = destination.startswith("postgresql")
-# Parquet reaches PostgreSQL through ADBC, which cannot take MariaDB's types or a merge's staging.
-as_csv = to_postgres and source.startswith("mysql")
+# Parquet reaches PostgreSQL through ADBC, which fails on the types from MariaDB and from CSV.
+as_csv = to_postgres and not source.startswith("postgresql")
 os.environ |= {
     "LOAD__WORKERS": "2",
     "DATA_WRITER__FILE_MAX_ITEMS": "100000" if as_csv else "250000",

@@ -11,7 +11,7 @@ PEERS = ROOT / ".venv-peers"
 
 
 def ferry(source, table, destination, strategy):
-    command = [require("ferry"), "copy", source, destination, "--strategy", strategy]
+    command = [ROOT / ".venv-plain/bin/ferry", "copy", source, destination, "--strategy", strategy]
     return [*command, "--destination-table", "bench", *(["--table", table] if table else [])]
 
 

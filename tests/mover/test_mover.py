@@ -121,7 +121,7 @@ batch, seen = [{"a": object(), 5: {1}}], []
 class Keep(Destination):
     def persist(self, batch): seen.append(batch)
 DataMover([batch], Keep()).move()
-assert seen[0] is batch and "pyarrow" not in sys.modules
+assert seen[0][0] is batch[0] and "pyarrow" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 
@@ -247,17 +247,29 @@ def test_what_is_no_batch_is_not_taken_for_the_end(batch, found):
         DataMover(Wrong(), Recorder()).move()
 
 
-def test_rows_that_go_missing_are_an_error():
-    taken = threading.Event()
-
+def test_a_source_may_fill_one_list_again_and_again():
     def reusing_its_list():
-        yield [{"n": 0}]
-        batch = [{"n": 1}]
-        yield batch
-        batch.clear()
-        taken.set()
+        batch = []
+        for number in range(50):
+            batch[:] = [{"n": number}]
+            yield batch
 
-    destination = Recorder(lambda batch: taken.wait(60))
-    with pytest.raises(FerryError, match="2 rows were read but 1 were written"):
-        DataMover(reusing_its_list(), destination).move()
+    destination = Recorder()
+    DataMover(reusing_its_list(), destination, source_parallelism=3).move()
+    assert destination.numbers == list(range(50))
+
+
+def test_rows_that_go_missing_are_an_error():
+    results, emptied = [], threading.Event()
+
+    def emptying_an_earlier_result(rows):
+        if len(results) == 2:
+            results[1].clear()
+            emptied.set()
+        results.append(rows)
+        return rows
+
+    destination = Recorder(lambda batch: emptied.wait(60))
+    with pytest.raises(FerryError, match="3 rows were read but 2 were written"):
+        DataMover(Numbers(3), destination, transform=emptying_an_earlier_result).move()
     assert destination.events == ["close"]

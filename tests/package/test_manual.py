@@ -6,6 +6,7 @@ import sys
 import textwrap
 
 import pytest
+from airflow.sdk import DAG
 
 from airflow_ferry.core.tables.copy import copy_table
 from airflow_ferry.testing.conformance import Collector
@@ -89,3 +90,9 @@ def test_writing_a_connector(tmp_path):
     assert collector.rows == [{"n": 0}, {"n": 1}, {"n": 2}]
     (tmp_path / "test_mine.py").write_text(suite)
     subprocess.run([sys.executable, "-m", "pytest", "-q", tmp_path], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("page", ["connections", "files", "ingestr", "large-tables"])
+def test_examples_that_need_servers_at_least_build(page):
+    with DAG("page"):
+        exec("\n".join(blocks(f"docs/{page}.md")), {})

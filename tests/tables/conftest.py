@@ -46,6 +46,6 @@ def load():
         if hasattr(destination, "uri"):
             options.setdefault("destination_table", options.get("table") or "t")
         ends = (getattr(end, "uri", end) for end in (source, destination))
-        return copy_table(*ends, LoadOptions(**options), stop=stop)
+        return copy_table(*ends, LoadOptions(**options), stop=stop, on_progress=lambda *_: None)
 
     return load

@@ -320,3 +320,27 @@ def test_a_query_keeps_types_and_text(db, load, read):
     row = {"i": 1, "d": Decimal("1.50"), "s": "50%; --", "b": b"\xff", "t": datetime(2024, 1, 1)}
     load([[row]], db)
     assert read(db, sql="\ufeff-- all\r\nSELECT * FROM t WHERE s = '50%; --';\r\n") == [row]
+
+
+def test_what_a_transform_makes_decides_the_columns(new_database, db, load, read):
+    source = new_database("duckdb")
+    source.run("CREATE TABLE t (ssn uuid NOT NULL, u uuid, f float)")
+
+    def transform(rows):
+        return [{"u": "hashed", "f": 0.1 if row["f"] else 0.1 + 0.2} for row in rows]
+
+    load(source, db, strategy="append", transform=transform)
+    source.run("INSERT INTO t SELECT uuid(), uuid(), (range < 16384)::float FROM range(16385)")
+    load(source, db, strategy="append", transform=transform)
+    assert {tuple(row.values()) for row in read(db)} == {("hashed", 0.1), ("hashed", 0.1 + 0.2)}
+
+
+@pytest.mark.parametrize(
+    "system", ["duckdb", *(pytest.param(s, marks=servers) for s in ("postgres", "mariadb"))]
+)
+def test_integers_make_room_for_a_fraction_but_a_key_is_never_respelt(db, load, read):
+    load([[{"id": 1, "v": 2**60 + 1}]], db, primary_key="id")
+    load([[{"id": 2, "v": 10.5}]], db, strategy="merge")
+    assert [row["v"] for row in read(db)] == [2**60 + 1, Decimal("10.5")]
+    with pytest.raises(Misfit, match="cannot be changed in place"):
+        load([[{"id": "x"}]], db, strategy="merge", column_types={"id": "text"})

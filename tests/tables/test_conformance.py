@@ -3,7 +3,10 @@ import sqlite3
 import pytest
 
 from airflow_ferry.core.connectors.dbapi import DbApi
-from airflow_ferry.testing.conformance import ConnectorSuite
+from airflow_ferry.core.tables.copy import copy_table
+from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.core.values.misfit import Misfit
+from airflow_ferry.testing.conformance import Collector, ConnectorSuite
 from tests.support.mariadb import running_mariadb
 
 
@@ -45,6 +48,8 @@ class TestAnyDbApiDriver(ConnectorSuite):
         ]
     )
     def uri(self, request, new_database):
+        # SQLite would keep a DECIMAL column as floats.
+        self.refused_types = ("decimal(38,10)",) if request.param == "sqlite" else ()
         return request.param, new_database(request.param)
 
     def end(self, uri):
@@ -52,3 +57,21 @@ class TestAnyDbApiDriver(ConnectorSuite):
         if system == "sqlite":
             return DbApi(lambda: sqlite3.connect(db.path), "db", dialect=system, placeholder="?")
         return DbApi(lambda: db.connect(autocommit=False), "db", dialect=system)
+
+
+def test_the_generic_connector_notices_a_changed_value(postgres):
+    postgres.run("CREATE TABLE t (v numeric(3,1))")
+    db = DbApi(lambda: postgres.connect(autocommit=False), "db", dialect="postgres")
+    with pytest.raises(Misfit, match="column 'v': the database stores other values"):
+        copy_table([[{"v": 1.25}]], db, LoadOptions(destination_table="t", strategy="append"))
+    assert postgres.run("SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == [("t",)]
+    assert postgres.run("TABLE t") == []
+
+
+def test_the_generic_connector_reads_a_procedure(mariadb):
+    mariadb.run("CREATE PROCEDURE p() SELECT 1 AS id")
+    collector = Collector()
+    copy_table(
+        DbApi(mariadb.connect, "db", dialect="mysql"), collector, LoadOptions(sql="CALL p()")
+    )
+    assert collector.rows == [{"id": 1}]

@@ -102,6 +102,22 @@ class TestTheWatermark:
         assert [sync(), sync()] == [2, 1]
         assert db.run("SELECT extra FROM t") == [(7,), (7,)]
 
+    def test_starts_over_for_a_renamed_or_dropped_column(self, db, sync):
+        assert sync(rename_columns={"v": "w"}) == 2
+        db.run("ALTER TABLE t DROP COLUMN w")
+        assert sync(rename_columns={"v": "w"}) == 2
+
+    def test_starts_over_for_every_source_when_the_table_is_emptied(self, db, sync):
+        other = {"sql": "SELECT id + 10 AS id, ts, v FROM t", "primary_key": "id"}
+        sync(**other)
+        db.run("DELETE FROM t")
+        assert [sync(), sync(**other), sync()] == [2, 2, 1]
+
+    def test_starts_over_when_the_source_is_rebuilt(self, source, db, sync):
+        source.run("DELETE FROM t")
+        add(source, 3, "2020-01-01 00:00:00")
+        assert (sync(), ids(db)) == (1, [1, 2, 3])
+
     def test_belongs_to_one_query_key_and_table(self, source, db, load, sync):
         assert sync(sql="SELECT * FROM t", primary_key="id") == 2
         assert sync(destination_table="other") == 2
@@ -202,7 +218,7 @@ def test_state_in_format_1_opens(tmp_path, monkeypatch, new_database, load):
         property(lambda self: "sqlite:/data/shop.db" if self.is_source else "", lambda *_: None),
         raising=False,
     )
-    watermark = {"key": "id", "type": "number", "value": "2", "columns": ["id"]}
+    watermark = {"key": "id", "type": "number", "value": "2", "read": ["id"], "loaded": ["id"]}
     watermark |= {"generation": "", "arrived": True}
     db.run(f"""
         CREATE TABLE _ferry_state (id TEXT NOT NULL PRIMARY KEY, table_name TEXT NOT NULL,

@@ -1,6 +1,7 @@
 """What is particular to MySQL and MariaDB."""
 
 import subprocess
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
@@ -96,3 +97,19 @@ def test_tls_is_used_where_it_is_offered_and_verified_where_asked(tmp_path, load
             assert load([[{"id": 1}]], uri, **options).rows_written == 1
         with pytest.raises(FerryError, match="certificate"):
             load([[{"id": 1}]], f"{db.uri}?tls=true", **options)
+
+
+def test_widening_leaves_the_old_values_as_they_were(mariadb, load):
+    mariadb.run("CREATE TABLE t (at timestamp NULL, f float, m mediumint)")
+    mariadb.run("INSERT INTO t VALUES (FROM_UNIXTIME(1000), 1234567, 1)")
+    row = {"at": datetime(2024, 1, 1, microsecond=5, tzinfo=UTC), "f": "n/a", "m": 2**30}
+    load([[row]], mariadb, strategy="append", column_types={"f": "text"})
+    old = "SET STATEMENT time_zone = '+02:00' FOR SELECT UNIX_TIMESTAMP(at), f FROM t WHERE m = 1"
+    assert mariadb.run(old) == [(1000, "1234567")]
+
+
+def test_a_reader_needs_only_select_on_a_view(mariadb, load):
+    mariadb.run("""CREATE VIEW v AS SELECT 1 AS id; CREATE USER reader IDENTIFIED BY 'reads';
+        GRANT SELECT ON v TO reader""")
+    uri = f"mysql://reader:reads@127.0.0.1:{mariadb.port}/{mariadb.name}"
+    assert load(uri, Collector(), table="v").rows_written == 1

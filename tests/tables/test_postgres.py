@@ -133,7 +133,7 @@ def test_a_query_runs_in_the_servers_time_zone_and_cannot_write(postgres, load):
 def test_identity_columns_keep_their_values_and_generated_ones_are_refused(postgres, load):
     postgres.run("""CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
         twice int GENERATED ALWAYS AS (id * 2) STORED)""")
-    with pytest.raises(ConfigError, match=r'exclude_columns=\["twice"\]'):
+    with pytest.raises(ConfigError, match=r"'twice'.*exclude_columns"):
         load([[{"id": 5, "twice": 0}]], postgres, strategy="merge")
     load([[{"id": 5, "twice": 0}]], postgres, strategy="merge", exclude_columns=["twice"])
     assert postgres.run("TABLE t") == [(5, 10)]
@@ -155,3 +155,33 @@ def test_the_default_name_keeps_a_schema_or_asks(postgres, db, system, load):
         collector = Collector()
         load(db, collector, table="test.t")
         assert (db.run("SELECT * FROM public.t"), collector.rows) == ([(2,)], [{"id": 1}])
+
+
+def test_one_name_on_two_search_paths_has_two_watermarks(postgres, twin, load):
+    for schema, id_ in (("a", 9), ("b", 1)):
+        postgres.run(f"CREATE SCHEMA {schema}; CREATE TABLE {schema}.t (id int PRIMARY KEY)")
+        postgres.run(f"INSERT INTO {schema}.t VALUES ({id_}), (10)")
+        uri = f"{postgres.uri}?options=-csearch_path%3D{schema}"
+        load(uri, twin, table="t", strategy="merge", incremental_key="id")
+    assert twin.run("TABLE t ORDER BY 1") == [(1,), (9,), (10,)]
+
+
+def test_replace_spares_a_table_that_inherits(postgres, load):
+    postgres.run("CREATE TABLE t (id int); CREATE TABLE child () INHERITS (t)")
+    with pytest.raises(ConfigError, match="child"):
+        load([[{"id": 1}]], postgres, strategy="replace")
+
+
+def test_a_load_does_not_wait_for_ever_on_its_own_preoperator(postgres, load):
+    postgres.run("CREATE TABLE t (id int)")
+    options = {"destination_table": "u", "preoperator": "LOCK t", "lock_timeout": 0.2}
+    with pytest.raises(FerryError, match="this load's preoperator"):
+        load(postgres, postgres, **options)
+
+
+@pytest.mark.parametrize("readers", [1, 2])
+def test_a_table_is_read_again_to_widen_a_column(postgres, twin, load, readers):
+    postgres.run("CREATE TABLE t (v bigint PRIMARY KEY); INSERT INTO t VALUES (1), (10000000000)")
+    twin.run("CREATE TABLE t (v int)")
+    load(postgres, twin, strategy="append", source_parallelism=readers)
+    assert twin.run("TABLE t ORDER BY 1") == [(1,), (10000000000,)]

@@ -1,3 +1,5 @@
+from datetime import datetime
+
 import pytest
 
 from airflow_ferry.core.errors import ConfigError, FerryError
@@ -166,3 +168,61 @@ def test_keys_that_a_collation_confuses_are_refused(db, system, load):
     for key in ("a", "A", "a "):
         load([[{"k": key, "v": 2}]], db, destination_table="new", **options)
     assert db.run("SELECT count(*) FROM new") == [(3,)]
+
+
+def test_rows_are_matched_by_the_tables_own_key_when_all_of_it_comes(db, load):
+    db.run("CREATE TABLE shops (shop varchar(2), id int, v text, PRIMARY KEY (shop, id))")
+    db.run("INSERT INTO shops VALUES ('eu', 1, 'theirs')")
+    options = {"destination_table": "shops", "strategy": "merge", "exclude_columns": "n"}
+    with pytest.raises(ConfigError, match="the rows lack part of it"):
+        load(db, db, **options)
+    load(db, db, transform=lambda batch: [{**row, "shop": "us"} for row in batch], **options)
+    assert db.run("SELECT shop, v FROM shops WHERE id = 1 ORDER BY 1") == [
+        ("eu", "theirs"),
+        ("us", "old"),
+    ]
+
+
+def test_incoming_keys_that_a_collation_confuses_are_refused(mariadb, load):
+    mariadb.run("CREATE TABLE t (k varchar(5) PRIMARY KEY, n int)")
+    with pytest.raises(FerryError, match="cannot tell several keys"):
+        load(
+            [[{"k": "e", "n": 1}, {"k": "é", "n": 2}]],
+            mariadb,
+            strategy="merge",
+            incremental_key="n",
+        )
+
+
+def test_a_time_key_that_sqlite_holds_in_another_spelling_is_not_doubled(new_database, load):
+    db, new = new_database("sqlite"), [[{"at": datetime(2024, 1, 1)}]]
+    db.run("CREATE TABLE t (at DATETIME PRIMARY KEY); INSERT INTO t VALUES ('2024-01-01T00:00')")
+    with pytest.raises(FerryError, match="full_refresh"):
+        load(new, db, strategy="merge")
+    for full_refresh in (True, False):
+        load(new, db, strategy="merge", full_refresh=full_refresh)
+    assert db.run("SELECT * FROM t") == [("2024-01-01 00:00:00",)]
+
+
+@pytest.mark.parametrize("script", ["DELETE FROM t", "BEGIN; DELETE FROM t; /* done */ COMMIT;"])
+def test_nothing_commits_a_preoperator_early(db, load, script):
+    twice = [[{"id": 1, "v": "a", "new_column": 1}] * 2]
+    with pytest.raises(FerryError):
+        load(twice, db, strategy="append", preoperator=script)
+    assert db.run(ROWS) == OLD
+
+
+def test_delete_insert_refuses_rows_that_it_could_never_delete_again(db, load):
+    with pytest.raises(ConfigError, match="moved out of the interval"):
+        for _ in range(2):
+            load(
+                db,
+                db,
+                sql="SELECT n FROM t",
+                destination_table="u",
+                strategy="delete+insert",
+                incremental_key="n",
+                interval_start=10,
+                interval_end=20,
+                transform=lambda batch: [{"n": row["n"] + 100} for row in batch],
+            )

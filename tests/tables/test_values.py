@@ -23,7 +23,7 @@ def converted(value, type_, **options):
     ("value", "type_", "expected"),
     [
         ("1.50", decimal(5, 1), Decimal("1.5")),
-        ("1e3", pa.int32(), 1000),
+        ("1e+3", pa.int32(), 1000),
         ("0.10000000000000001", pa.float64(), 0.1),
         (0.1, decimal(5, 2), Decimal("0.10")),
         (0.5, pa.float32(), 0.5),
@@ -60,6 +60,8 @@ def test_a_value_that_fits(value, type_, expected):
         (2**53 + 1, pa.float64()),
         (0.1 + 0.2, pa.float32()),
         (1e300, pa.float32()),
+        (1.192092896e-07, pa.float32()),
+        (Decimal("0.10000000000000001"), pa.float64()),
         (0.1 + 0.2, decimal(10, 2)),
         (float("nan"), pa.int64()),
         (float("nan"), decimal(10, 2)),
@@ -89,6 +91,7 @@ def test_a_value_that_would_change(value, type_, asked):
     [
         ("007", pa.int64(), 7),
         ("+44", pa.int64(), 44),
+        ("12E3", pa.int64(), 12000),
         (NOON, TIMESTAMPTZ, NOON.replace(tzinfo=UTC)),
         ("2024-01-01 14:00+02", TIMESTAMP, NOON),
         (b"\0", TEXT, "\\x00"),

@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -28,6 +29,15 @@ def _pairs(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) 
     return {name: value for name, _, value in (pair.rpartition("=") for pair in pairs)}
 
 
+def _lookback(ctx: click.Context, option: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd]?)", text)):
+        raise click.BadParameter(f"{text!r} is neither a number nor a time such as 30m.")
+    seconds = {"s": 1, "m": 60, "h": 3600, "d": 86400}.get(match[2])
+    return timedelta(seconds=float(match[1]) * seconds) if seconds else float(match[1])
+
+
 @click.command()
 @click.argument("source_uri", envvar="FERRY_SOURCE_URI")
 @click.argument("destination_uri", envvar="FERRY_DESTINATION_URI")
@@ -41,6 +51,11 @@ def _pairs(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) 
 )
 @click.option("--primary-key", multiple=True, help="A column that identifies a row; may repeat.")
 @click.option("--incremental-key", help="The column that rises when a row changes.")
+@click.option(
+    "--lookback",
+    callback=_lookback,
+    help="How far behind the watermark to start: a number, or a time such as 90s, 30m, 2h or 1d.",
+)
 @click.option("--interval-start", help="Read rows whose incremental key is at least this.")
 @click.option("--interval-end", help="Read rows whose incremental key is below this.")
 @click.option("--full-refresh", is_flag=True, help="Ignore the watermark and replace the rows.")
@@ -55,6 +70,7 @@ def _pairs(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) 
 @click.option(
     "--destination-parallelism", type=click.IntRange(1), default=1, help="Writing threads."
 )
+@click.option("--lock-timeout", type=click.FloatRange(0), default=600, help="In seconds.")
 @click.option("--json", "as_json", is_flag=True, help="Print the stats as JSON.")
 def command(source_uri: str, destination_uri: str, as_json: bool, **options: Any) -> None:
     """Copy a table, a query or files: exactly, and all or nothing.

@@ -50,6 +50,8 @@ class ConnectorSuite:
 
     strategies: tuple[str, ...] = STRATEGIES
     """Those that the connector takes. It must refuse the others."""
+    refused_types: tuple[str, ...] = ()
+    """Those of `AWKWARD_VALUES` that it refuses by name, and then holds as text."""
     table: str | None = "conformance"
     """None if the URI alone names the table, as a file's does."""
 
@@ -75,11 +77,10 @@ class ConnectorSuite:
     @pytest.mark.parametrize("type_", AWKWARD_VALUES)
     def test_values_come_back_exactly(self, uri: Any, type_: str) -> None:
         rows = [{"id": n, "v": value} for n, value in enumerate([*AWKWARD_VALUES[type_], None])]
-        try:
-            self.load(uri, [rows], column_types={"v": type_})
-        except Misfit as refusal:
-            assert "'v'" in str(refusal)
-            self.load(uri, [rows], column_types={"v": "text"})
+        if type_ in self.refused_types:
+            with pytest.raises(Misfit, match="'v'"):
+                self.load(uri, [rows], column_types={"v": type_})
+        self.load(uri, [rows], column_types={"v": "text" if type_ in self.refused_types else type_})
         assert self.read(uri, column_types={"v": type_}) == rows
 
     def test_names_stay_names(self, uri: Any) -> None:
@@ -109,6 +110,11 @@ class ConnectorSuite:
         self.load(uri, [NEW], **self.keys_for(strategy))
         expected = {"append": [OLD[0], NEW[0], OLD[1], NEW[1]], "replace": NEW}
         assert self.read(uri) == expected.get(strategy, [OLD[0], *NEW])
+
+    def test_an_interval_is_half_open_and_keeps_null_keys(self, uri: Any) -> None:
+        self.load(uri, [[{"id": n, "n": n or None} for n in range(4)]])
+        found = self.read(uri, incremental_key="n", interval_start=2, interval_end=3)
+        assert found == [{"id": 0, "n": None}, {"id": 2, "n": 2}]
 
     def test_no_strategy_leaves_an_existing_table_alone(self, uri: Any) -> None:
         self.load(uri, [OLD])

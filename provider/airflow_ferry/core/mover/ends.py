@@ -81,7 +81,7 @@ class IterableSource(Source):
             if self._failure and isinstance(self._batches, Generator):
                 raise self._failure
             try:
-                return next((batch for batch in self._batches if len(batch)), [])
+                return detached(next((batch for batch in self._batches if len(batch)), []))
             except Exception as error:
                 self._failure = error
                 raise
@@ -90,6 +90,11 @@ class IterableSource(Source):
         if isinstance(self._batches, Generator) and self._lock.acquire(blocking=False):
             self._batches.close()
             self._lock.release()
+
+
+def detached(batch: Batch) -> Batch:
+    """A source may fill the same list again while this batch waits in the queue."""
+    return list(batch) if isinstance(batch, list) else batch
 
 
 def as_source(source: Source | Iterable[Batch]) -> Source:

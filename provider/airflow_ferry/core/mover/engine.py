@@ -12,7 +12,14 @@ from contextvars import copy_context
 from typing import Any, TypeAlias
 
 from airflow_ferry.core.errors import ConfigError, FerryError
-from airflow_ferry.core.mover.ends import Batch, BatchFormat, Destination, Source, as_source
+from airflow_ferry.core.mover.ends import (
+    Batch,
+    BatchFormat,
+    Destination,
+    Source,
+    as_source,
+    detached,
+)
 from airflow_ferry.core.mover.formats import check_batch, in_format
 from airflow_ferry.core.mover.stats import MoveStats
 from airflow_ferry.core.mover.stop import POLL_SECONDS, StopSignal
@@ -187,7 +194,7 @@ class _Move:
                 self._halted.sleep(0.02 * (failures - 1))
             else:
                 check_batch(batch, "The source")
-                return batch
+                return detached(batch)
 
     def _write(self) -> None:
         destination = self._mover.destination
@@ -230,7 +237,7 @@ class _Move:
         if lost:
             raise FerryError(
                 f"{stats.rows_read:,} rows were read but {stats.rows_written:,} were written."
-                " Does the source change a batch after returning it? Return a new list each time."
+                " Is a batch changed after it is returned? Return a new list each time."
             )
 
     def _report(self) -> None:

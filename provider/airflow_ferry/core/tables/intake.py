@@ -85,7 +85,7 @@ class Intake:
             "incremental_key": as_list(self.options.incremental_key),
         }
         unknown = {name for names in named.values() for name in names} - set(declared.names)
-        if unknown and self._spool and not self._spool.estimate():
+        if (unknown or self.options.transform) and self._spool and not self._spool.estimate():
             # With no rows, the columns that a source or a transform would make cannot be known.
             return Schema(())
         for option, names in named.items():
@@ -202,8 +202,6 @@ class Intake:
             with in_column(declared.name):
                 if given.asked:
                     values = given.fit(values, declared)
-                elif not self.is_untouched:  # A transform may have spoilt JSON or a UUID.
-                    given = replace(given, meaning="")
                 arrays[column.name] = values = column.fit(values, given)
                 check(values, column)
         return pa.record_batch(arrays)

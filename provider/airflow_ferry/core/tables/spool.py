@@ -36,6 +36,7 @@ class Spool(TableSource):
         self._file = BatchFile()
         self._seen: dict[str, Column] = {}
         self._filled: dict[str, int] = {}
+        self._outgrown: set[str] = set()
         self._rows = 0
         self._lock = threading.Lock()
 
@@ -91,7 +92,15 @@ class Spool(TableSource):
         before = next((c for c in self.expected.columns if c.name == column.name), None)
         if before and column.name not in self._asked and _same_kind(before.type, values.type):
             with suppress(Misfit):
-                values = convert(values, before.type)
+                narrow = convert(values, before.type)
+                # A later batch may widen the column again, which must give these same floats.
+                if not is_.is_floating(narrow.type) or narrow.cast(values.type).equals(values):
+                    values = narrow
+        if before and before.type == values.type:
+            try:
+                before.fit(values, Column(column.name, values.type))
+            except Misfit:
+                self._outgrown.add(column.name)
         meaning = column.meaning if values.type == TEXT else ""
         return replace(column, type=values.type, meaning=meaning), values
 
@@ -110,7 +119,8 @@ class Spool(TableSource):
 
     def _final(self, seen: Column) -> Column:
         before = next((c for c in self.expected.columns if c.name == seen.name), None)
-        if before is None or seen.type not in (before.type, pa.null()):
+        is_same = before and seen.type in (before.type, pa.null())
+        if before is None or not is_same or seen.name in self._outgrown:
             return replace(seen, nullable=True)
         has_nulls = self._filled[seen.name] < self._rows
         meaning = before.meaning or seen.meaning

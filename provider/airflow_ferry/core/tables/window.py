@@ -31,7 +31,8 @@ class Window:
         if not (is_moment(type_) or is_number(type_) or is_.is_null(type_)):
             raise ConfigError(
                 f"The incremental key {name!r} is {type_name(type_)}, but must be a number, date or"
-                f' timestamp. Say which, as in column_types={{"{name}": "timestamp"}}.'
+                f' timestamp. Say which, as in column_types={{"{name}": "timestamp"}} or'
+                ' "decimal(38,9)". If some values fit no such type, mend them in sql.'
             )
         for bound in (self.start, self.end):
             is_time = isinstance(bound, datetime)

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from pyarrow import types as is_
 
 from airflow_ferry.core.values.misfit import Misfit, attempt, refuse
-from airflow_ferry.core.values.parse import parse
+from airflow_ferry.core.values.parse import parse, parse_float
 from airflow_ferry.core.values.text import check_years, to_text
 from airflow_ferry.core.values.types import (
     TEXT,
@@ -73,11 +73,11 @@ def _number(values: pa.Array, type_: pa.DataType, reason: str) -> pa.Array:
         cast = values.cast(type_)
         is_changed = pc.not_equal(cast.cast(given), values)
         # Failing the same bits, the same digits will do: the double 0.1 is the real 0.1.
-        parse(to_text(values.filter(is_changed)), type_)
+        parse_float(to_text(values.filter(is_changed)), type_)
         return cast
     if is_.is_floating(given) and is_.is_integer(type_):
         return _there_and_back(values, type_, reason)
-    return parse(to_text(values), type_)
+    return (parse_float if is_.is_floating(type_) else parse)(to_text(values), type_)
 
 
 def _there_and_back(values: pa.Array, type_: pa.DataType, reason: str) -> pa.Array:

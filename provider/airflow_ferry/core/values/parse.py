@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from decimal import Decimal
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -57,9 +58,9 @@ def parse(text: pa.Array, type_: pa.DataType, *, asked: bool = False) -> pa.Arra
 
 
 def check_no_code(text: pa.Array, type_name: str | None = None) -> None:
-    """Refuse `007` and `+4420`, which are codes that a number would shorten."""
-    is_code = pc.match_substring_regex(text, r"^(\+|-?0\d)")
-    refuse(text, is_code, "would lose its leading zeros or sign as a number", or_as=type_name)
+    """Refuse `007`, `+4420` and `12E3`, which are codes that a number would respell."""
+    is_code = pc.match_substring_regex(text, r"^(\+|-?0\d|\d+[eE]\d+$)")
+    refuse(text, is_code, "would be spelt otherwise as a number", or_as=type_name)
 
 
 def _require(text: pa.Array, pattern: str, reason: str) -> None:
@@ -69,7 +70,7 @@ def _require(text: pa.Array, pattern: str, reason: str) -> None:
 def _number(text: pa.Array, type_: pa.DataType, reason: str) -> pa.Array:
     if is_.is_floating(type_):
         _require(text, f"{_NUMBER}|{_NOT_FINITE}", reason)
-        return _float(text, type_)
+        return parse_float(text, type_, may_be_float=True)
     if is_.is_integer(type_) and not pc.match_substring_regex(text, r"^-?\d+$").false_count:
         return attempt(lambda part: part.cast(type_), text, reason)
 
@@ -90,7 +91,8 @@ def _fits(number: Decimal, whole: int, scale: int) -> bool:
     return number.adjusted() < whole and Decimal(f"{number:.{scale}f}") == number
 
 
-def _float(text: pa.Array, type_: pa.DataType) -> pa.Array:
+def parse_float(text: pa.Array, type_: pa.DataType, *, may_be_float: bool = False) -> pa.Array:
+    """:param may_be_float: the text may be a float printed to more digits than it needs."""
     numbers = attempt(lambda part: part.cast(type_), text, f"does not fit {type_name(type_)}")
     is_long = pc.greater(pc.binary_length(text), _SAFE_LENGTH[type_])
     is_doubtful = pc.or_(is_long, pc.match_substring(text, "e", ignore_case=True))
@@ -98,18 +100,19 @@ def _float(text: pa.Array, type_: pa.DataType) -> pa.Array:
         shortest = numbers.cast(TEXT)
         is_doubtful = pc.and_(is_doubtful, pc.not_equal(text, shortest))
         doubtful = [array.filter(is_doubtful) for array in (text, shortest, numbers)]
-        is_rounded = map(_is_rounded, *(array.to_pylist() for array in doubtful))
+        is_rounded = map(
+            partial(_is_rounded, may_be_float), *(array.to_pylist() for array in doubtful)
+        )
         reason = f"would be rounded as a {type_name(type_)}"
         refuse(doubtful[0], pa.array(is_rounded, pa.bool_()), reason)
     return numbers
 
 
-def _is_rounded(text: str, shortest: str, number: float) -> bool:
-    """A float keeps a number if it prints as that number, at its shortest or to as many digits."""
+def _is_rounded(may_be_float: bool, text: str, shortest: str, number: float) -> bool:
     given = Decimal(text)
-    if not given.is_finite() or given == Decimal(shortest):
+    if not given.is_finite() or given in (Decimal(shortest), number):
         return False
-    return given != Decimal(f"{number:.{len(given.as_tuple().digits) - 1}e}")
+    return not may_be_float or given != Decimal(f"{number:.{len(given.as_tuple().digits) - 1}e}")
 
 
 def _timestamp(text: pa.Array, type_: pa.DataType, asked: bool, reason: str) -> pa.Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
@@ -14,8 +15,9 @@ from pyarrow import types as is_
 from sqlglot import Dialect, exp
 
 from airflow_ferry.core.connectors.dbapi.checksums import Checksums
-from airflow_ferry.core.connectors.dbapi.source import DbApiSource, columns_of
+from airflow_ferry.core.connectors.dbapi.source import DbApiSource, columns_of, statement_rows
 from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.mover import IterableSource
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.sql.connections import DatabaseError
@@ -76,6 +78,13 @@ class DbApi(Database):
             with suppress(*self.errors):
                 self.session.rollback()  # Some drivers commit when they close.
         super().close()
+
+    def source(self, table: str | None, sql: str | None) -> Any:
+        # SQL Server also forbids WITH and ORDER BY in a subquery.
+        unnestable = r"|WITH|.*\bORDER\s+BY" if self.system == "tsql" else ""
+        if sql and re.match(rf"\s*(CALL|EXEC|EXECUTE|SHOW|PRAGMA{unnestable})\b", sql, re.I | re.S):
+            return IterableSource(statement_rows(self, sql))
+        return super().source(table, sql)
 
     # Catalogue
 

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
+from airflow_ferry.core.mover import Rows
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.source import Part, fetched
 from airflow_ferry.core.tables.sql.connections import Connections
 from airflow_ferry.core.tables.sql.source import SqlSource
 from airflow_ferry.core.values.misfit import in_column
-from airflow_ferry.core.values.python import array_of, field_of
+from airflow_ferry.core.values.python import array_of, check_unique, field_of
 
 
 def columns_of(db: Connections, relation: str) -> Schema:
@@ -23,6 +24,18 @@ def columns_of(db: Connections, relation: str) -> Schema:
     with db.connection() as connection, closing(connection.cursor()) as cursor:
         cursor.execute(f"SELECT * FROM {relation} WHERE 1 = 0")
         return Schema(tuple(Column(field[0], pa.null()) for field in cursor.description))
+
+
+def statement_rows(db: Connections, sql: str) -> Iterator[Rows]:
+    """The rows of a statement that cannot be a subquery, such as a procedure's."""
+    with db.reporting("run the query"), db.connection() as connection:
+        cursor = connection.cursor()
+        cursor.execute(sql)
+        names = [field[0] for field in cursor.description or ()]
+        check_unique(names)
+        yield from fetched(
+            cursor.fetchmany, lambda rows: [dict(zip(names, row, strict=True)) for row in rows]
+        )
 
 
 class DbApiSource(SqlSource):

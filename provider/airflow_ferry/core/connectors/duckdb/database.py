@@ -99,6 +99,9 @@ class DuckDb(EmbeddedDatabase):
     def column_for(self, column: Column, *, is_key: bool) -> Column:
         return types.column_for(column)
 
+    def wider(self, column: Column, there: Column, *, is_key: bool) -> Column | None:
+        return None if is_key else types.column_for(column)  # An indexed column cannot be altered.
+
     def check(self, values: pa.Array, column: Column) -> None:
         if values.type != TEXT or column.native == "VARCHAR" or column.meaning:
             return

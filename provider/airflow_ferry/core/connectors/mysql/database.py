@@ -26,7 +26,7 @@ from airflow_ferry.core.tables.names import TableName, quoted
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.sql import stage as stages
 from airflow_ferry.core.tables.sql.database import ROW, Database, digest
-from airflow_ferry.core.tables.sql.script import statements
+from airflow_ferry.core.tables.sql.script import refuse_transaction_control, statements
 from airflow_ferry.core.uri import parse
 from airflow_ferry.core.values.types import TEXT
 
@@ -95,6 +95,7 @@ class MySql(Database):
         connection.set_character_set("utf8mb4")
         connection.autocommit(True)
         self._check_tls(connection)
+        self.is_mariadb = "MariaDB" in connection.get_server_info()
         connection.query(_READING)
         if not self.is_source:
             connection.query(_WRITING)
@@ -115,7 +116,7 @@ class MySql(Database):
 
     @cached_property
     def is_mariadb(self) -> bool:
-        return "MariaDB" in self.session.get_server_info()
+        return "MariaDB" in self.session.get_server_info()  # `connect` keeps this at hand.
 
     # Catalogue
 
@@ -124,15 +125,22 @@ class MySql(Database):
             raise ConfigError(f"{self.name} names no database. Add one, or write database.table.")
         return self.database
 
+    def scope(self) -> str:
+        return str(self.execute("SELECT CURRENT_USER()")[0][0])
+
     def describe(self, table: TableName) -> Schema | None:
         try:
+            # This waits for another load's DDL, which SHOW would report as an error.
+            self.execute(f"SELECT 1 FROM {self.qualified(table)} LIMIT 0")
             rows = self.execute(f"SHOW FULL COLUMNS FROM {self.qualified(table)}")
         except MySQLdb.Error as error:
             if error.args[0] in (1049, 1146):  # No such database, no such table.
                 return None
             raise
         keys = self.execute(f"SHOW KEYS FROM {self.qualified(table)} WHERE Key_name = 'PRIMARY'")
-        definition = self._definition(table)
+        definition = ""
+        with suppress(MySQLdb.OperationalError):  # A reader may lack the right to see it.
+            definition = self._definition(table)
         columns = []
         for name, native, collation, nullable, _, _, extra, *_ in rows:
             if native == "longtext" and f"CHECK (json_valid({self.quote(name)}))" in definition:
@@ -167,6 +175,12 @@ class MySql(Database):
 
     def column_for(self, column: Column, *, is_key: bool) -> Column:
         return types.column_for(column, is_key, self._binary_collation)
+
+    def wider(self, column: Column, there: Column, *, is_key: bool) -> Column | None:
+        if column.type == there.type and types.kind_of(there.native) == "timestamp":
+            # As a DATETIME, the old rows would show other times to readers outside UTC.
+            return replace(there, native="timestamp(6)", fraction=None)
+        return self.column_for(column, is_key=is_key)
 
     def adopt(self, column: Column) -> Column:
         """MySQL and MariaDB each have collations that the other lacks."""
@@ -216,6 +230,7 @@ class MySql(Database):
         self.execute("SET autocommit = 0")
 
     def run_script(self, sql: str) -> None:
+        refuse_transaction_control(sql, self.system)
         for statement in statements(sql, self.system):
             self.execute(statement)
 
@@ -243,8 +258,10 @@ class MySql(Database):
         line = next(x for x in self._definition(table).splitlines() if x.startswith(f"  {name} "))
         old_type = r"\w+(\((\d+(,\d+)?|('([^']|'')*',?)+)\))?( unsigned)?( zerofill)?"
         rest = re.sub(old_type, "", line[len(name) + 3 :].removesuffix(","), count=1)
-        was_text = self.describe(table).column(column.name).type == TEXT  # type: ignore[union-attr]
-        native = str(column.native).partition(" COLLATE")[0] if was_text else column.native
+        was = self.describe(table).column(column.name).type  # type: ignore[union-attr]
+        if was == pa.float32():  # As text, a FLOAT would keep six digits only.
+            self.execute(f"ALTER TABLE {self.qualified(table)} MODIFY {name} double{rest}")
+        native = str(column.native).partition(" COLLATE")[0] if was == TEXT else column.native
         self.execute(f"ALTER TABLE {self.qualified(table)} MODIFY {name} {native}{rest}")
 
     def encode(self, batch: pa.RecordBatch, columns: Sequence[Column]) -> list[pa.Array]:

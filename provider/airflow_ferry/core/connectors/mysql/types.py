@@ -94,6 +94,11 @@ def check(values: pa.Array, column: Column, is_mariadb: bool) -> None:
         refuse(values, pc.invert(pc.is_finite(values)), "is not a number that MySQL holds")
         if places := re.match(r"\w+\(\d+,(\d+)\)", native):
             refuse(values, pc.not_equal(pc.round(values, int(places[1])), values), reason)
+    elif kind == "mediumint":
+        low = 0 if "unsigned" in native else -(1 << 23)
+        refuse(
+            values, pc.or_(pc.less(values, low), pc.greater_equal(values, low + (1 << 24))), reason
+        )
     elif kind == "year":
         refuse_each(values, lambda year: 0 != year < 1901, reason)
     elif kind == "char":

@@ -30,6 +30,9 @@ def check_text(text: pa.Array, column: Column, echo: Callable[[list[str], str], 
     kind = kind_of(column.native)
     if column.meaning == "jsonb":
         refuse_each(text, repeats_a_key, "repeats a key, of which jsonb would keep the last")
+    elif kind == "character":
+        is_short = pc.less(pc.utf8_length(text), column.length)
+        refuse(text, pc.and_(is_short, pc.ends_with(text, " ")), "would be lost among the padding")
     elif column.native == "numeric":
         check_no_code(text)
     elif kind not in PLAIN_TEXT and not column.meaning:

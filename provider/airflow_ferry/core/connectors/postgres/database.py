@@ -81,7 +81,8 @@ class Postgres(Database):
         connection = self.open()
         connection.autocommit, connection.prepare_threshold = True, None
         connection.row_factory = tuple_row
-        connection.execute(_SETTINGS.encode())
+        patience = max(1, round(self.lock_timeout * 1000))
+        connection.execute(f"{_SETTINGS}; SET lock_timeout = {patience}".encode())
         return connection
 
     def cancel(self, connection: psycopg.Connection[Any]) -> None:
@@ -106,6 +107,12 @@ class Postgres(Database):
 
     def default_schema(self) -> str | None:
         return self.execute("SELECT current_schema()")[0][0]  # type: ignore[no-any-return]
+
+    def scope(self) -> str:
+        """The search path decides what a name means, and the role what row security shows."""
+        return str(
+            self.execute("SELECT format(' %s %s', current_user, current_schemas(false))")[0][0]
+        )
 
     def describe(self, table: TableName) -> Schema | None:
         return catalogue.describe_table(self, table)
@@ -132,7 +139,10 @@ class Postgres(Database):
         rows = self.execute(f"""
             SELECT relname, nspname FROM pg_constraint
             JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace
-            WHERE confrelid = {catalogue.oid_of(self, table)} AND confdeltype IN ('c', 'n', 'd')""")
+            WHERE confrelid = {catalogue.oid_of(self, table)} AND confdeltype IN ('c', 'n', 'd')
+            UNION SELECT relname, nspname FROM pg_inherits
+            JOIN pg_class c ON c.oid = inhrelid JOIN pg_namespace n ON n.oid = relnamespace
+            WHERE inhparent = {catalogue.oid_of(self, table)} AND NOT relispartition""")
         return [TableName(*row) for row in rows]
 
     def generation(self, table: TableName) -> str:
@@ -171,7 +181,7 @@ class Postgres(Database):
     # Changes
 
     def begin(self, tables: Sequence[TableName]) -> None:
-        self.execute(f"BEGIN; SET LOCAL lock_timeout = {max(1, round(self.lock_timeout * 1000))}")
+        self.execute("BEGIN")
         for table in sorted(tables, key=str):
             lock = f"SELECT pg_try_advisory_xact_lock({_lock_key(table)})"
             self.wait_for(f"another load of {table}", lambda: self.execute(lock)[0][0])  # noqa: B023

@@ -26,6 +26,12 @@ _RANGES_FOR_EACH_READER = 4
 class PostgresSource(SqlSource):
     snapshot: str | None = None
     """An exported snapshot that every reader imports."""
+    _has_exported = False
+
+    def close(self) -> None:
+        super().close()
+        if self._has_exported:  # A snapshot ends with the session that exported it.
+            self.snapshot, self._has_exported = None, False
 
     def describe_query(self, query: str) -> Schema:
         return catalogue.describe_query(self.db, self.relation)
@@ -49,6 +55,7 @@ class PostgresSource(SqlSource):
         if self.table is None:
             return []
         if self.snapshot is None:
+            self._has_exported = True
             db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             [(self.snapshot,)] = db.execute("SELECT pg_export_snapshot()")
         if schema.primary_key and pa.types.is_integer(schema.column(schema.primary_key[0]).type):

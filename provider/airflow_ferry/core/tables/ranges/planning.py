@@ -16,6 +16,7 @@ from airflow_ferry.core.tables.options import as_list
 from airflow_ferry.core.tables.ranges.cuts import find_cuts, key_column
 from airflow_ferry.core.tables.ranges.staging import KeyRange, Manifest, Staging
 from airflow_ferry.core.tables.ranges.step import RangedLoad, Step, to_stored
+from airflow_ferry.core.tables.sql.keys import matching_key
 from airflow_ferry.core.tables.sql.watermark import Watermark
 
 log = logging.getLogger(__name__)
@@ -63,7 +64,8 @@ class _Planning(RangedLoad):
         key = key_column(self.source, step.split_key, as_list(self.options.primary_key))
         existing = self._describe()
         watermark = Watermark.applies(intake) and Watermark(db, self.table, existing, intake)
-        self._key(self._plan(existing))  # What publishing would refuse is refused before the work.
+        # What publishing would refuse is refused before the work.
+        matching_key(self._plan(existing), self.intake)
         self._prepare()
         self.state.prepare()
         self._clean_up()
@@ -73,7 +75,7 @@ class _Planning(RangedLoad):
             key=key.name,
             cuts=cuts,
             start=to_stored(intake.bounds.start) if watermark and intake.bounds else None,
-            highest=to_stored(watermark._highest) if watermark else None,
+            highest=to_stored(watermark.highest) if watermark else None,
             owner=step.owner,
             planned_at=time.time(),
             keep_seconds=step.keep.total_seconds(),

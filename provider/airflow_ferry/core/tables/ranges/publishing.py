@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from typing import Any
 
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.tables.copy import DestinationEnd
@@ -72,11 +70,10 @@ class _Publishing(RangedLoad):
         if self.db.system == "postgres":
             self.db.execute(f"DROP VIEW IF EXISTS {_VIEW}")
 
-    def _move(self, plan: Plan, writers: Sequence[Callable[[Iterator[Any]], None]]) -> None:
+    def _fill(self, plan: Plan, stage: Stage) -> None:
         if not self.ready:
-            super()._move(plan, writers)
+            super()._fill(plan, stage)
             return
-        stage: Stage = writers[0].__self__  # type: ignore[attr-defined]
         names, selects = self.db.name_list(plan.columns), self._selects(plan)
         if self.db.system == "postgres":
             self.db.execute(f"CREATE VIEW {_VIEW} AS {' UNION ALL '.join(selects)}")
@@ -106,7 +103,7 @@ class _Publishing(RangedLoad):
         stats = self.intake.stats
         stats.rows_read = stats.rows_written = sum(receipt.rows for receipt in receipts.values())
         if self.watermark:  # The source's highest key by now may be in no range.
-            self.watermark._highest = from_stored(manifest.highest)
+            self.watermark.highest = from_stored(manifest.highest)
         self.source.close()
         return True
 

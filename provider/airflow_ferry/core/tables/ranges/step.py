@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable
 from decimal import Decimal
-from typing import Any
 
 from airflow_ferry.core.connectors import Connector, connector_for
 from airflow_ferry.core.errors import ConfigError
@@ -19,7 +17,7 @@ from airflow_ferry.core.tables.ranges.cuts import RANDOM
 from airflow_ferry.core.tables.ranges.staging import Staging
 from airflow_ferry.core.tables.source import TableSource
 from airflow_ferry.core.tables.sql.database import Database, digest
-from airflow_ferry.core.tables.sql.load import SqlDestination, _Load
+from airflow_ferry.core.tables.sql.load import Load, SqlDestination
 from airflow_ferry.core.tables.sql.plan import Plan
 from airflow_ferry.core.tables.sql.source import SqlSource
 
@@ -66,7 +64,7 @@ class _StepDestination(SqlDestination):
             self._load(self.table, intake)
 
 
-class RangedLoad(_Load):
+class RangedLoad(Load):
     def __init__(self, db: Database, table: TableName, intake: Intake, staging_id: str) -> None:
         super().__init__(db, table, intake)
         assert isinstance(intake.source, SqlSource)
@@ -74,11 +72,6 @@ class RangedLoad(_Load):
         self._identity = self.source.identity  # Before a range narrows the source.
         self.staging = Staging(db, self.table, staging_id)
         self.receipt = None  # Only publishing changes the table.
-
-    def _move(self, plan: Plan, writers: Sequence[Callable[[Iterator[Any]], None]]) -> None:
-        # A move that fails cuts the source's session, which a second go would use.
-        with closing(self.source):
-            super()._move(plan, writers)
 
     def shape(self, plan: Plan) -> str:
         """Staged rows can be published only by a load of the same shape."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 import time
 from abc import abstractmethod
@@ -14,6 +15,20 @@ from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.secrets import scrub
 
 T = TypeVar("T")
+
+_REMEDIES = {
+    r"(?i)not.null constraint|cannot be null|doesn't have a default": (
+        "Give the column a value or a default, or let it hold nulls."
+    ),
+    r"GENERATED ALWAYS|(?i:generated column)": "Pass that column in exclude_columns.",
+    r"lock timeout|Lock wait timeout": (
+        "End what holds the lock, which may be this load's preoperator, or raise lock_timeout."
+    ),
+    r"permission denied|command denied|Access denied .* to database": (
+        "A load may need to create _ferry_state, to select, insert and delete in it, and to create"
+        " temporary tables: see Rights, under Guarantees and limits in the manual."
+    ),
+}
 
 
 class DatabaseError(FerryError):
@@ -68,14 +83,15 @@ class Connections(Connector):
             return list(cursor.fetchall()) if cursor.description else []
 
     def commit(self) -> None:
+        session = self.session
         # Cutting a commit short would leave its outcome unknown.
         with self._guard:
             self.stop.check()
-            self._open.remove(self.session)
+            self._open.remove(session)
         try:
             self.end_transaction()
         finally:
-            self._track(self.session)
+            self._track(session)
 
     def end_transaction(self) -> None:
         self.execute("COMMIT", self.session)
@@ -100,7 +116,10 @@ class Connections(Connector):
         except FerryError:
             raise
         except self.errors as error:
-            raise DatabaseError(f"Could not {action} in {self.name}: {self.say(error)}") from None
+            cause = self.say(error)
+            remedy = next((text for sign, text in _REMEDIES.items() if re.search(sign, cause)), "")
+            message = f"Could not {action} in {self.name}: {cause}"
+            raise DatabaseError(f"{message.rstrip('.')}. {remedy}" if remedy else message) from None
 
     def say(self, error: Exception) -> str:
         return " ".join(scrub(self.explain(error), self.secrets).split())

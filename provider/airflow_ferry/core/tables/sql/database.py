@@ -19,6 +19,7 @@ from airflow_ferry.core.tables.names import TableName, quoted
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.source import TableSource
 from airflow_ferry.core.tables.sql.connections import Connections
+from airflow_ferry.core.tables.sql.script import refuse_transaction_control
 from airflow_ferry.core.tables.window import Window
 
 if TYPE_CHECKING:
@@ -83,6 +84,10 @@ class Database(Connections):
             )
         ]
 
+    def scope(self) -> str:
+        """What, beside the location, decides which rows a name means for this connection."""
+        return ""
+
     def resolve(self, table: TableName) -> TableName:
         """The one spelling of a table's name that its lock and its stored state go by."""
         return TableName(table.name, table.schema or self.default_schema())
@@ -103,6 +108,10 @@ class Database(Connections):
     @abstractmethod
     def column_for(self, column: Column, *, is_key: bool) -> Column:
         """The column of this system that holds another system's."""
+
+    def wider(self, column: Column, there: Column, *, is_key: bool) -> Column | None:
+        """The column that `there` can become in place, keeping its values, to hold `column`'s."""
+        return self.column_for(column, is_key=is_key)
 
     def adopt(self, column: Column) -> Column:
         """Refuse a column of another database of this system whose type is missing here."""
@@ -184,6 +193,7 @@ class Database(Connections):
 
     def run_script(self, sql: str) -> None:
         """Run the user's statements inside the transaction."""
+        refuse_transaction_control(sql, self.system)
         self.execute(sql)
 
     def prepare_schema(self, table: TableName) -> None:

@@ -8,8 +8,6 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from pyarrow import types as is_
-
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.tables.batch_file import BatchFile
 from airflow_ferry.core.tables.destination import Sink, TableDestination
@@ -17,16 +15,15 @@ from airflow_ferry.core.tables.intake import Intake
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import STRATEGY_LIST, as_list
 from airflow_ferry.core.tables.schema import Column, Schema
-from airflow_ferry.core.tables.source import TableSource
 from airflow_ferry.core.tables.sql import strategies
 from airflow_ferry.core.tables.sql.database import Database
+from airflow_ferry.core.tables.sql.keys import incremental_key, matching_key
 from airflow_ferry.core.tables.sql.plan import Plan
 from airflow_ferry.core.tables.sql.source import SqlSource
 from airflow_ferry.core.tables.sql.stage import Stage
 from airflow_ferry.core.tables.sql.staged import StagedRows
 from airflow_ferry.core.tables.sql.state import RECEIPT, State
 from airflow_ferry.core.tables.sql.watermark import Watermark
-from airflow_ferry.core.tables.window import Window
 from airflow_ferry.core.values.misfit import Misfit
 
 log = logging.getLogger(__name__)
@@ -40,7 +37,7 @@ class SqlDestination(TableDestination):
 
     def load(self, intake: Intake) -> None:
         with self.db.reporting(f"load {self.name!r}"):
-            _Load(self.db, self.table, intake).run()
+            Load(self.db, self.table, intake).run()
 
     def interrupt(self) -> None:
         self.db.interrupt()
@@ -57,7 +54,9 @@ class _AlreadyDone(Exception):
     """An earlier try committed this append."""
 
 
-class _Load:
+class Load:
+    """The steps of one load. A copy in ranges overrides those that bring the rows."""
+
     def __init__(self, db: Database, table: TableName, intake: Intake) -> None:
         self.db, self.intake, self.options = db, intake, intake.options
         intake.check_names()  # Before the destination is opened, which may create its file.
@@ -67,7 +66,7 @@ class _Load:
         self.watermark: Watermark | None = None
         self.receipt = self.options.load_id if self.options.strategy == "append" else None
         self.widen: set[str] = set()
-        self.is_locked = False
+        self.is_locked = self.has_altered = False
 
     def run(self) -> None:
         self._refuse_self_copy()
@@ -99,9 +98,15 @@ class _Load:
             log.info("The source had no rows and no columns, so %s was not created.", self.table)
             return
         plan = self._plan(existing)
-        key = self._key(plan)
+        key = matching_key(plan, self.intake)
         if not options.preoperator:
             self._prepare()
+        elif db.ddl_commits and (plan.added or plan.widened) and not self.has_altered:
+            # ALTER would commit what the preoperator did, so that is undone and done again after.
+            db.execute("ROLLBACK")
+            plan.alter()
+            self.has_altered = True
+            raise _StartOver
 
         is_plain = not key and not options.incremental_key
         if is_plain and existing and options.replaces and db.can_refill(self.table):
@@ -137,9 +142,9 @@ class _Load:
         stage = Stage(db, self.table, plan.written, writers, load)
         cleanup.callback(self._drop, stage)
         stage.create()
-        self._move(plan, stage.writers)
+        self._fill(plan, stage)
 
-        newness = self._incremental_key(plan)
+        newness = incremental_key(plan, self.intake)
         db.finish_stage(stage)
         rows = StagedRows(db, stage.sql, plan.columns, key, newness)
         if plan.existing and not key:
@@ -154,7 +159,10 @@ class _Load:
                 rows.refuse_lookalikes(self.table)
                 strategies.STRATEGIES[str(options.strategy)](rows, self.target)
         if self.watermark and newness:
-            self.watermark.advance(stage.sql, newness)
+            self.watermark.advance(stage.sql, newness, plan.columns)
+
+    def _fill(self, plan: Plan, stage: Stage) -> None:
+        self._move(plan, stage.writers)
 
     @contextmanager
     def _changing(self, plan: Plan) -> Iterator[bool]:
@@ -198,8 +206,10 @@ class _Load:
                 raise _StartOver from None
             misfit.remedy = misfit.remedy or plan.remedy(name, misfit.column or "")
             raise
-        if isinstance(intake.source, TableSource):
-            intake.source.close()  # Its snapshot may hold a lock that the load needs.
+        finally:
+            # Its snapshot may hold a lock that the load needs, and a failed move cuts its session.
+            if isinstance(intake.source, SqlSource):
+                intake.source.close()
 
     def _describe(self) -> Schema | None:
         db, options = self.db, self.options
@@ -232,29 +242,6 @@ class _Load:
             trusted=self.intake.is_untouched,
             widen=self.widen,
         )
-
-    def _key(self, plan: Plan) -> list[Column]:
-        """The columns that the strategy matches rows by, if it does."""
-        strategy, names = self.options.strategy, plan.schema.primary_key
-        if strategy != "merge" and not self.options.incremental_key:
-            return []
-        by_name = {column.name: column for column in plan.columns}
-        if names and set(names) <= set(by_name):
-            return [by_name[name] for name in names]
-        if strategy in ("delete+insert", None) or not self.intake.schema.columns:
-            return []
-        what = "merge" if strategy == "merge" else "An append with incremental_key"
-        raise ConfigError(
-            f"{what} needs a primary key to match rows by, and neither end has one."
-            " Pass primary_key, or use delete+insert."
-        )
-
-    def _incremental_key(self, plan: Plan) -> Column | None:
-        if not self.options.incremental_key:
-            return None
-        name = self.intake.renamed(self.options.incremental_key)
-        given = plan.incoming.column(name, "incremental_key")
-        return None if is_.is_null(given.type) else Window(plan.column(name)).key
 
     def _can_write_directly(self, plan: Plan) -> bool:
         db = self.db

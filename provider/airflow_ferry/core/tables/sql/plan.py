@@ -14,7 +14,7 @@ from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.sql.database import Database
 from airflow_ferry.core.values.misfit import Misfit
-from airflow_ferry.core.values.types import TEXT, common_type, is_exact_number, is_moment
+from airflow_ferry.core.values.types import TEXT, common_type, decimal, is_exact_number, is_moment
 
 
 class Plan:
@@ -96,13 +96,21 @@ class Plan:
             return (
                 f"A key needs a stated length: pass one that holds it, as in column_types={longer}."
             )
-        if self._evolve or not self._match(name):
+        there = self._match(name)
+        if there is None:
             return None
-        as_text = json.dumps({source_name: "text"}, ensure_ascii=False)
-        return (
-            "The destination's columns are frozen: change this one to a type that holds the value,"
-            f' or pass schema_contract="evolve" and column_types={as_text}.'
-        )
+        as_text = f"column_types={json.dumps({source_name: 'text'}, ensure_ascii=False)}"
+        if not self._evolve:
+            return (
+                "The destination's columns are frozen: change this one to a type that holds the"
+                f' value, or pass schema_contract="evolve" and {as_text}.'
+            )
+        if there.type != TEXT and not self._wider(given.with_type("text"), there):
+            return (
+                "This column cannot be changed in place. Make the table again with a type that"
+                f" holds the value, or load a new one with {as_text}."
+            )
+        return None
 
     def alter(self) -> None:
         for column in self.added:
@@ -117,7 +125,7 @@ class Plan:
         if there.generated:
             raise ConfigError(
                 f"The column {there.name!r} of {self.table} is generated, so it cannot be written."
-                f' Pass exclude_columns=["{given.name}"].'
+                " Pass it in exclude_columns."
             )
         if is_.is_null(there.type):
             own = self._own(given)
@@ -160,23 +168,30 @@ class Plan:
 
     def _wider(self, given: Column, there: Column) -> Column | None:
         """A column that holds every value of both, if it is not the one that is there."""
+        keys = (*self.incoming.primary_key, *(self.existing.primary_key if self.existing else ()))
+        is_key = there.name in keys
         wide = Column(there.name, there.type, there.nullable)
         if given.asked and given.type == TEXT and not (given.meaning or given.length):
+            if is_key and there.type != TEXT:
+                return None  # The database's text for an old key could differ from the source's.
             wide = replace(wide, type=TEXT)
         elif is_exact_number(given.type) and is_exact_number(there.type):
             wide = replace(wide, type=common_type(given.type, there.type) or there.type)
             if wide.type == there.type:
                 return None
+        elif is_.is_floating(given.type) and is_.is_integer(there.type):
+            wide = replace(wide, type=decimal(38, 18))  # A double would round large integers.
         elif given.type != there.type:
             return None
         elif there.length is not None and (given.length is None or given.length > there.length):
+            if self._is_native(given):
+                return replace(self._own(given), name=there.name, nullable=there.nullable)
             wide = replace(wide, length=given.length)
         elif there.fraction is None:
             return None
-        keys = self.existing.primary_key if self.existing else ()
-        column = self.db.column_for(wide, is_key=there.name in keys)
-        is_same_kind = (column.type == TEXT) == (wide.type == TEXT)
-        return column if is_same_kind and column.native != there.native else None
+        column = self.db.wider(wide, there, is_key=is_key)
+        is_same_kind = column and (column.type == TEXT) == (wide.type == TEXT)
+        return column if column and is_same_kind and column.native != there.native else None
 
     def _match(self, name: str) -> Column | None:
         columns = self.existing.columns if self.existing else ()

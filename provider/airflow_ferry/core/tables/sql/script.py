@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from itertools import groupby
 
 from airflow_ferry.core.errors import ConfigError
+
+_ENDS_TRANSACTION = re.compile(
+    r"(\s|--[^\n]*|/\*.*?\*/)*+(BEGIN|START\s+TRANSACTION|COMMIT|ROLLBACK(?!\s+TO))\b", re.I | re.S
+)
 
 
 def statements(sql: str, dialect: str) -> list[str]:
@@ -28,3 +33,11 @@ def statements(sql: str, dialect: str) -> list[str]:
     if tokens and tokens[-1].token_type != TokenType.SEMICOLON:
         found.append(sql[start:])
     return [statement for statement in found if statement.strip()]
+
+
+def refuse_transaction_control(sql: str, dialect: str) -> None:
+    for statement in statements(sql, dialect):
+        if _ENDS_TRANSACTION.match(statement):
+            raise ConfigError(
+                "preoperator runs inside the load's transaction. Take out its BEGIN and COMMIT."
+            )

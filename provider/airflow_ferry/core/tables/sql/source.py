@@ -31,7 +31,11 @@ class SqlSource(TableSource):
             self.relation = f"({self.query}\n) source_rows"
         else:
             raise ConfigError(f"Give table or sql: what to read from {db.name}.")
-        self.identity = f"{db.location} {self.relation}"
+
+    @cached_property
+    def identity(self) -> str:  # type: ignore[override]
+        with self.reporting():
+            return f"{self.db.location} {self.relation}{self.db.scope()}"
 
     @abstractmethod
     def describe_query(self, query: str) -> Schema: ...

@@ -76,9 +76,34 @@ class StagedRows:
                         f"The column {column.name!r} of {table} cannot tell the keys {pair[0]!r}"
                         f" and {pair[1]!r} apart. Give it a binary collation."
                     )
+            # SQLite keeps times and decimals as text, which another program may spell otherwise.
+            value = self._value(target, column)
+            if value != stored and (
+                respelt := self._first(
+                    f"SELECT {stored} FROM {target}"
+                    f" WHERE {value} IN (SELECT {self._value(ROW, column)} FROM {self.stage} {ROW})"
+                    f" AND {stored} NOT IN (SELECT {staged} FROM {self.stage} {ROW})"
+                )
+            ):
+                raise FerryError(
+                    f"The column {column.name!r} of {table} spells the key {respelt[0]!r} otherwise"
+                    " than Ferry does, so it would be added again. Load once with full_refresh."
+                )
 
     def _newest(self, repeated: tuple[object, ...]) -> str:
         db, newness = self.db, self.incremental_key
+        for column in self.key:
+            name = f"{ROW}.{db.quote(column.name)}"
+            if column.type == TEXT and (
+                alike := self._first(
+                    f"SELECT MIN({name}) FROM {self.relation} GROUP BY {self._keys()}"
+                    f" HAVING COUNT(DISTINCT {db.exact(name, column)}) > 1"
+                )
+            ):
+                raise FerryError(
+                    f"The destination's column {column.name!r} cannot tell several keys like"
+                    f" {alike[0]!r} apart. Give it a binary collation."
+                )
         if newness is None:
             raise self._repeats(repeated, "Pass incremental_key, so that the newest row wins")
         value = self._value(ROW, newness)

@@ -63,6 +63,12 @@ def delete_insert(rows: StagedRows, target: Target) -> None:
         in_range.append(f"{value} <= {db.literal(high)}")
     doomed = " AND ".join(in_range) + (f" OR {name} IS NULL" if nulls else "")
     if not rows.key:
+        outside = f"SELECT 1 FROM {rows.stage} WHERE NOT ({' AND '.join(in_range)})"
+        if target.interval and db.execute(db.first_row(outside)):
+            raise ConfigError(
+                f"A row's {key.name!r} was moved out of the interval, so every run would add it"
+                " again. Leave that column as it is, or pass primary_key."
+            )
         db.execute(f"DELETE FROM {target.sql} WHERE {doomed}")
         return append(rows, target)
     # A row that is staged may have come into the range from outside it, so it is merged.
@@ -83,8 +89,8 @@ def refuse_cascade(target: Target, *, deletes_all: bool) -> None:
     for child in target.db.cascades(target.table):
         if not (deletes_all and child == target.table):
             raise ConfigError(
-                f"Deleting from {target.table} would also change {child}, whose foreign key has"
-                " ON DELETE CASCADE or SET. Use merge, which deletes nothing."
+                f"Deleting from {target.table} would also change {child}, which inherits from it"
+                " or has ON DELETE CASCADE or SET. Use merge, which deletes nothing."
             )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -44,45 +45,66 @@ class Watermark:
 
         is_kept = existing and not intake.options.full_refresh
         entry = self._state.get(_KIND, self._name) if is_kept else None
-        self._entry = entry if existing and entry and self._holds(entry, existing) else None
-        start = _value(self._entry) - self._lookback if self._entry else None
-        intake.bounds = Interval(start, None) if self._entry else None
+        # What emptied the table of this source's rows took those of its other sources too.
+        self._was_emptied = bool(entry and existing and not self._has_rows(entry, existing))
+        is_valid = entry and existing and not self._was_emptied and self._covers(entry, existing)
+        self._entry = entry if is_valid else None
 
         # Taken before the rows are read, so it is never ahead of them. A time that has not come
         # yet does not count: one mistyped year would hide every later row.
         now = datetime.now(UTC) if is_moment(self._key.type) else None
-        self._highest = highest_key(source, Window(self._key, start, now))
+        if self._entry:
+            start = _value(self._entry) - self._lookback
+            self.highest = highest_key(source, Window(self._key, start, now))
+            if self.highest is not None:
+                intake.bounds = Interval(start, None)
+                return
+        # Also if the source has nothing that recent: it was rebuilt, and its keys start again.
+        self._entry = None
+        self.highest = highest_key(source, Window(self._key, None, now))
 
     @staticmethod
     def applies(intake: Intake) -> bool:
         has_identity = isinstance(intake.source, TableSource) and intake.source.identity
         return bool(has_identity and intake.options.incremental_key and not intake.options.interval)
 
-    def advance(self, stage: str, stored_key: Column) -> None:
+    def advance(self, stage: str, stored_key: Column, columns: Sequence[Column]) -> None:
         """Save the new watermark, inside the transaction that applies the stage."""
+        if self._was_emptied:
+            self._state.start_over()
         current = self._state.get(_KIND, self._name)
-        if self._intake.stats.has_skips or self._highest is None:
+        if self._intake.stats.has_skips or self.highest is None:
             return
         # Another load replaced the table meanwhile, or has come further.
-        if self._entry and (current is None or _value(current) >= self._highest):
+        if self._entry and (current is None or _value(current) >= self.highest):
             return
         entry = {
             "key": self._key.name,
-            "type": "time" if isinstance(self._highest, datetime) else "number",
-            "value": str(self._highest),
-            "columns": self._intake.selected.names,
+            "type": "time" if isinstance(self.highest, datetime) else "number",
+            "value": str(self.highest),
+            "read": self._read_columns,
+            "loaded": [column.name for column in columns],
             "generation": self._db.generation(self._table),
-            "arrived": self._has_row(stage, stored_key, self._highest),
+            "arrived": self._has_row(stage, stored_key, self.highest),
         }
         self._state.put(_KIND, self._name, entry)
 
-    def _holds(self, entry: dict[str, Any], existing: Schema) -> bool:
-        """Whether the table still has what was loaded, in all the columns that are now read."""
+    @property
+    def _read_columns(self) -> list[str]:
+        return [self._intake.renamed(name) for name in self._intake.selected.names]
+
+    def _covers(self, entry: dict[str, Any], existing: Schema) -> bool:
+        """Whether the rows that were loaded have all the columns that are now read."""
+        fold = self._db.fold
+        return set(self._read_columns) <= set(entry["read"]) and set(
+            map(fold, entry["loaded"])
+        ) <= set(map(fold, existing.names))
+
+    def _has_rows(self, entry: dict[str, Any], existing: Schema) -> bool:
+        """Whether the table still has the rows that were loaded."""
         db, name = self._db, self._intake.renamed(self._key.name)
         stored_key = next((c for c in existing.columns if db.fold(c.name) == db.fold(name)), None)
         if stored_key is None or entry["generation"] != db.generation(self._table):
-            return False
-        if not set(self._intake.selected.names) <= set(entry["columns"]):
             return False
         if (entry["type"] == "time") != is_moment(self._key.type):
             return False
