@@ -4,6 +4,8 @@ Usage: python -m benchmarks.cdc [--rows 1000000] [--changes 200000] [--transacti
 
 Both programs capture the same 15-column table and apply the same changes: 75% updates, 5% deletes
 and 20% inserts. Times are those of whole processes, and each copy is compared with the source.
+The copies are in a second server, so that neither program reads past the other's writes in the
+source's log. `--transaction 0` runs the comparison alone, and `--changes 0` the memory test.
 """
 
 import argparse
@@ -12,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 from tests.support.postgres import running_postgres
@@ -66,11 +69,11 @@ def new_source(server):
     return source
 
 
-def compare(server, rows, changes, rounds):
+def compare(server, warehouse, rows, changes, rounds):
     source = new_source(server)
     source.run(insert(1, rows))
     source.run("VACUUM (FREEZE, ANALYZE) bench")
-    copies = {program: server.create_database() for program in (ferry, ingestr)}
+    copies = {program: warehouse.create_database() for program in (ferry, ingestr)}
     for program, copy in copies.items():
         print(f"{program.__name__:8} snapshot of {rows:,} rows  {program(source, copy)[0]:6.1f} s")
         copy.run("VACUUM ANALYZE bench")
@@ -88,6 +91,7 @@ def compare(server, rows, changes, rounds):
         expected = checksum(source)
         for program, copy in list(copies.items())[:: -1 if round_ % 2 else 1]:
             server.run("CHECKPOINT")
+            warehouse.run("CHECKPOINT")
             seconds, peak = program(source, copy)
             times[program].append(seconds)
             print(f"{program.__name__:8} {changes:,} changes  {seconds:6.1f} s  {peak:5.0f} MB")
@@ -98,8 +102,8 @@ def compare(server, rows, changes, rounds):
     return speed_up >= LEAST_SPEED_UP
 
 
-def one_transaction(server, rows):
-    source, copy = new_source(server), server.create_database()
+def one_transaction(server, warehouse, rows):
+    source, copy = new_source(server), warehouse.create_database()
     ferry(source, copy)
     source.run(insert(1, rows))
     seconds, peak = ferry(source, copy)
@@ -115,14 +119,19 @@ def main():
     parser.add_argument("--changes", type=int, default=200_000, help="0 skips the comparison")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--transaction", type=int, default=2_000_000, help="0 skips it")
+    parser.add_argument("--one-server", action="store_true", help="put the copies in the source's")
     options = parser.parse_args()
 
     met = []
-    with running_postgres(max_wal_size="8GB", autovacuum="off", datestyle="ISO") as server:
+    settings = {"max_wal_size": "8GB", "autovacuum": "off", "datestyle": "ISO"}
+    with (
+        running_postgres(**settings) as server,
+        nullcontext(server) if options.one_server else running_postgres(**settings) as warehouse,
+    ):
         if options.changes:
-            met.append(compare(server, options.rows, options.changes, options.rounds))
+            met.append(compare(server, warehouse, options.rows, options.changes, options.rounds))
         if options.transaction:
-            met.append(one_transaction(server, options.transaction))
+            met.append(one_transaction(server, warehouse, options.transaction))
     sys.exit(0 if all(met) else "A target was missed.")
 
 
