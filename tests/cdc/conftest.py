@@ -49,8 +49,15 @@ class Pipe:
         return DbApi(lambda: sqlite3.connect(path), str(path), dialect="sqlite", placeholder="?")
 
 
+@pytest.fixture(scope="session")
+def prompt_log(postgres_server):
+    """The server's commits are asynchronous, and each run would wait a while for their flush."""
+    postgres_server.run("ALTER SYSTEM SET wal_writer_delay = '10ms'")
+    postgres_server.run("SELECT pg_reload_conf()")
+
+
 @pytest.fixture
-def source(postgres):
+def source(postgres, prompt_log):
     yield postgres
     mine = "FROM pg_replication_slots WHERE database = current_database()"
     wait_until(lambda: not postgres.run(f"SELECT 1 {mine} AND active"), "the readers to end")

@@ -1,5 +1,7 @@
 """Each kind of change, into every destination."""
 
+import gc
+
 import pytest
 
 from airflow_ferry.core.cdc import follower
@@ -84,6 +86,22 @@ def test_a_large_key_that_an_update_leaves_alone(pipe):
     pipe.check()
 
 
+def test_a_key_that_is_spelt_anew_but_stays_equal(pipe):
+    pipe.source.run("CREATE TABLE t (k numeric PRIMARY KEY, n int); INSERT INTO t VALUES (1.0, 0)")
+    pipe.run()
+    for changes in ("UPDATE t SET k = 1.00", "UPDATE t SET k = 1; UPDATE t SET k = 1.00, n = 1"):
+        pipe.source.run(changes)
+        pipe.run()
+        pipe.check("k::text, n")
+
+    pipe.run(soft_delete=True)
+    pipe.source.run("UPDATE t SET k = 1")
+    with pytest.raises(FerryError, match="cannot tell the keys"):
+        pipe.run(soft_delete=True)
+    pipe.run(soft_delete=True, column_types={"k": "text"})
+    assert pipe.rows("k, _cdc_deleted") == [("1", False), ("1.00", True)]
+
+
 def test_a_key_of_several_columns_with_awkward_names(each_pipe):
     pipe = each_pipe
     pipe.source.run("""
@@ -95,6 +113,35 @@ def test_a_key_of_several_columns_with_awkward_names(each_pipe):
     pipe.run("My t")
     name = "`My t`" if pipe.system == "mariadb" else '"My t"'
     assert sorted(pipe.rows(table=name)) == [("A", 2), ("a", 1), ("a ", 1)]
+
+
+@pytest.mark.parametrize(
+    "addition",
+    [
+        "ALTER TABLE t ADD own int NOT NULL DEFAULT 0; ALTER TABLE t ALTER own DROP DEFAULT",
+        "ALTER TABLE t DROP CONSTRAINT t_pkey",
+        "ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id) DEFERRABLE",
+        """CREATE FUNCTION refuse() RETURNS trigger AS 'BEGIN RAISE ''inserted''; END'
+        LANGUAGE plpgsql;
+        CREATE TRIGGER refuse BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION refuse()""",
+    ],
+    ids=["a column", "no key", "a deferrable key", "a trigger"],
+)
+def test_an_update_stays_an_update_in_a_copy_that_its_owner_changed(pipe, t, addition):
+    pipe.run()
+    pipe.copy.run(addition)
+    pipe.source.run("UPDATE t SET v = 'new'")
+    assert pipe.run().updates == 2
+    pipe.check("id, v")
+
+
+def test_the_garbage_collector_runs_again_after_a_failure(pipe, t, monkeypatch):
+    pipe.run()
+    pipe.source.run("UPDATE t SET v = 'new'")
+    monkeypatch.delattr(follower.Replica, "stage_changes")
+    with pytest.raises(AttributeError):
+        pipe.run()
+    assert gc.isenabled()
 
 
 def test_commit_order_counts_and_not_the_rows_positions(pipe, t):

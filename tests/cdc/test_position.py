@@ -32,10 +32,11 @@ STORED = {
         "membership": "750 16401",
         "file": 16390,
         "definitions": "fedcba9876543210",
-        "labels": [],
+        "types": "e3b0c44298fc1c14",
     },
     "generation": "16500",
     "has_rows": True,
+    "soft_delete": False,
 }
 
 
@@ -155,6 +156,14 @@ def test_a_gap_asks_for_a_full_refresh(pipe, t, harm, message):
     assert pipe.run().inserts == 1
     pipe.check()
     assert pipe.slots() == [slot]
+
+
+def test_a_move_to_another_publication_drops_only_ferrys_own(pipe, t):
+    pipe.source.run("CREATE PUBLICATION one FOR TABLE t; CREATE PUBLICATION two FOR TABLE t")
+    pipe.run()
+    for publication in ("one", "two"):
+        pipe.run(publication=publication, full_refresh=True)
+        assert sorted(pipe.publications()) == ["one", "two"]
 
 
 def test_another_server_and_an_invalidated_slot(pipe, t):

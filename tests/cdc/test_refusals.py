@@ -48,6 +48,16 @@ def test_tables_that_have_no_remedy_here(pipe, t):
     refusal(pipe, "no table 'paren'.*Did you mean 'parent'", tables="paren")
 
 
+def test_a_partitioned_table_whose_next_partition_could_not_be_updated(pipe):
+    pipe.source.run("""
+        CREATE TABLE t (id int NOT NULL) PARTITION BY LIST (id); CREATE UNIQUE INDEX i ON t (id);
+        ALTER TABLE t REPLICA IDENTITY USING INDEX i""")
+    pipe.source.run(refusal(pipe, "next partition").replace("...", "id"))
+    pipe.run()
+    pipe.source.run("CREATE TABLE p PARTITION OF t DEFAULT; INSERT INTO t VALUES (1)")
+    assert pipe.source.run("UPDATE t SET id = 2 RETURNING id") == [(2,)]
+
+
 def test_a_table_added_later_is_checked_before_it_is_published(pipe, t):
     pipe.run()
     pipe.source.run("CREATE TABLE keyless AS SELECT 1 AS n")
@@ -132,12 +142,26 @@ def test_what_is_not_the_captures_own_is_taken_over_only_by_a_full_refresh(pipe,
     pipe.source.run(f"SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput')")
     with pytest.raises(NeedsFullRefresh, match="no position in it"):
         pipe.run(slot=slot)
+    with pytest.raises(ConfigError, match="another program's"):
+        pipe.remove(slot=slot)
     pipe.copy.run("CREATE TABLE t (id int, v text); INSERT INTO t VALUES (7, 'precious')")
     with pytest.raises(NeedsFullRefresh, match="rows that no capture put there"):
         pipe.run()
     assert (pipe.rows(), pipe.slots()) == ([(7, "precious")], [slot])
     pipe.run(slot=slot, full_refresh=True)
     pipe.check()
+
+
+def test_forgetting_soft_delete_does_not_remove_the_deleted_rows(pipe, t):
+    pipe.run(soft_delete=True)
+    pipe.source.run("DELETE FROM t WHERE id = 1")
+    pipe.run(soft_delete=True)
+    with pytest.raises(NeedsFullRefresh, match="keeps deleted rows"):
+        pipe.run()
+    assert pipe.rows("id") == [(1,), (2,)]
+    pipe.run(full_refresh=True)
+    pipe.run()
+    assert pipe.rows("id") == [(2,)]
 
 
 def test_a_destination_whose_deletes_would_cascade(pipe, t):

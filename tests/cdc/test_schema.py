@@ -101,12 +101,74 @@ def test_a_table_that_went_unpublished_for_a_while(pipe, t, other):
     resnapshot(pipe, f"{alter} DROP TABLE t; DELETE FROM t WHERE id = 1; {alter} ADD TABLE t")
 
 
+@pytest.mark.parametrize(
+    ("scope", "leave", "come_back"),
+    [
+        ("ALL TABLES", "ALTER TABLE t SET UNLOGGED", "ALTER TABLE t SET LOGGED"),
+        (
+            "TABLES IN SCHEMA public",
+            "CREATE SCHEMA away; ALTER TABLE t SET SCHEMA away; SET search_path = away, public",
+            "ALTER TABLE t SET SCHEMA public",
+        ),
+        (
+            "TABLES IN SCHEMA public",
+            "ALTER PUBLICATION wide DROP TABLES IN SCHEMA public",
+            "ALTER PUBLICATION wide ADD TABLES IN SCHEMA public",
+        ),
+    ],
+)
+def test_a_table_that_left_a_wide_publication_for_a_while(pipe, t, scope, leave, come_back):
+    pipe.source.run(f"CREATE PUBLICATION wide FOR {scope}")
+    pipe.run(publication="wide")
+    pipe.source.run("GRANT SELECT ON t TO PUBLIC; CREATE TABLE more (); UPDATE t SET v = 'x'")
+    assert pipe.run().snapshots == []
+    pipe.source.run(f"{leave}; DELETE FROM t WHERE id = 1; {come_back}")
+    pipe.run()
+    pipe.check()
+
+
+def test_a_key_that_had_two_rows_for_a_while(pipe, t, other):
+    pipe.source.run("ALTER TABLE t REPLICA IDENTITY FULL")
+    pipe.run(BOTH)
+    resnapshot(
+        pipe,
+        """ALTER TABLE t DROP CONSTRAINT t_pkey; INSERT INTO t VALUES (1, 'twin');
+        DELETE FROM t WHERE v = 'twin'; ALTER TABLE t ADD PRIMARY KEY (id)""",
+    )
+
+
+def test_a_change_deep_in_a_columns_type(make_pipe):
+    pipe = make_pipe("sqlite")
+    pipe.source.run("""
+        CREATE TYPE mood AS ENUM ('sad'); CREATE TYPE pair AS (m mood[]);
+        CREATE TABLE t (id int PRIMARY KEY, p pair); INSERT INTO t VALUES (1, '({sad})')""")
+    pipe.run("t")
+    for statements in (
+        ["ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'"],
+        [
+            "ALTER TYPE mood ADD VALUE 'hapy'",
+            "INSERT INTO t VALUES (2, '({hapy})')",
+            "ALTER TYPE mood RENAME VALUE 'hapy' TO 'happy'",
+        ],
+        ["ALTER TYPE pair ADD ATTRIBUTE n int"],
+    ):
+        for statement in statements:
+            pipe.source.run(statement)
+        pipe.run("t")
+        pipe.check("id, CAST(p AS text)")
+
+
 def test_partitions(pipe, other):
     pipe.source.run(PARTITIONED)
     pipe.run(BOTH)
     pipe.source.run("UPDATE t SET id = 12 WHERE id = 1; INSERT INTO high VALUES ('d', 13)")
     assert pipe.run(BOTH).snapshots == []
     pipe.check()
+    resnapshot(
+        pipe,
+        """CREATE TABLE brief PARTITION OF t FOR VALUES FROM (20) TO (30);
+        INSERT INTO t VALUES (21, 'gone'); DROP TABLE brief""",
+    )
     resnapshot(pipe, "TRUNCATE low")
     resnapshot(pipe, "ALTER TABLE t DETACH PARTITION high")
     resnapshot(pipe, "ALTER TABLE t ATTACH PARTITION high FOR VALUES FROM (10) TO (20)")

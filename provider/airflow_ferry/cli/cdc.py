@@ -16,6 +16,13 @@ from airflow_ferry.core.cdc.options import CdcOptions
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.mover import StopSignal
 
+_FLAGS = {
+    "full_refresh=True": "--full-refresh",
+    "soft_delete=True": "--soft-delete",
+    " publication=": " --publication ",
+    "raise lock_timeout": "raise --lock-timeout",
+}
+
 
 @click.command()
 @click.argument("source_uri", envvar="FERRY_SOURCE_URI")
@@ -31,6 +38,12 @@ from airflow_ferry.core.mover import StopSignal
 @click.option("--full-refresh", is_flag=True, help="Start again, with a new slot and snapshot.")
 @click.option("--publication", help="The publication to read; by default, Ferry keeps one.")
 @click.option("--slot", help="The replication slot's name; by default, Ferry chooses one.")
+@click.option(
+    "--lock-timeout",
+    default=CdcOptions.lock_timeout,
+    metavar="SECONDS",
+    help="How long to wait for a lock or another run.",
+)
 @click.option("--remove", is_flag=True, help="Drop the slot and Ferry's publication instead.")
 @click.option("--json", "as_json", is_flag=True, help="Print the stats as JSON.")
 def command(
@@ -111,7 +124,6 @@ def _with_flags(message: str) -> str:
     text = r'"(?:[^"\\]|\\["\\bfnrtu])*"'
     literal = rf"\{{{text}: (?:\{{{text}: {text}\}}|\[{text}\])\}}"
     message = re.sub(rf"(column_type|rename_column|exclude_column)s=({literal})", flag, message)
-    message = message.replace("full_refresh=True", "--full-refresh")
-    return message.replace("soft_delete=True", "--soft-delete").replace(
-        " publication=", " --publication "
-    )
+    for argument, option in _FLAGS.items():
+        message = message.replace(argument, option)
+    return message

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 from airflow_ferry.core.cdc.changes import Fate
 from airflow_ferry.core.cdc.errors import NeedsFullRefresh
 from airflow_ferry.core.cdc.server import lsn_text
 from airflow_ferry.core.cdc.sources import FATE, SOFT_COLUMNS, UNCHANGED_PLACES, origin_of
+from airflow_ferry.core.connectors.postgres import Postgres
+from airflow_ferry.core.connectors.postgres.catalogue import oid_of
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.tables.sql import strategies
@@ -32,6 +35,8 @@ class Applier:
     key: Sequence[Column]
     synced_at: datetime | None
     """Given if deletes are soft."""
+    has_source_key: bool
+    """The key has the source's own types, so keys that are equal here are equal there."""
 
     def snapshot(self, stage: Stage, lsn: int) -> None:
         """Make a table that has rows equal to a staged snapshot."""
@@ -72,11 +77,42 @@ class Applier:
 
     def _merge(self, rows: StagedRows) -> None:
         rows.refuse_lookalikes(self.target.table)
-        strategies.merge(rows, self.target)
+        if self._can_upsert:
+            self._upsert(rows)
+        else:
+            strategies.merge(rows, self.target)
+
+    @cached_property
+    def _can_upsert(self) -> bool:
+        """Whether the copy has nothing, such as a trigger, that tells an upsert from a merge."""
+        db = self.target.db
+        if not isinstance(db, Postgres) or len(self.columns) == len(self.key):
+            return False
+        is_plain = f"""
+            SELECT FROM pg_class c WHERE oid = {oid_of(db, self.target.table)}
+                AND NOT (relhastriggers OR relhasrules OR relrowsecurity OR relhassubclass)
+                AND (SELECT bool_and(indisprimary AND indimmediate) FROM pg_index
+                    WHERE indrelid = c.oid AND (indisunique OR indisexclusion))
+                AND {len(self.columns)} = (SELECT count(*) FROM pg_attribute
+                    WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)"""
+        return bool(db.execute(f"SELECT EXISTS ({is_plain})")[0][0])
+
+    def _upsert(self, rows: StagedRows) -> None:
+        """Visits each row once, where a merge does twice, and leaves no join to be planned."""
+        db, others = self.target.db, [c for c in self.columns if c not in self.key]
+        stored, staged = (db.name_list(others, of) for of in ("stored", "excluded"))
+        db.execute(f"""
+            INSERT INTO {self.target.sql} AS stored ({db.name_list(self.columns)})
+            OVERRIDING SYSTEM VALUE {rows.select}
+            ON CONFLICT ({db.name_list(self.key)})
+            DO UPDATE SET ({db.name_list(others)}) = ROW({staged})
+            WHERE ROW({stored})::record *<> ROW({staged})::record""")
 
     def _delete(self, rows: StagedRows) -> None:
         db, table = self.target.db, self.target.sql
-        rows.refuse_lookalikes(self.target.table)
+        # A citext key that went from `a` to `A` and back deletes `A`, and then writes `a` again.
+        if not self.has_source_key:
+            rows.refuse_lookalikes(self.target.table)
         matches = rows.matches(table)
         if self.synced_at:
             db.update(self.target.table, SOFT_COLUMNS, rows.relation, matches)

@@ -24,18 +24,19 @@ class Shape:
     membership: str
     file: int
     definitions: str
-    labels: list[str]
+    types: str
 
     def change_since(self, old: Shape) -> str | None:
         # Either alone is harmless: TRUNCATE makes a new file, and SET DEFAULT a new definition.
         is_converted = self.file != old.file and self.definitions != old.definitions
         changes = {
             "it is another table than before": self.table != old.table,
-            "its columns have changed": (self.columns, self.layout) != (old.columns, old.layout),
+            "its columns have changed": self.columns != old.columns,
+            "its columns or its key have changed": self.layout != old.layout,
             "ALTER TABLE has rewritten it": is_converted,
             "its partitions have changed": self.partitions != old.partitions,
             "its publication has changed": self.membership != old.membership,
-            "an enum label was renamed": not set(old.labels) <= set(self.labels),
+            "a column's enum or composite type has changed": self.types != old.types,
         }
         return next((reason for reason, holds in changes.items() if holds), None)
 
@@ -54,6 +55,7 @@ class Bookmark:
     shape: Shape
     generation: str
     has_rows: bool
+    soft_delete: bool
 
     @classmethod
     def read(cls, db: Database, table: TableName) -> Bookmark | None:

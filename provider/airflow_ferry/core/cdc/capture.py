@@ -52,6 +52,12 @@ def remove_capture(
 
     def remove() -> list[str]:
         with ends.opened():
+            if ends.options.slot and not ends.own and ends.slot.exists:
+                raise ConfigError(
+                    f"These tables have no position in the slot {ends.slot.name!r}, so it may be"
+                    " another program's. If it is not, run"
+                    f" SELECT pg_drop_replication_slot('{ends.slot.name}');"
+                )
             tables = [*ends.own, *ends.former_members()]
             ends.db.close()
             dropped = {

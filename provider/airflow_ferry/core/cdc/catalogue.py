@@ -33,6 +33,7 @@ class _Relation(NamedTuple):
     is_logged: bool
     identity: str
     key: list[str] | None
+    primary_key_oid: int | None
     file: int
     attached_by: str | None
 
@@ -45,11 +46,14 @@ class SourceTable:
     """The captured columns. Its key is the one that the log finds rows by."""
     stored: dict[str, StoredColumn]
     file: int
+    primary_key_oid: int | None
+    """While a table had no key, its log may have had two rows for one."""
     is_partitioned: bool
+    partition_oids: frozenset[int]
     partitions: str
     """Changes when one is attached, detached or emptied, none of which the log shows."""
-    labels: tuple[str, ...]
-    """Those of the columns' enum types. Renaming one changes values without a word in the log."""
+    types: str
+    """Changes with an enum's labels or a composite type's fields, and so may the stored values."""
 
 
 def inspect(server: Server, options: LoadOptions) -> SourceTable:
@@ -60,27 +64,40 @@ def inspect(server: Server, options: LoadOptions) -> SourceTable:
     key = _check_identity(relations)
     schema = Selection(options.include_columns, options.exclude_columns).of_schema(whole)
     _check_columns(server, table, schema, key)
-    stored = {
-        column: StoredColumn(*facts)
-        for column, *facts in server.execute(f"""
-            SELECT attname, attnum, atttypid, atttypmod, xmin::text FROM pg_attribute
-            WHERE attrelid = {table.oid} ORDER BY attnum""")
-        if column in schema.names
-    }
-    labels = server.execute(f"""
-        SELECT DISTINCT e.oid || ' ' || enumlabel FROM pg_type t
-        JOIN pg_enum e ON enumtypid IN (t.oid, t.typelem, t.typbasetype)
-        WHERE t.oid = ANY('{{{",".join(str(c.type_oid) for c in stored.values())}}}') ORDER BY 1""")
+    # In one statement, or a rewrite could fall between the file and the definitions.
+    rows = server.execute(f"""
+        SELECT relfilenode, attname, attnum, atttypid, atttypmod, a.xmin::text
+        FROM pg_attribute a JOIN pg_class c ON c.oid = attrelid
+        WHERE c.oid = {table.oid} ORDER BY attnum""")
+    stored = {column: StoredColumn(*facts) for _, column, *facts in rows if column in schema.names}
     return SourceTable(
-        name,
-        table.oid,
-        replace(schema, primary_key=key),
-        stored,
-        table.file,
-        table.kind == "p",
-        digest(*((p.oid, p.file, p.attached_by) for p in partitions), length=16),
-        tuple(digest(label, length=8) for (label,) in labels),
+        name=name,
+        oid=table.oid,
+        schema=replace(schema, primary_key=key),
+        stored=stored,
+        file=rows[0][0],
+        primary_key_oid=table.primary_key_oid,
+        is_partitioned=table.kind == "p",
+        partition_oids=frozenset(p.oid for p in partitions),
+        partitions=digest(*((p.oid, p.file, p.attached_by) for p in partitions), length=16),
+        types=_types(server, [column.type_oid for column in stored.values()]),
     )
+
+
+def _types(server: Server, oids: Sequence[int]) -> str:
+    """A digest of the labels and fields of these types, and of the types within them."""
+    rows = server.execute(f"""
+        WITH RECURSIVE used(oid) AS (
+            SELECT unnest(ARRAY{list(oids)}::oid[])
+            UNION
+            SELECT part FROM used JOIN pg_type USING (oid), unnest(
+                ARRAY[typelem, typbasetype]
+                || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid)) part)
+        SELECT concat_ws(' ', e.oid, e.xmin) FROM used JOIN pg_enum e ON enumtypid = used.oid
+        UNION ALL
+        SELECT concat_ws(' ', attrelid, attnum, atttypid)
+        FROM used JOIN pg_type USING (oid) JOIN pg_attribute ON attrelid = typrelid""")
+    return digest(*sorted(rows), length=16)
 
 
 def family(oid: int | str) -> str:
@@ -98,6 +115,7 @@ def _relations(server: Server, name: TableName) -> list[_Relation]:
                 WHERE indrelid = c.oid AND indimmediate AND indisvalid AND place <= indnkeyatts
                     AND CASE relreplident WHEN 'i' THEN indisreplident ELSE indisprimary END
                     AND attrelid = c.oid AND attnum = number),
+            (SELECT oid FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'),
             relfilenode, (SELECT min(xmin::text) FROM pg_inherits WHERE inhrelid = c.oid)
         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
         WHERE {family(oid)} ORDER BY c.oid <> {oid}, c.oid""")
@@ -124,6 +142,11 @@ def _relations(server: Server, name: TableName) -> list[_Relation]:
 def _check_identity(relations: Sequence[_Relation]) -> tuple[str, ...]:
     """Publishing a table without an identity would make the application's own updates fail."""
     table = relations[0]
+    if table.kind == "p" and not table.primary_key_oid:
+        raise ConfigError(
+            f"{table.sql} has no primary key, so its next partition would have no replica identity."
+            f" Run ALTER TABLE {table.sql} ADD PRIMARY KEY (...);"
+        )
     for relation in relations:
         alter = f"ALTER TABLE {relation.sql}"
         if relation.identity == "n" or (relation.identity == "i" and not relation.key):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from airflow_ferry.core.cdc.errors import StartOver
 from airflow_ferry.core.cdc.pgoutput import (
@@ -25,7 +27,7 @@ _MESSAGES_BETWEEN_REPORTS = 2000
 
 
 class UnreadableLog(StartOver):
-    """The log has rows from a time when the table had other columns or another identity."""
+    """The log has rows from a time when the table had other columns, identity or partitions."""
 
     def __init__(self, replica: Replica) -> None:
         super().__init__(f"The log shows {replica.source.name} in another form.")
@@ -57,6 +59,12 @@ class _Table:
         self._width = len(sent)
         self._places = None if places == list(range(len(sent))) else places
 
+    def check_partition(self, oid: int) -> None:
+        """One that came and went between two runs took its rows along without a word in the log."""
+        source = self.replica.source
+        if source.is_partitioned and oid not in source.partition_oids:
+            raise UnreadableLog(self.replica)
+
     def add(self, change: Change, lsn: int) -> int:
         """Return roughly how much memory the change takes."""
         _, _, old, new, size = change
@@ -78,11 +86,25 @@ class _Table:
         if self.changes:
             self.replica.stage_changes(self.changes)
         self.changes, self.bytes = self.replica.new_changes(), 0
+        gc.collect(0)  # Staging, unlike reading, can leave cycles.
 
     def _captured(self, row: Row) -> Row:
         return [row[place] for place in self._places or ()]
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Held rows form no cycles, and searching them for one takes as long as decoding them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def follow(
     messages: Iterable[Message],
     replicas: Sequence[Replica],
@@ -94,6 +116,7 @@ def follow(
     tables = {replica.source.oid: _Table(replica) for replica in replicas}
     begin = Begin(end, time.time())
     counted, held = None, 0
+    described: _Table | None = None  # A partition's description comes right after its table's.
     counts: Counter[str] = Counter()
 
     def update_stats() -> None:
@@ -105,6 +128,7 @@ def follow(
     for number, message in enumerate(messages, 1):
         touched = False
         if type(message) is Change:
+            described = None
             if table := tables.get(message.oid):
                 held += table.add(message, begin.commit_lsn)
                 counts[message.kind] += 1
@@ -114,9 +138,13 @@ def follow(
                     held = sum(table.bytes for table in tables.values())
         elif type(message) is Begin:
             begin = message
-        elif type(message) is Relation and message.oid in tables:
-            tables[message.oid].describe(message)
+        elif type(message) is Relation:
+            if described:
+                described.check_partition(message.oid)
+            if described := tables.get(message.oid):
+                described.describe(message)
         elif type(message) is Truncate:
+            described = None
             for oid in tables.keys() & message.oids:
                 tables[oid].truncate(begin.commit_lsn)
                 counts["T"] += 1

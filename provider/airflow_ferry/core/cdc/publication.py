@@ -44,7 +44,17 @@ class Publication:
         entry = (
             f"SELECT oid FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = {table.oid}"
         )
-        return str(self._about(f"concat(xmin, ' ', ({entry}))"))
+        # Without an entry of its own, it can also be made unlogged or leave a published schema.
+        # A schema's entry is found in pg_depend, since its catalogue came with PostgreSQL 15.
+        standing = f"""
+            SELECT concat_ws(' ', relfilenode,
+                ARRAY(SELECT d.xmin FROM pg_depend d WHERE (classid, objid, refobjid)
+                    = (c.tableoid, c.oid, relnamespace)),
+                ARRAY(SELECT objid FROM pg_depend WHERE refobjid IN (p.oid, relnamespace)
+                    AND classid = to_regclass('pg_publication_namespace')
+                    GROUP BY objid HAVING count(*) = 2))
+            FROM pg_class c WHERE c.oid = {table.oid}"""
+        return str(self._about(f"concat(xmin, ' ', coalesce(({entry})::text, ({standing})))"))
 
     def drop(self) -> bool:
         """Drop it if it is Ferry's own, and return whether it was."""

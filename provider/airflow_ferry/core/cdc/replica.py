@@ -81,15 +81,16 @@ class Replica:
     def shape(self, membership: str) -> Shape:
         source = self.source
         layout = [(name, c.number, c.type_oid, c.modifier) for name, c in source.stored.items()]
+        key = source.schema.primary_key, source.primary_key_oid
         return Shape(
             table=source.oid,
             columns=self._types(),
-            layout=digest(layout, source.schema.primary_key, self.intake.schema.names, length=16),
+            layout=digest(layout, key, self.intake.schema.names, length=16),
             partitions=source.partitions,
             membership=membership,
             file=source.file,
             definitions=digest(*(c.altered_by for c in source.stored.values()), length=16),
-            labels=list(source.labels),
+            types=source.types,
         )
 
     def damage(self, bookmark: Bookmark) -> str | None:
@@ -169,7 +170,11 @@ class Replica:
     def apply(self) -> None:
         db, plan = self.db, self.plan
         key = [plan.column(name) for name in plan.incoming.primary_key]
-        applier = Applier(self.target, plan.columns, key, self.synced_at)
+        source_key = map(plan.incoming.column, plan.incoming.primary_key)
+        has_source_key = db.system == "postgres" and all(
+            theirs.native == ours.native for theirs, ours in zip(source_key, key, strict=True)
+        )
+        applier = Applier(self.target, plan.columns, key, self.synced_at, has_source_key)
         for step in self._steps:
             if isinstance(step, int):
                 applier.truncate(step)

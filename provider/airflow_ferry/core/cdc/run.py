@@ -83,6 +83,8 @@ class _Run:
 
         if self.start is not None:
             self.slot.confirm(self.end)
+        for former in {m.publication for m in self.ends.own.values()} - {self.publication.name}:
+            Publication(self.server, former, self.slot.name).drop()
         self.stats.position = lsn_text(self.end)
         self.stats.lag_bytes = self.server.end_of_log() - self.end
         self.stats.lag_seconds = (datetime.now(UTC) - self.now).total_seconds()
@@ -130,11 +132,8 @@ class _Run:
             mark, target = ends.bookmarks[table], Target(self.db, table)
             replica = Replica(self.server, target, options, mark, synced_at, self._report)
             self.replicas.append(replica)
-            if replica.existing and not (mark or ends.options.full_refresh) and replica.has_rows():
-                raise NeedsFullRefresh(
-                    f"{table} in {self.db.name} has rows that no capture put there, and a snapshot"
-                    " would replace them. Give another destination_table, or if they may go:"
-                )
+            if replica.existing and not ends.options.full_refresh:
+                self._refuse_to_lose_rows(replica)
         if self.start is None:
             self.slot.check_room()
             if others := self.slot.others():
@@ -145,6 +144,20 @@ class _Run:
                 )
         self.stats.retained_wal_bytes = self.slot.retained_bytes
 
+    def _refuse_to_lose_rows(self, replica: Replica) -> None:
+        """A snapshot would replace the rows that the source cannot give again."""
+        mark, copy = replica.bookmark, f"{replica.table} in {self.db.name}"
+        if mark is None and replica.has_rows():
+            raise NeedsFullRefresh(
+                f"{copy} has rows that no capture put there, and a snapshot would replace them."
+                " Give another destination_table, or if they may go:"
+            )
+        if mark and mark.soft_delete and not replica.soft_delete:
+            raise NeedsFullRefresh(
+                f"{copy} keeps deleted rows, and this run would remove them."
+                " Pass soft_delete=True, or if they may go:"
+            )
+
     def _needs_snapshot(self, replica: Replica) -> bool:
         mark, reason = self.ends.own.get(replica.table), None
         if self.ends.options.full_refresh:
@@ -152,7 +165,7 @@ class _Run:
         elif mark is None or lsn_of(mark.position) != self.start:
             reason = "it is new to this capture"
         elif replica.source.oid in self.unreadable:
-            reason = "its columns or its identity were different for a while"
+            reason = "its columns, its identity or its partitions were different for a while"
         else:
             reason = self.shapes[replica].change_since(mark.shape) or replica.damage(mark)
         if reason:
@@ -168,7 +181,7 @@ class _Run:
         if db.system != "postgres":
             return
         # Each stage is small beside its table, which should be reached through its index.
-        # A rough ANALYZE is enough for that, and a full one takes longer than the stage's UPDATE.
+        # A rough ANALYZE is enough for that, and a full one takes longer than applying the stage.
         db.execute("SET random_page_cost = 1; SET jit = off; SET default_statistics_target = 3")
         # A commit that a crash could undo must not be confirmed to the source.
         if db.execute("SHOW synchronous_commit") == [("off",)]:
@@ -234,6 +247,7 @@ class _Run:
                 shape=self.shapes[replica],
                 generation=db.generation(replica.table),
                 has_rows=replica.has_rows(),
+                soft_delete=replica.soft_delete,
             ).write(db, replica.table)
 
     @contextmanager
