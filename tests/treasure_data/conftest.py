@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from airflow_ferry.core.treasure_data import retry, waits
@@ -9,6 +11,8 @@ def td(td_server, monkeypatch):
     """The local server with a small table, and a Ferry that does not pause for long."""
     monkeypatch.setattr(waits, "_SHORTEST_PAUSE", 0.02)
     monkeypatch.setattr(retry, "_LONGEST_PAUSE", 0.01)
+    unthrottled = json.dumps(td_server.connection(requests_per_second=1000))
+    monkeypatch.setenv("AIRFLOW_CONN_TREASURE_DATA_DEFAULT", unthrottled)
     td_server.seed(
         "web.visits",
         [

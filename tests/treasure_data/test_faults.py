@@ -100,18 +100,18 @@ def watch_together(job_id, count):
     assert poller._lines == {}
 
 
-def test_triggers_share_one_budget(td, query):
+def test_triggers_share_one_budget(td, query, monkeypatch):
+    configure(monkeypatch, td)
     job_id = query(deferrable=False).run()
     started = time.time()
-    watch_together(job_id, 11)
-    assert times_of(td, "/job/status")[-1] >= started + 0.9
+    watch_together(job_id, 5)
+    assert times_of(td, "/job/status")[-1] >= started + 0.35
 
 
 def test_one_429_slows_them_all(td, query, monkeypatch):
     job_id = query(deferrable=False).run()
     before = len(times_of(td, "/job/status"))
     monkeypatch.setattr(poller, "_MOST_CONNECTIONS", 1)  # So that none is already on its way.
-    configure(monkeypatch, td, requests_per_second=1000)
     td.inject("/job/status", status=429, retry_after=1)
     watch_together(job_id, 5)
     times = times_of(td, "/job/status")[before:]

@@ -15,7 +15,7 @@ from airflow.sdk.exceptions import AirflowException
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.treasure_data.account import REGIONS, Account
 from airflow_ferry.core.treasure_data.errors import JobFailed
 from airflow_ferry.core.treasure_data.sql import bind
@@ -124,8 +124,9 @@ def test_the_test_button_checks_the_key():
 
 
 def test_the_form_names_every_region():
-    (form,) = get_provider_info()["connection-types"]
-    assert all(region in form["ui-field-behaviour"]["relabeling"]["host"] for region in REGIONS)
+    forms = get_provider_info()["connection-types"]
+    (form,) = [form for form in forms if form["connection-type"] == "treasure_data"]
+    assert all(region in form["ui-field-behaviour"]["placeholders"]["host"] for region in REGIONS)
 
 
 @pytest.mark.parametrize(
@@ -150,6 +151,7 @@ def test_hosts(host, port, endpoint):
     [
         ({"host": "eu1"}, "Did you mean 'eu01'"),
         ({"host": None}, "Give a region"),
+        ({"host": "1/" + "a" * 40}, "host is an API key, which belongs in its password.$"),
         ({"host": "ftp://x"}, "must be a region"),
         ({"password": None}, "API key"),
         ({"conn_type": "postgres"}, "has the type 'postgres'"),
@@ -174,3 +176,21 @@ def test_no_proxy_is_kept(td, query, monkeypatch):
             monkeypatch.delenv(name)
         TreasureDataHook().test_connection()
         assert [request.path for request in proxy.requests] == ["/v3/user/show"]
+
+
+def test_a_decimal_that_a_float_may_have_rounded_is_refused(td, hook):
+    td.quirks.decimals_as_text = False
+    assert hook.get_first("SELECT CAST('19.99' AS decimal(38,2))") == (Decimal("19.99"),)
+    with pytest.raises(FerryError, match=r"'total'.*Cast the column to varchar"):
+        hook.get_first("SELECT CAST('12345678901234567.89' AS decimal(38,2)) AS total")
+
+
+def test_a_comment_ends_at_a_carriage_return():
+    assert bind("trino", "-- it's\rSELECT %s", [1]) == "-- it's\rSELECT 1"
+
+
+def test_a_plain_server_behind_an_https_host_fails_at_once(td, monkeypatch):
+    connection = td.connection(retry_seconds=2) | {"host": td.url.removeprefix("http://")}
+    monkeypatch.setenv("AIRFLOW_CONN_TD", json.dumps(connection))
+    with pytest.raises(FerryError, match="start the connection's host with http://"):
+        TreasureDataHook("td", database="web").get_first("SELECT 1")

@@ -14,6 +14,7 @@ from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.mover import Source
 from airflow_ferry.core.treasure_data import bulk_import, upload
 from airflow_ferry.core.treasure_data.catalog import Table
+from airflow_ferry.core.treasure_data.client import Client
 from airflow_ferry.core.treasure_data.errors import JobFailed, TreasureDataError
 from airflow_ferry.core.values.misfit import Misfit
 from airflow_ferry.hooks.treasure_data import TreasureDataHook
@@ -274,12 +275,14 @@ def test_opens_a_stored_load_of_format_1(td):
     task, attempt_id = load(), "3f2b8c1e-0000-4000-8000-000000000001"
     progress = {"n": 0, "session": "ferry_x", "target": "web.visits", "stage": None, "rows": 9}
     progress |= {"try_number": 1, "max_tries": 0, "phase": "committed", "new_columns": {}}
-    notes = {"load": {**progress, "stats": {"rows_written": 9}}}
+    stats = {"rows_read": 9, "rows_written": 9, "source_errors": 0, "destination_errors": 0}
+    stats |= {"duration": 3.0, "rows_per_second": 3.0}
+    notes = {"load": {**progress, "stats": stats}}
     task.context["task_state_store"].update(
         ferry_attempt={"version": 1, "id": attempt_id, "max_tries": 0, "done": False},
         ferry_treasure_data={"version": 1, "attempt_id": attempt_id, "job": None, "notes": notes},
     )
-    assert task.retry().run() == {"rows_written": 9}
+    assert task.retry().run() == stats
     assert stored(td) == BEFORE
 
 
@@ -331,3 +334,61 @@ def test_from_sqlite_and_back(td, query, tmp_path):
         with pytest.raises(TreasureDataError, match="501 rows"):
             move_result(short, tmp_path / "shop.db")
         assert shop.execute("SELECT n FROM answer").fetchall() == [(2,), (3,)]
+
+
+@pytest.mark.parametrize(("theirs", "both"), [(7, [1, 7]), ("seven", ["1", "seven"])])
+def test_an_append_leaves_a_column_that_appears_meanwhile_as_it_is(td, theirs, both):
+    td.hold()
+    task = load([{"code": 1}])
+    trigger = task.defer()
+    td.seed("web.visits", [{"code": theirs}])
+    td.release()
+    task.run(fire(trigger))
+    assert [row[0] for row in td.query("SELECT code FROM web.visits ORDER BY 1 LIMIT 2")] == both
+    assert is_tidy(td)
+
+
+def test_an_append_never_drops_a_column_that_another_load_has_just_added(td, monkeypatch):
+    real = Client.call
+
+    def call(self, request):
+        if "-schema" in request.path:
+            td.seed("web.visits", [{"theirs": "kept"}])
+        return real(self, request)
+
+    monkeypatch.setattr(Client, "call", call)
+    load([{"ours": 1}]).run()
+    assert td.query("SELECT max(theirs), max(ours) FROM web.visits") == [("kept", 1)]
+
+
+def test_a_bulk_import_in_an_unknown_state_fails_and_does_not_spin(td):
+    td.hold()
+    task = load()
+    trigger = task.defer()
+    td.bulk_imports[0].state = "failed"
+    td.release()
+    with pytest.raises(TreasureDataError, match="'failed'"):
+        task.leg(fire(trigger))
+    task.retry().run()
+    assert stored(td) == AFTER["append"]
+
+
+def test_a_cleared_replace_loads_the_source_as_it_is_now(td):
+    td.inject("/table/rename", status=403)
+    task = load(strategy="replace")
+    with pytest.raises(TreasureDataError, match="403"):
+        task.run()
+    task.clear(source=[[{"ms": 5}]]).run()
+    assert stored(td) == [5]
+    assert is_tidy(td)
+
+
+@pytest.mark.parametrize("day", [20260301, "20260301"])
+def test_a_time_column_that_may_be_a_date_or_epoch_seconds_is_refused(td, day):
+    with pytest.raises(Misfit, match=r"'20260301'.*YYYYMMDD"):
+        load([{"day": day}], time_column="day").run()
+
+
+def test_a_key_first_seen_in_a_late_batch_is_loaded(td):
+    load(source=[[{"ms": 1}], [{"ms": 2, "late": "here"}]], strategy="replace").run()
+    assert td.query("SELECT ms, late FROM web.visits ORDER BY ms") == [(1, None), (2, "here")]

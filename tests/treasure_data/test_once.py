@@ -12,6 +12,7 @@ from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.treasure_data.errors import JobFailed, ResultGone, TreasureDataError
+from airflow_ferry.hooks.treasure_data import TreasureDataHook
 from airflow_ferry.triggers.treasure_data import TreasureDataJobTrigger
 from tests.support.programs import wait_until
 from tests.treasure_data.driver import Killed, die_after, fire
@@ -224,3 +225,67 @@ def test_opens_a_stored_trigger_of_format_1(td, query):
     trigger = TreasureDataJobTrigger(**stored)
     assert trigger.serialize()[1] == stored
     assert fire(trigger) == {"version": 1, "job_id": job_id, "deadline": None, "status": "ready"}
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"insert_into": "counts"},
+        {"sql": "/* select */ insert into counts SELECT 3 AS n; -- done"},
+        {"sql": "WITH c AS (SELECT 3 AS n) INSERT INTO TABLE counts FROM c", "engine": "hive"},
+    ],
+)
+def test_a_write_whose_result_is_404_has_no_rows_and_is_not_repeated(td, query, arguments):
+    td.answer("counts", {"rows": "bigint"}, [[1]])  # As Trino describes an INSERT.
+    td.inject("/job/result", status=404, times=10)
+    task = query(return_rows=True, **arguments)
+    assert task.run() == task.retry().run() == []
+    assert statuses(td) == ["success"]
+
+
+def test_another_jobs_expired_result_in_a_callback_does_not_repeat_a_write(td, query):
+    other = query().run()
+    td.jobs[0].result.path.unlink()
+    task = query(insert_into="counts", callback=lambda: list(TreasureDataHook().result_rows(other)))
+    for _ in range(2):
+        with pytest.raises(ResultGone):
+            task.retry().run()
+    assert td.query("SELECT n FROM web.counts") == [(3,)]
+
+
+def test_a_staging_table_that_was_lost_does_not_pass_for_published(td, query):
+    td.inject("/table/rename", status=403)
+    task = query(create_table="counts")
+    with pytest.raises(TreasureDataError, match="403"):
+        task.run()
+    td.warehouse.drop_table("web", td.warehouse.tables("web")[0])
+    with pytest.raises(TreasureDataError, match=r"ferry_stage_.*does not exist"):
+        task.retry().run()
+    task.retry().run()
+    assert td.query("SELECT n FROM web.counts") == [(3,)]
+
+
+def test_a_word_in_a_select_does_not_make_its_expired_result_empty(td, query):
+    job_id = query("SELECT 'a; INSERT INTO b' AS \"delete\" -- ; DROP TABLE c").run()
+    td.jobs[0].result.path.unlink()
+    with pytest.raises(ResultGone):
+        list(TreasureDataHook().result_rows(job_id))
+
+
+@pytest.mark.parametrize(
+    ("url", "queries"), [("mysql://u:rotated@db/shop/t", 1), ("mysql://u:hunter22@db/shop/new", 2)]
+)
+def test_a_clear_exports_again_to_a_new_place_but_not_for_a_new_password(td, query, url, queries):
+    task = query(result_url="mysql://u:hunter22@db/shop/t", callback=lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        task.run()
+    task.clear(result_url=url, callback=None).run()
+    assert [job.type for job in td.jobs].count("trino") == queries
+
+
+def test_a_clear_that_only_changes_the_queue_does_not_insert_again(td, query):
+    task = query(insert_into="counts", callback=lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        task.run()
+    task.clear(callback=None, priority=2, pool_name="night", retry_limit=3).run()
+    assert td.query("SELECT n FROM web.counts") == [(3,)]

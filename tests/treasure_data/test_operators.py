@@ -126,6 +126,7 @@ def test_ddl_mistakes(td):
     assert td.warehouse.count("web", "visits") == 3
 
 
+@pytest.mark.servers
 def test_importing_the_operators_imports_nothing_heavy():
     code = """
 import sys, airflow.sdk
@@ -136,3 +137,24 @@ print(*set(sys.modules) - before)
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "airflow_ferry.sensors.treasure_data" in imported
     assert not {"pyarrow", "duckdb", "aiohttp", "tdclient", "sqlglot", "sqlalchemy"} & set(imported)
+
+
+def test_a_connectors_yaml_is_sent_as_it_was_typed(td):
+    texts = ["0123456", "2026_01", "+10:00", "NO", "1.10", "0x1F", "2026-01-01", "1e3", ".inf"]
+    config = f"in:\n  texts: [{', '.join(texts)}]\n  plain: [12, -1, 0.5, true, False, null]\n"
+    config += "  base: &base {a: 1}\n  merged: {<<: *base}\n"
+    Task(TreasureDataConnectorOperator, config=config, destination_table="web.raw").run()
+    sent = td.jobs[0].query["in"]
+    assert (sent["texts"], sent["plain"]) == (texts, [12, -1, 0.5, True, False, None])
+    assert sent["merged"] == {"a": 1}
+
+
+@pytest.mark.parametrize(
+    "source", [{"password": 8675309}, {"url": "jdbc:mysql://db/shop?password=8675309"}]
+)
+def test_a_connectors_secret_is_hidden_wherever_it_stands(td, source):
+    td.fail("bulkload", "Denied for 8675309")
+    with pytest.raises(JobFailed, match=r"Denied for \*\*\*"):
+        Task(
+            TreasureDataConnectorOperator, config={"in": source}, destination_table="web.a_b"
+        ).run()

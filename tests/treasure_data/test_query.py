@@ -94,8 +94,13 @@ def test_a_callback_by_import_path(query, name):
     assert callbacks.seen == [[[3]]]
 
 
+async def never_runs():
+    yield
+
+
 @pytest.mark.parametrize(
-    "callback", ["print('x')", "json.no_such", "no_such.f", "os.sep", "", lambda rows: None]
+    "callback",
+    ["print('x')", "json.no_such", "no_such.f", "os.sep", "", lambda rows: None, never_runs],
 )
 def test_a_bad_callback_fails_before_anything_is_submitted(td, query, callback):
     with pytest.raises(ConfigError, match="callback"):
@@ -245,6 +250,8 @@ def test_a_connection_kept_in_td(td, query):
         ({"database": "Web"}, "'Web' cannot be"),
         ({"create_table": 'x"; DROP TABLE visits'}, "cannot be"),
         ({"scheduled_time": "yesterday"}, "scheduled_time"),
+        ({"scheduled_time": 1767225600000}, "scheduled_time"),
+        ({"result_connection": "sheets", "result_settings": "{}"}, "result_settings is a str"),
         ({"sql": " "}, "sql must be"),
     ],
 )
@@ -257,3 +264,9 @@ def test_mistakes_are_named(td, query, arguments, complaint):
 def test_a_missing_database_is_named(query):
     with pytest.raises(TreasureDataError, match=r"database nope.*404.*Check the name"):
         query(database="nope").run()
+
+
+@pytest.mark.parametrize("day", ["20260101", 20260101, 1767225600.5, " 1767225600 "])
+def test_a_scheduled_time_means_the_same_as_text_and_as_a_number(td, query, day):
+    query(scheduled_time=day, wait_for_completion=False).run()
+    assert td.jobs[0].params["scheduled_time"] == "1767225600"

@@ -88,9 +88,27 @@ def test_a_template_that_found_nothing(td):
         Task(TreasureDataJobSensor, job_id="None").run()
 
 
-@pytest.mark.parametrize("rows", [[], [[None]], [[False]], [[0]]])
-def test_a_query_is_run_again_until_it_is_true(td, rows):
-    td.answer("ready", {"ok": "boolean"}, rows, times=1)
+@pytest.mark.parametrize(
+    ("sql_type", "rows"),
+    [
+        ("boolean", []),
+        ("boolean", [[None]]),
+        ("boolean", [[False]]),
+        ("bigint", [[0]]),
+        ("decimal(38,2)", [["0.00"]]),
+    ],
+)
+def test_an_answer_that_is_not_true(td, sql_type, rows):
+    td.answer("ready", {"ok": sql_type}, rows)
+    task = Task(TreasureDataQuerySensor, database="web", sql="SELECT 'ready'")
+    trigger = task.defer()
+    if trigger.wait.kind == "job":
+        trigger = task.defer(fire(trigger))
+    assert trigger.wait.kind == "time"
+
+
+def test_a_query_is_run_again_until_it_is_true(td):
+    td.answer("ready", {"ok": "boolean"}, [[False]], times=1)
     task = Task(TreasureDataQuerySensor, database="web", sql="SELECT 'ready'", poke_interval=1)
     task.run()
     assert len(td.jobs) == 2

@@ -157,6 +157,7 @@ def test_time_windows_are_half_open(query, condition, start, end):
     assert query(sql, scheduled_time=NOW, return_rows=True).run() == [[t] for t in edges[1:3]]
 
 
+@pytest.mark.servers
 def test_the_command(monkeypatch):
     command = [BIN / "ferry", "td-server", "--port", "0", "--database", "shop"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
@@ -177,3 +178,8 @@ def test_the_command(monkeypatch):
         finally:
             server.terminate()
     assert server.returncode == 0
+
+
+def test_every_seeded_row_gets_a_time(td):
+    td.seed("web.mixed", [{"time": 5}, {"n": 1}])
+    assert td.query("SELECT min(time), count(time) FROM web.mixed") == [(5, 2)]

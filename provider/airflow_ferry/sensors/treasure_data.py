@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from airflow.sdk import BaseSensorOperator, PokeReturnValue
@@ -66,8 +67,11 @@ class TreasureDataSensor(TreasureDataTask, BaseSensorOperator):
         from airflow_ferry.core.treasure_data.results import read_rows
 
         while True:
-            with closing(read_rows(run.client, run.complete(query.call()))) as rows:
+            job = run.complete(query.call())
+            with closing(read_rows(run.client, job)) as rows:
                 answer = next(rows, [None])[0]
+            if isinstance(answer, str) and job.columns and job.columns[0][1].startswith("decimal"):
+                answer = Decimal(answer)
             if answer is not None and answer != 0:  # False equals 0.
                 return
             self.log.info("The query gave %r.", answer)

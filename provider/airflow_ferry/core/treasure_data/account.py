@@ -64,6 +64,8 @@ def _endpoint(host: str, port: int | None) -> str:
     region = _REGION_ALIASES.get(host.lower(), host.lower())
     if region in REGIONS:
         return f"https://{REGIONS[region]}"
+    if re.match(r"\d+/\w+$", host):
+        raise ConfigError("Its host is an API key, which belongs in its password.")
     # There is no default region: a guess would send the key to a place that nobody chose.
     if not re.search(r"[.:]", host):
         raise ConfigError(

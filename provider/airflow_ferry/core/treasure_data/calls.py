@@ -8,6 +8,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 from urllib.parse import quote
 
+from airflow_ferry.core.secrets import redact
+
+# These say when a job gets its turn, not what it does.
+_QUEUEING = ("priority", "pool_name", "retry_limit")
+
 
 @dataclass(frozen=True)
 class Call:
@@ -30,9 +35,11 @@ class Call:
 
     def fingerprint(self) -> str:
         """Return a digest that changes when the work does. No secret goes into it."""
-        text = json.dumps([self.path, self.params, self.body], default=str)
+        params = {name: value for name, value in self.params.items() if name not in _QUEUEING}
+        text = json.dumps([self.path, params, self.body], default=str)
         for secret in sorted(self.secrets, key=lambda secret: (-len(secret), secret)):
-            text = text.replace(json.dumps(secret)[1:-1], "")
+            place = redact(secret) if "://" in secret else ""  # A URL also says where rows go.
+            text = text.replace(json.dumps(secret)[1:-1], place)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

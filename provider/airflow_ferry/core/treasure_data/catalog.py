@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.treasure_data.calls import Call, api_path
-from airflow_ferry.core.treasure_data.errors import TreasureDataError
+from airflow_ferry.core.treasure_data.errors import Refused, TreasureDataError
 from airflow_ferry.core.treasure_data.waits import epoch_seconds
 
 if TYPE_CHECKING:
@@ -84,9 +84,31 @@ def table_schema(client: Client, table: Table) -> list[list[str]] | None:
     return None if shown is None else list(json.loads(shown.get("schema") or "[]"))
 
 
-def set_schema(client: Client, table: Table, schema: list[list[str]]) -> None:
+def set_schema(client: Client, table: Table, columns: dict[str, str]) -> None:
     path = api_path("/v3/table/update-schema", *table)
-    client.call(Call(f"set the columns of {table}", "POST", path, {"schema": json.dumps(schema)}))
+    params = {"schema": json.dumps(list(columns.items()))}
+    client.call(Call(f"set the columns of {table}", "POST", path, params))
+
+
+def add_columns(client: Client, table: Table, columns: dict[str, str]) -> bool:
+    """Add the columns that a table lacks. Return False if it has one under another type.
+
+    Only those are sent: a whole schema would undo what another load has just added.
+    """
+
+    def present() -> dict[str, str]:
+        return {entry[0]: entry[1] for entry in table_schema(client, table) or []}
+
+    before = present()
+    if missing := {name: kind for name, kind in columns.items() if name not in before}:
+        path = api_path("/v3/table/append-schema", *table)
+        params = {"schema": json.dumps(list(missing.items()))}
+        try:
+            client.call(Call(f"add columns to {table}", "POST", path, params))
+        except Refused:
+            if not missing.keys() <= present().keys():  # Or else the request arrived twice.
+                raise
+    return columns.items() <= present().items()
 
 
 def stage_for(run: Run, target: Table, step: str = "stage") -> Table:
@@ -104,7 +126,12 @@ def rename(run: Run, source: Table, target: Table, step: str, overwrite: bool = 
         run.note(**{step: "begun"})
     path = api_path("/v3/table/rename", *source, target.name)
     call = Call(f"rename {source} to {target}", "POST", path, {"overwrite": str(overwrite).lower()})
-    run.client.try_call(call, [404])  # It was there, so an earlier request has renamed it.
+    try:
+        run.client.try_call(call, [404])  # It was there, so an earlier request has renamed it.
+    except Refused:
+        if show_table(run.client, source):  # Or its later loss would pass for a rename.
+            run.note(**{step: None})
+        raise
     run.note(**{step: "done"})
 
 

@@ -137,8 +137,11 @@ class Client:
             yield
         except (urllib3.exceptions.HTTPError, OSError) as error:
             cause = scrub(str(getattr(error, "reason", None) or error), self._secrets)
-            kind = TreasureDataError if "CERTIFICATE_VERIFY_FAILED" in cause else Unavailable
-            raise kind(f"Could not {call.action} at {self.account.endpoint}: {cause}.") from None
+            message = f"Could not {call.action} at {self.account.endpoint}: {cause}."
+            if "WRONG_VERSION_NUMBER" in cause:
+                message += " If that server has no TLS, start the connection's host with http://."
+            is_final = "CERTIFICATE_VERIFY_FAILED" in cause or "WRONG_VERSION_NUMBER" in cause
+            raise (TreasureDataError if is_final else Unavailable)(message) from None
 
     def submit(self, call: Call, domain_key: str) -> tuple[str, bool]:
         """Return the id of the one job that has this key, and whether this call surely made it."""

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import logging
-import re
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import date, datetime
-from decimal import Decimal
 from itertools import islice
 from typing import Any, Self
 from uuid import uuid4
@@ -15,24 +12,15 @@ from uuid import uuid4
 from airflow_ferry.core.treasure_data import submissions
 from airflow_ferry.core.treasure_data.client import Client
 from airflow_ferry.core.treasure_data.errors import TreasureDataError
-from airflow_ferry.core.treasure_data.jobs import Job
 from airflow_ferry.core.treasure_data.results import read_rows
 from airflow_ferry.core.treasure_data.sql import bind
+from airflow_ferry.core.treasure_data.values import typed_rows
 from airflow_ferry.core.treasure_data.waits import Wait
 
 log = logging.getLogger(__name__)
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 Row = tuple[Any, ...]
-
-# TD sends these as text. A timestamp finer than Python's stays text.
-_READERS: dict[str, Callable[[str], Any]] = {
-    r"decimal.*": Decimal,
-    r"date": date.fromisoformat,
-    r"timestamp(\([0-6]\))?": lambda text: (
-        datetime.fromisoformat(text) if len(text.partition(".")[2]) <= 6 else text
-    ),
-}
 
 
 class Connection:
@@ -88,7 +76,7 @@ class Cursor:
         self.description = [
             (*column, None, None, None, None, True) for column in job.columns
         ] or None
-        self._rows = _typed_rows(client, job)
+        self._rows = typed_rows(job, read_rows(client, job))
         return self
 
     def executemany(self, sql: str, all_parameters: Iterable[Parameters]) -> None:
@@ -119,18 +107,3 @@ class Cursor:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _typed_rows(client: Client, job: Job) -> Generator[Row, None, None]:
-    readers = [
-        (index, read)
-        for index, (_, sql_type) in enumerate(job.columns)
-        for pattern, read in _READERS.items()
-        if re.fullmatch(pattern, sql_type)
-    ]
-    for row in read_rows(client, job):
-        for index, read in readers:
-            if row[index] is not None:
-                with suppress(ValueError):  # A year that Python cannot hold stays text.
-                    row[index] = read(str(row[index]))
-        yield tuple(row)

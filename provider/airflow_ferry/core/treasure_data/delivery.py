@@ -18,7 +18,8 @@ _USE_A_MOVER = "read the result with DataMoverOperator(job_id=...) or a callback
 def resolve_callback(callback: Callable[..., Any] | str, with_rows: bool) -> Callable[..., None]:
     """Return what to call, having checked that it can be. A path is imported, never evaluated."""
     function = _import(callback) if isinstance(callback, str) else callback
-    if not callable(function) or inspect.isgeneratorfunction(function):
+    yields = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+    if not callable(function) or yields:
         raise ConfigError(
             f"callback is {function!r}. Give a function that does not yield, or its import path."
         )

@@ -9,6 +9,7 @@ from typing import Any
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.treasure_data.calls import Call, api_path
 from airflow_ferry.core.treasure_data.errors import JobFailed, scrub, url_secrets
+from airflow_ferry.core.treasure_data.sql import ENGINES, is_write
 
 # Any other state, also one that TD adds later, counts as unfinished.
 FINAL_STATES = frozenset({"success", "error", "killed"})
@@ -26,6 +27,8 @@ class Job:
     result_size: int | None = None
     columns: tuple[tuple[str, str], ...] = ()
     """The result's names and SQL types. Names can repeat."""
+    has_rows: bool = False
+    """If so, a missing result was lost. A write has none, whatever its columns and count."""
     export_job_id: str | None = None
     """The job that writes this one's result elsewhere."""
     reason: str = field(default="", repr=False)
@@ -39,14 +42,19 @@ class Job:
             half = _REASON_CHARACTERS // 2
             reason = f"{reason[:half]}\n...\n{reason[-half:]}"
         schema = json.loads(reply.get("hive_result_schema") or "[]")
+        engine, query, count = reply.get("type", ""), reply.get("query"), reply.get("num_records")
+        is_select = bool(schema or (count and engine in ENGINES)) and not (
+            isinstance(query, str) and is_write(engine, query)
+        )
         export = reply.get("linked_result_export_job_id")
         return cls(
             id=job_id,
             status=reply["status"],
             url=reply.get("url") or "",
-            num_records=reply.get("num_records"),
+            num_records=count,
             result_size=reply.get("result_size"),
             columns=tuple((column[0], column[1]) for column in schema),
+            has_rows=is_select and count != 0,
             export_job_id=str(export) if export else None,
             reason=reason,
         )

@@ -57,12 +57,8 @@ class Load:
         progress = Progress(**stored) if stored else None
         if progress is None or not self._can_resume(progress):
             progress = self._upload(after=progress)
-        while True:
-            if progress.phase != "committed":
-                self._import(progress)
-            if self._publish(progress):
-                break
-            log.info("%s was made in the meantime, so the rows are sent to it.", self.target)
+        while not (self._import(progress) and self._publish(progress)):
+            log.info("%s has changed in the meantime, so the rows are sent again.", self.target)
             progress = self._upload(after=progress)
         self._session(progress).delete()
         catalog.drop_old_stages(self.run.client, self.target.database)
@@ -77,8 +73,8 @@ class Load:
             return True
         if progress.phase != "uploaded":
             # Rows that may be in the table must not be sent again; a staging table's may be.
-            is_unpublished = progress.stage and not run.recall(f"publish {progress.n}")
-            is_usable = not is_unpublished or progress.max_tries == run.max_tries
+            can_redo = progress.stage and (self.replaces or not run.recall(f"publish {progress.n}"))
+            is_usable = not can_redo or progress.max_tries == run.max_tries
         else:
             shown = self._session(progress).show()
             job = run.client.job(str(shown["job_id"])) if shown and shown["job_id"] else None
@@ -123,29 +119,35 @@ class Load:
         self._save(progress, phase="uploaded", rows=upload.rows, new_columns=new, stats=stats)
         return progress
 
-    def _import(self, progress: Progress) -> None:
-        session = self._session(progress)
-        if not progress.rows:
-            self._add_columns(progress)
-        elif (shown := self._show(progress))["status"] != "committed":
-            if shown["status"] in ("uploading", "performing"):
-                self._perform(progress, shown)
-                shown = self._show(progress)
-            if shown["status"] == "ready":
-                self._check_counts(progress, shown)
-                self._add_columns(progress)
-                self.run.client.stop.check()
-                self._save(progress, phase="committing")
-                session.commit()
-            elif shown["status"] == "uploading":
-                self._discard(progress)
-                raise TreasureDataError(f"Bulk import {session.name} was not performed. Try again.")
-            if self._show(progress)["status"] != "committed":
-                raise Pending(Wait("import", session.name))
-        self._save(progress, phase="committed")
+    def _import(self, progress: Progress) -> bool:
+        """See the rows committed. Return False if they no longer fit the table's columns."""
+        if progress.phase == "uploaded":
+            if progress.rows:
+                self._check_counts(progress, self._perform(progress))
+            if not self._add_columns(progress) and progress.rows:
+                return False
+            self.run.client.stop.check()
+            self._save(progress, phase="committing" if progress.rows else "committed")
+        if progress.phase == "committing":
+            self._commit(progress)
+            self._save(progress, phase="committed")
+        return True
 
-    def _perform(self, progress: Progress, shown: dict[str, Any]) -> None:
-        session = self._session(progress)
+    def _commit(self, progress: Progress) -> None:
+        if self._show(progress)["status"] == "ready":
+            self._session(progress).commit()
+        status = self._show(progress)["status"]
+        if status == "committing":
+            raise Pending(Wait("import", progress.session))
+        if status != "committed":
+            raise TreasureDataError(
+                f"Bulk import {progress.session} is {status!r} after its commit, so it is not known"
+                f" whether its rows reached {self.target}. A retry asks again."
+            )
+
+    def _perform(self, progress: Progress) -> dict[str, Any]:
+        """Have TD check the rows, and return the session once it is ready."""
+        session, shown = self._session(progress), self._show(progress)
         if not shown["job_id"]:
             session.freeze()
             session.perform(self.perform_params)
@@ -155,6 +157,16 @@ class Load:
         except JobFailed:
             self._discard(progress)
             raise
+        shown = self._show(progress)
+        if shown["status"] == "performing":
+            raise Pending(Wait("import", session.name))
+        if shown["status"] in ("ready", "committing", "committed"):
+            return shown
+        self._discard(progress)
+        raise TreasureDataError(
+            f"Bulk import {session.name} is {shown['status']!r}, where it should be ready."
+            " Nothing was committed. Try again."
+        )
 
     def _check_counts(self, progress: Progress, shown: dict[str, Any]) -> None:
         """TD would commit the good records and drop the rest."""
@@ -169,13 +181,14 @@ class Load:
             " Nothing was committed."
         )
 
-    def _add_columns(self, progress: Progress) -> None:
+    def _add_columns(self, progress: Progress) -> bool:
         """Name the types, which TD would otherwise guess from a sample of the rows."""
-        if new := progress.new_columns:
-            table = Table.parse(progress.stage or progress.target, None)
-            old = catalog.table_schema(self.run.client, table) or []
-            schema = [entry for entry in old if entry[0] not in new] + list(map(list, new.items()))
-            catalog.set_schema(self.run.client, table, schema)
+        client, new = self.run.client, progress.new_columns
+        if new and progress.stage:
+            catalog.set_schema(client, Table.parse(progress.stage, None), new)
+        elif new:
+            return catalog.add_columns(client, Table.parse(progress.target, None), new)
+        return True
 
     def _publish(self, progress: Progress) -> bool:
         """Give a staging table its name. Return False if an append finds that name taken."""

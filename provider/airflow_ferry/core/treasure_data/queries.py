@@ -59,6 +59,9 @@ def replace_table(run: Run, query: Query, table: Table) -> Job:
     # Dropped in SQL, because Trino may not notice a table that the REST API has dropped.
     drop = f"DROP TABLE IF EXISTS {quote_name(query.options.engine, *stage)};\n"
     job = run.complete(query.call(drop + query.writing("CREATE TABLE", stage, "AS")))
-    catalog.rename(run, stage, table, step=f"publish {job.id}")
+    step = f"publish {job.id}"
+    if run.recall(step) is None and catalog.show_table(run.client, stage) is None:
+        run.spend()  # The rows are gone, so this try fails and the next one makes them again.
+    catalog.rename(run, stage, table, step)
     catalog.drop_old_stages(run.client, table.database)
     return job

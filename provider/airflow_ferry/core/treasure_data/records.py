@@ -13,11 +13,12 @@ from pyarrow import types as is_
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.treasure_data.submissions import LAST_TIME
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.misfit import Misfit, in_column, refuse
 from airflow_ferry.core.values.types import TEXT, TIMESTAMPTZ, is_moment
 
-LAST_TIME = 253402300799
+_YYYYMMDD = r"^(19[7-9]|2\d\d)\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])$"
 _ARROW_TYPES = {
     "long": pa.int64(),
     "int": pa.int32(),
@@ -82,7 +83,7 @@ class Records:
             misfit.remedy = "Treasure Data's `time` is whole epoch seconds. " + (
                 'Keep this column under another name: rename_columns={"time": "source_time"}.'
                 if is_only_copy
-                else "Choose another time_column, or none."
+                else "Make the column a date or a timestamp, or choose another time_column or none."
             )
             raise
 
@@ -99,6 +100,9 @@ def _epoch_seconds(values: pa.Array, is_only_copy: bool) -> pa.Array:
         seconds = pc.divide(whole.cast(pa.int64()), 1_000_000)
     else:
         seconds = convert(values, pa.int64())
+        if not is_only_copy:
+            is_day = pc.match_substring_regex(seconds.cast(TEXT), _YYYYMMDD)
+            refuse(values, is_day, "could be a YYYYMMDD date or epoch seconds in 1970")
     is_outside = pc.or_(pc.less(seconds, 0), pc.greater(seconds, LAST_TIME))
     refuse(values, is_outside, "is outside the years 1970 to 9999")
     return seconds

@@ -49,7 +49,7 @@ def read_rows(client: Client, job: Job) -> Generator[list[Any], None, None]:
     except Refused as refusal:
         if refusal.status != 404:
             raise
-        if not count and not _may_have_rows(job):
+        if not count and not job.has_rows:
             return
         raise ResultGone(
             f"Treasure Data no longer has the result of job {job.id}; results expire after"
@@ -147,7 +147,7 @@ class _Download(io.RawIOBase):
     def _check_size(self, at_end: bool) -> None:
         expected = self._job.result_size
         if not expected:  # Unknown. Gzip's trailer still shows a cut, unless nothing came at all.
-            if at_end and not self._received and expected is None and _may_have_rows(self._job):
+            if at_end and not self._received and expected is None and self._job.has_rows:
                 raise Unavailable(f"Could not {self._call.action}: the answer is empty.")
             return
         sizes = f"{self._received:,} bytes arrived of {expected:,}"
@@ -160,11 +160,6 @@ class _Download(io.RawIOBase):
         if self._response:
             self._response.close()
         self._response = None
-
-
-def _may_have_rows(job: Job) -> bool:
-    # A statement that writes to a table has no columns, though it may count the rows written.
-    return bool(job.columns) and job.num_records != 0
 
 
 def _read(response: BaseHTTPResponse, size: int) -> bytes:

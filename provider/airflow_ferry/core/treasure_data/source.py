@@ -19,13 +19,13 @@ from airflow_ferry.core.treasure_data.client import Client
 from airflow_ferry.core.treasure_data.delivery import refuse_repeats
 from airflow_ferry.core.treasure_data.jobs import Job
 from airflow_ferry.core.treasure_data.results import check_readable, read_rows
+from airflow_ferry.core.treasure_data.values import refuse_rounded
 from airflow_ferry.core.values.misfit import Misfit, in_column
 from airflow_ferry.core.values.python import array_of
 from airflow_ferry.core.values.types import TEXT, TIMESTAMP, decimal
 
 _FIRST_BATCH_ROWS = 100
 _MOST_BATCH_ROWS = 20_000
-_DIGITS_OF_A_FLOAT = 15
 _ELEMENTS = {
     "boolean": pa.bool_(),
     **dict.fromkeys(("tinyint", "smallint"), pa.int16()),
@@ -104,7 +104,7 @@ def _array(values: Sequence[Any], column: Column) -> pa.Array:
     sql_type = column.native or ""
     with in_column(column.name):
         if sql_type.lower().startswith("decimal"):
-            _refuse_rounded(values, sql_type)
+            refuse_rounded(values, column.name, sql_type)
         try:
             if pa.types.is_list(column.type):
                 return _lists(values, column.type.value_type)
@@ -140,14 +140,3 @@ def _json(value: Any, strictly: bool) -> str | None:
         separators=(",", ":"),
         default=lambda raw: "\\x" + raw.hex(),
     )
-
-
-def _refuse_rounded(values: Sequence[Any], sql_type: str) -> None:
-    """TD may send a decimal as a float, which is the same number only if it has few digits."""
-    scale = re.search(r", ?(\d+)", sql_type)
-    limit = 10.0 ** (_DIGITS_OF_A_FLOAT - (int(scale[1]) if scale else 0))
-    for value in values:
-        if isinstance(value, float) and abs(value) >= limit:
-            misfit = Misfit(f"came as a float, which cannot hold all of a {sql_type}", value)
-            misfit.remedy = "Cast the column to varchar in the query."
-            raise misfit

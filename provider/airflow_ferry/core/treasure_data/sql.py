@@ -19,11 +19,15 @@ _HIVE_ESCAPES = str.maketrans(
     # Hive splits statements and substitutes ${variables} before it reads any quotes.
     | {";": "\\073", "$": "\\044"}
 )
-_COMMENT = r"--[^\n]*|/\*.*?\*/"
+_COMMENT = r"--[^\r\n]*|/\*.*?\*/"
 _NOT_CODE = {
     "trino": rf"""{_COMMENT}|'[^']*'|"[^"]*\"""",
     "hive": rf"""{_COMMENT}|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`""",
 }
+# In Hive, an INSERT can follow a WITH or a FROM.
+_WRITE = re.compile(
+    r"^\s*(create|drop|alter|delete|update|merge)\b|\binsert\s+(into|overwrite)\b", re.IGNORECASE
+)
 
 
 def check_engine(engine: str) -> str:
@@ -101,9 +105,7 @@ def bind(engine: str, sql: str, parameters: Sequence[Any] | Mapping[str, Any]) -
 
 def store_rows(engine: str, sql: str, head: str) -> str:
     """Put `head`, such as `INSERT INTO t`, where it takes the rows of the last statement."""
-    # Blanking what is not code keeps every position.
-    code = re.sub(_not_code(engine), _blank, sql, flags=re.DOTALL).rstrip("; \t\r\n")
-    start = code.rfind(";") + 1
+    code, start = _last_statement(engine, sql)
     if engine == "hive" and re.match(r"\s*with\b", code[start:], re.IGNORECASE):
         depth = 0  # Hive wants the head after the WITH clause.
         for token in re.compile(r"[()]|\bselect\b", re.IGNORECASE).finditer(code, start):
@@ -114,10 +116,22 @@ def store_rows(engine: str, sql: str, head: str) -> str:
     return f"{sql[:start]}\n{head}\n{sql[start : len(code)]}".strip()
 
 
+def is_write(engine: str, sql: str) -> bool:
+    """Tell whether the last statement changes a table, and so has no rows to give."""
+    code, start = _last_statement(engine, sql)
+    return bool(_WRITE.search(code[start:]))
+
+
 def with_comment(sql: str, facts: Mapping[str, object]) -> str:
     """Name the query's origin, for whoever finds it in the console."""
     lines = [f"-- {name}: {' '.join(str(value).split())}" for name, value in facts.items()]
     return "\n".join([*lines, sql])
+
+
+def _last_statement(engine: str, sql: str) -> tuple[str, int]:
+    """Blank what is not code, keeping every position, and find the last statement's start."""
+    code = re.sub(_not_code(engine), _blank, sql, flags=re.DOTALL).rstrip("; \t\r\n")
+    return code, code.rfind(";") + 1
 
 
 def _not_code(engine: str) -> str:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.secrets import secrets_in
 from airflow_ferry.core.treasure_data.calls import Call, api_path
 from airflow_ferry.core.treasure_data.errors import url_secrets
 from airflow_ferry.core.treasure_data.sql import check_engine
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from airflow_ferry.core.treasure_data.catalog import Table
     from airflow_ferry.core.treasure_data.client import Client
 
+LAST_TIME = 253402300799
 EXPORT_FORMATS = ("jsonl.gz", "tsv.gz", "json.gz", "line-json.gz")
 _SECRET_SETTING = re.compile(r"pass|secret|token|credential|(api|access|private|json)_?key", re.I)
 
@@ -125,19 +128,19 @@ def result_export(job_id: str, target: ResultTarget) -> Call:
 
 def to_epoch(name: str, moment: datetime | float | str) -> int:
     """Read a time: a datetime, epoch seconds, or either as text. Without a zone it is UTC."""
-    if isinstance(moment, int | float):
-        return int(moment)
-    try:
-        if not isinstance(moment, datetime):
-            text = str(moment).strip()
-            if text.isdecimal() and len(text) != len("YYYYMMDD"):
-                return int(text)
-            moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise ConfigError(
-            f"{name} is {moment!r}. Give a datetime, ISO 8601 text or epoch seconds."
-        ) from None
-    return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+    text = str(int(moment) if isinstance(moment, float) else moment).strip()
+    with suppress(ValueError):
+        if text.isdecimal() and len(text) != len("YYYYMMDD"):
+            seconds = int(text)
+        else:
+            parsed = datetime.fromisoformat(text)
+            seconds = int(parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp())
+        if 0 <= seconds <= LAST_TIME:
+            return seconds
+    raise ConfigError(
+        f"{name} is {moment!r}. Give a datetime, ISO 8601 text or epoch seconds, within the years"
+        " 1970 to 9999."
+    )
 
 
 def _secrets_in(settings: Any, is_secret: bool = False) -> Iterator[str]:
@@ -147,5 +150,7 @@ def _secrets_in(settings: Any, is_secret: bool = False) -> Iterator[str]:
     elif isinstance(settings, list):
         for value in settings:
             yield from _secrets_in(value, is_secret)
-    elif is_secret and isinstance(settings, str) and settings:
-        yield settings
+    elif is_secret and settings and not isinstance(settings, bool):
+        yield str(settings)
+    elif isinstance(settings, str) and "://" in settings:
+        yield from secrets_in(settings)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -73,9 +75,10 @@ def _read_config(config: Mapping[str, Any] | str) -> Mapping[str, Any]:
     import yaml
 
     class Loader(yaml.SafeLoader):
-        """Leaves a date as it was typed, since the config is sent as JSON."""
+        """Keeps as text what YAML would change: `0123`, `+10:00`, `NO`, `1.10` or a date."""
 
-    Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+    for kind in ("bool", "int", "float", "timestamp"):
+        Loader.add_constructor(f"tag:yaml.org,2002:{kind}", lambda _, node: _as_typed(node.value))
     try:
         parsed = yaml.load(config, Loader) if isinstance(config, str) else config
     except yaml.YAMLError as error:
@@ -86,3 +89,12 @@ def _read_config(config: Mapping[str, Any] | str) -> Mapping[str, Any]:
     if not isinstance(parsed, Mapping) or "in" not in parsed:
         raise ConfigError("config needs an `in` section that says where the data comes from.")
     return parsed
+
+
+def _as_typed(text: str) -> Any:
+    """Return the boolean or number that JSON writes in just this way, or else the text."""
+    if re.fullmatch(r"true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?", spelling := text.lower()):
+        value = json.loads(spelling)
+        if json.dumps(value) == spelling:
+            return value
+    return text

@@ -82,7 +82,8 @@ class TreasureDataJobTask(TreasureDataTask):
         try:
             return self._deliver(run, job, callback, context)
         except ResultGone:
-            run.spend()  # So that the next try runs the query again.
+            if job.has_rows:  # Never a write, whose callback has read some other job.
+                run.spend()  # So that the next try runs the query again.
             raise
 
     def _deliver(

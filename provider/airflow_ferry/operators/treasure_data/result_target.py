@@ -65,6 +65,8 @@ class TreasureDataExportingTask(TreasureDataJobTask):
 
     def result_target(self, run: Run) -> ResultTarget | None:
         settings = self.result_settings or {}
+        if not isinstance(settings, Mapping):
+            raise ConfigError(f"result_settings is a {type(settings).__name__}. Give a dict.")
         if self.result_connection is not None:
             target = ResultTarget.stored(run.client, self.result_connection, settings)
         elif self.result_conn_id is not None:

@@ -14,8 +14,8 @@ import msgpack
 import pyarrow as pa
 from aiohttp import web
 
-from airflow_ferry.core.treasure_data.records import LAST_TIME
 from airflow_ferry.core.treasure_data.results import unpack
+from airflow_ferry.core.treasure_data.submissions import LAST_TIME
 from airflow_ferry.testing.treasure_data.jobs import Job, Jobs
 from airflow_ferry.testing.treasure_data.protocol import ApiError, parameters
 from airflow_ferry.testing.treasure_data.warehouse import Warehouse

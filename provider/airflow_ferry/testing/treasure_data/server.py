@@ -6,6 +6,7 @@ import asyncio
 import socket
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -106,7 +107,8 @@ class TreasureDataServer:
         if isinstance(rows, pa.Table):
             self.warehouse.append(database, name, rows)
         elif rows:
-            self.warehouse.append(database, name, pa.Table.from_struct_array(pa.array(rows)))
+            timed = pa.array({"time": int(time.time()), **row} for row in rows)
+            self.warehouse.append(database, name, pa.Table.from_struct_array(timed))
 
     def answer(
         self,
