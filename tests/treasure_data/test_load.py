@@ -71,6 +71,7 @@ def test_the_schema_is_explicit_and_values_are_exact(td):
         "day": ("string", [date(1900, 1, 2), None], "1900-01-02"),
         "at": ("string", [datetime(2026, 1, 2, 3, 4, 5, 6), None], "2026-01-02 03:04:05.000006"),
         "tags": ("array<string>", [["é"], None], ["é"]),
+        "polars": ("array<string>", pa.array([["é"], None], pa.large_list(pa.large_utf8())), ["é"]),
         "sparse": ("long", pa.nulls(2, pa.int16()), None),
     }
     table = pa.table({name: values for name, (_, values, _) in columns.items()})

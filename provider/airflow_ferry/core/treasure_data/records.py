@@ -114,9 +114,9 @@ def _td_type(type_: pa.DataType) -> str:
         return "long"
     if is_.is_floating(type_):
         return "double"
-    if is_.is_list(type_):
+    if is_.is_list(type_) or is_.is_large_list(type_):
         element = _td_type(type_.value_type)
-        if element != "string" or type_.value_type == TEXT:
+        if element != "string" or type_.value_type in (TEXT, pa.large_string()):
             return f"array<{element}>"
     return "string"
 
