@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from airflow.sdk import AssetAlias
+from airflow.sdk import Asset
 
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.reporting.datasets import escape
 
 
-def table_asset(conn_id: str, table: str) -> AssetAlias:
+def table_asset(conn_id: str, table: str) -> Asset:
     """Stands for a destination table, as in `schedule=table_asset("warehouse", "public.orders")`.
 
-    It looks nothing up. Each load of that table points it at the asset with the table's real URI.
+    It looks nothing up. Each load of that table through that connection gives it an event.
     """
-    return AssetAlias(f"ferry:{escape(conn_id)}/{escape(str(TableName.parse(table)))}")
+    return Asset(f"ferry:{escape(conn_id)}/{escape(str(TableName.parse(table)))}")

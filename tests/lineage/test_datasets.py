@@ -3,13 +3,12 @@
 import json
 
 import pytest
-from airflow.sdk import DAG, Asset, AssetAlias
+from airflow.sdk import Asset, AssetAlias
 from airflow.sdk.execution_time.context import OutletEventAccessors
 
 from airflow_ferry.assets import table_asset
 from airflow_ferry.operators.ingestr import IngestrOperator
 from airflow_ferry.operators.mover import DataMoverOperator
-from airflow_ferry.operators.ranges import copy_in_ranges
 from airflow_ferry.operators.treasure_data import (
     TreasureDataLoadOperator,
 )
@@ -25,18 +24,15 @@ ROWS = [{"id": 1}, {"id": 2}]
 
 
 def emitted(context):
-    """The events that the task would hand to Airflow, as alias, URI and row count."""
-    return sorted(
-        (event.source_alias_name, event.dest_asset_key.name, event.extra.get("row_count"))
-        for accessor in context["outlet_events"]._dict.values()
-        for event in accessor.asset_alias_events
-    )
+    """The events that the task would hand to Airflow, as row counts by asset name."""
+    events = context["outlet_events"]
+    return {a.name: events[a].extra.get("row_count") for a in events if isinstance(a, Asset)}
 
 
 def run(operator):
     context = task_context(outlet_events=OutletEventAccessors())
     operator.execute(context)
-    assert {alias for alias, *_ in emitted(context)} <= {o.name for o in operator.outlets}
+    assert emitted(context).keys() <= {o.name for o in operator.outlets}
     return context
 
 
@@ -69,12 +65,6 @@ def test_names_follow_the_conventions(uri, table, asset, lineage):
     assert lineage in (None, dataset.lineage_name[1])
 
 
-def test_a_table_is_declared_without_a_look_up():
-    ends = {"source_conn_id": "absent", "destination_conn_id": "absent"}
-    assert mover(table="a.t", **ends).outlets == [table_asset("absent", "a.t")]
-    assert mover(table="{{ params.table }}", **ends).outlets == []
-
-
 def test_postgres_is_named_as_its_own_provider_names_it(postgres, monkeypatch):
     from airflow.providers.postgres.assets import postgres as convention
 
@@ -86,8 +76,7 @@ def test_postgres_is_named_as_its_own_provider_names_it(postgres, monkeypatch):
     asset = convention.create_asset(
         host="127.0.0.1", port=postgres.port, database=postgres.name, schema="public", table="T"
     )
-    aliases = ("ferry:db/T", "ferry:db/public.T")
-    assert emitted(run(operator)) == [(alias, asset.uri, 1) for alias in aliases]
+    assert emitted(run(operator)) == {asset.uri: 1, "ferry:db/T": 1, "ferry:db/public.T": 1}
 
     lineage = operator.get_openlineage_facets_on_complete(None)
     (output,), theirs = lineage.outputs, convention.convert_asset_to_openlineage(asset, None)
@@ -100,12 +89,12 @@ def test_postgres_is_named_as_its_own_provider_names_it(postgres, monkeypatch):
 def test_mysql(mariadb, monkeypatch):
     monkeypatch.setenv("AIRFLOW_CONN_DB", mariadb.uri)
     events = emitted(run(mover(source=[ROWS], destination_conn_id="db", destination_table="t")))
-    assert ("ferry:db/t", f"mysql://127.0.0.1:{mariadb.port}/{mariadb.name}/t", 2) in events
+    assert events["ferry:db/t"] == events[f"mysql://127.0.0.1:{mariadb.port}/{mariadb.name}/t"] == 2
 
 
 def test_a_file(tmp_path):
     context = run(mover(source=[ROWS], destination_uri=f"csv://{tmp_path}/out.csv"))
-    assert emitted(context) == [("ferry:dag:move", f"file://{tmp_path}/out.csv", 2)]
+    assert emitted(context) == {f"file://{tmp_path}/out.csv": 2}
 
 
 def test_the_users_outlets_get_the_count_and_one_with_the_tables_uri_stands_for_it(tmp_path):
@@ -113,15 +102,16 @@ def test_the_users_outlets_get_the_count_and_one_with_the_tables_uri_stands_for_
     named, other, group = Asset("out", uri), Asset("other"), AssetAlias("exports")
     ends = {"source": [ROWS], "destination_uri": f"csv://{tmp_path}/out.csv"}
     context = run(mover(outlets=[named], **ends))
-    assert (context["outlet_events"][named].extra, emitted(context)) == ({"row_count": 2}, [])
+    assert emitted(context) == {"out": 2}
     context = run(mover(outlets=[other, group], **ends))
-    assert context["outlet_events"][other].extra == {"row_count": 2}
-    assert emitted(context) == [("exports", uri, 2)]
+    assert emitted(context) == {"other": 2}
+    (event,) = context["outlet_events"][group].asset_alias_events
+    assert (event.dest_asset_key.uri, event.extra) == (uri, {"row_count": 2})
 
 
 def test_your_own_destination_has_no_asset():
     assert (
-        emitted(run(DataMoverOperator(task_id="t", source=[ROWS], destination=Collector()))) == []
+        emitted(run(DataMoverOperator(task_id="t", source=[ROWS], destination=Collector()))) == {}
     )
 
 
@@ -129,16 +119,13 @@ def test_your_own_destination_has_no_asset():
 def test_a_fault_in_naming_does_not_fail_the_load(tmp_path, monkeypatch, step):
     monkeypatch.setattr(f"airflow_ferry.{step}", None)
     db = SqliteFile(tmp_path / "x.db")
-    assert emitted(run(mover(source=[ROWS], destination_uri=db.uri, destination_table="t"))) == []
+    assert emitted(run(mover(source=[ROWS], destination_uri=db.uri, destination_table="t"))) == {}
     assert db.run("SELECT id FROM t") == [(1,), (2,)]
 
 
-def test_of_a_copy_in_ranges_only_the_last_task_has_the_table():
-    ends = {"source_conn_id": "a", "destination_conn_id": "b"}
-    with DAG("ranges") as dag:
-        copy_in_ranges("g", table="t", strategy="replace", **ends)
-    outlets = {task.task_id: task.outlets for task in dag.tasks}
-    assert outlets == {"g.plan": [], "g.copy": [], "g.publish": [table_asset("b", "t")]}
+def test_nothing_is_declared_or_looked_up_while_a_dag_is_parsed():
+    assert mover(source_conn_id="absent", table="t", destination_conn_id="absent").outlets == []
+    assert table_asset("absent", "a.t").name == "ferry:absent/a.t"
 
 
 def test_ingestr(tmp_path):
@@ -146,7 +133,7 @@ def test_ingestr(tmp_path):
     (tmp_path / "t.csv").write_text("id\n1\n2\n")
     ends = {"source_uri": f"csv://{tmp_path}/t.csv", "destination_uri": f"sqlite:///{tmp_path}/x"}
     operator = IngestrOperator(task_id="i", strategy="replace", **ends)
-    assert emitted(run(operator)) == [("ferry:dag:i", f"sqlite://{tmp_path}/x/t", 2)]
+    assert emitted(run(operator)) == {f"sqlite://{tmp_path}/x/t": 2}
     (read,) = operator.get_openlineage_facets_on_complete(None).inputs
     assert (read.namespace, read.name) == ("file", f"{tmp_path}/t.csv")
 
@@ -168,4 +155,8 @@ def test_treasure_data(monkeypatch, operator, arguments, rows):
         task.context["outlet_events"] = OutletEventAccessors()
         task.run()
     uri = f"{td.url.replace('http', 'treasuredata')}/sample_datasets/ids"
-    assert ("ferry:td/sample_datasets.ids", uri, rows) in emitted(task.context)
+    assert emitted(task.context) == {
+        uri: rows,
+        "ferry:td/sample_datasets.ids": rows,
+        "ferry:td/ids": rows,
+    }

@@ -69,7 +69,8 @@ def test_a_load_starts_its_consumer(airflow, dag_id):
 
 def test_the_event_has_the_tables_uri_and_the_row_count(airflow, orders_uri):
     events = airflow.api("GET", "/assets/events?source_dag_id=load_orders")["asset_events"]
-    assert [(event["uri"], event["extra"]) for event in events] == [(orders_uri, {"row_count": 3})]
+    names = (orders_uri, "ferry:warehouse/public.orders")
+    assert {e["uri"]: e["extra"] for e in events} == {name: {"row_count": 3} for name in names}
 
 
 def test_openlineage_gets_inputs_outputs_schema_and_row_count(airflow, databases):

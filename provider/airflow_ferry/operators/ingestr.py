@@ -12,7 +12,6 @@ from airflow.sdk import BaseHook
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.ingestr import Load, Run
 from airflow_ferry.core.ingestr.load import (
-    ALL_TABLES,
     check_extra_args,
     check_masks,
     check_strategy,
@@ -145,8 +144,6 @@ class IngestrOperator(RefusesUriSecrets, ReportingOperator):
             check_masks(masks)
         if isinstance(extra_args, Sequence):
             check_extra_args(extra_args)
-        if table != ALL_TABLES:
-            self.declare_outlet(destination_conn_id, destination_table or table)
 
     def execute(self, context: Context) -> dict[str, Any]:
         with self.reporting(context) as report:

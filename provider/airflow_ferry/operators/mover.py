@@ -100,8 +100,6 @@ class DataMoverOperator(SourceOperator):
         self.destination_parallelism = destination_parallelism
         self.destination_error_handler = destination_error_handler
         self.lock_timeout = lock_timeout
-        if self._publishes:
-            self.declare_outlet(destination_conn_id, destination_table or self.table)
 
     def execute(self, context: Context) -> dict[str, float]:
         with self.reporting(context):

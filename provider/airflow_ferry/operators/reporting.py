@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow.sdk import Asset, AssetAlias
 
 from airflow_ferry.assets import table_asset
-from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.operators.stoppable import StoppableOperator
-from airflow_ferry.reporting.datasets import Dataset, escape
+from airflow_ferry.reporting.datasets import Dataset
 from airflow_ferry.reporting.live import kept_current, sparing_the_task, stored_report
 from airflow_ferry.reporting.report import Kind, Report
 
@@ -45,14 +44,12 @@ class ReportingOperator(StoppableOperator):
         with kept_current(context, self.report):
             yield self.report
 
-    def declare_outlet(self, conn_id: object, table: object) -> None:
-        """Put the destination in Airflow's graphs, if it is known while the DAG is parsed."""
-        if isinstance(conn_id, str) and isinstance(table, str) and "{" not in conn_id + table:
-            with suppress(ConfigError, ValueError):
-                self._add_outlet(table_asset(conn_id, table))
-
     def announce(self, context: Context, conn_id: str | None) -> None:
-        """Emit an asset event for each of `output_datasets`, once the task has succeeded."""
+        """Emit an asset event for each of `output_datasets`, once the task has succeeded.
+
+        The outlets are added only now, and Airflow passes over those that no DAG refers to. An
+        alias would create them, but Airflow fails one of two tasks that do so at the same moment.
+        """
         if not self.output_datasets or (events := context.get("outlet_events")) is None:
             return
         with sparing_the_task("emit the asset event"):
@@ -64,26 +61,19 @@ class ReportingOperator(StoppableOperator):
                     events[asset].extra.setdefault("row_count", sum(filter(None, counts)))
             for dataset in self.output_datasets:
                 asset = Asset(dataset.uri)
-                # Airflow lets only one asset have a URI, so the user's own stands for the table.
-                if any(own.uri == asset.uri for own in given):
-                    continue
-                # An asset that is found at run time can only be announced through an alias.
-                named = [table_asset(conn_id, name) for name in dataset.spellings if conn_id]
-                aliases = [*shared, *named] or [self._task_alias(context)]
-                for alias in {alias.name: alias for alias in aliases}.values():
-                    self._add_outlet(alias)
-                    extra = {} if dataset.rows is None else {"row_count": dataset.rows}
+                extra: dict[str, Any] = {} if dataset.rows is None else {"row_count": dataset.rows}
+                assets = [table_asset(conn_id, name) for name in dataset.spellings if conn_id]
+                for alias in shared:
                     events[alias].add(asset, dict(extra))
+                # Airflow lets only one asset have a URI, so the user's own stands for the table.
+                if not (shared or any(own.uri == asset.uri for own in given)):
+                    assets.append(asset)
+                for each in assets:
+                    events[each].extra.update(extra)
+                # A new list, because mapped tasks and the task's copies share the old one.
+                self.outlets = [*self.outlets, *assets]
 
     def get_openlineage_facets_on_complete(self, task_instance: object) -> Any:
         from airflow_ferry.reporting.lineage import operator_lineage
 
         return operator_lineage(self.input_datasets, self.output_datasets)
-
-    def _add_outlet(self, alias: AssetAlias) -> None:
-        # A new list, because mapped tasks and the task's copies share the old one.
-        if alias not in self.outlets:
-            self.outlets = [*self.outlets, alias]
-
-    def _task_alias(self, context: Context) -> AssetAlias:
-        return AssetAlias(f"ferry:{escape(context['ti'].dag_id)}:{escape(self.task_id)}")
