@@ -7,10 +7,12 @@ from airflow.sdk import Asset, AssetAlias
 from airflow.sdk.execution_time.context import OutletEventAccessors
 
 from airflow_ferry.assets import table_asset
+from airflow_ferry.operators.cdc import CdcOperator
 from airflow_ferry.operators.ingestr import IngestrOperator
 from airflow_ferry.operators.mover import DataMoverOperator
 from airflow_ferry.operators.treasure_data import (
     TreasureDataLoadOperator,
+    TreasureDataQueryOperator,
 )
 from airflow_ferry.reporting.datasets import uri_dataset
 from airflow_ferry.testing.conformance import Collector
@@ -138,6 +140,27 @@ def test_ingestr(tmp_path):
     assert (read.namespace, read.name) == ("file", f"{tmp_path}/t.csv")
 
 
+def test_a_capture_announces_the_tables_that_it_changed(postgres, tmp_path, monkeypatch):
+    postgres.run("""CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY);
+        INSERT INTO a VALUES (1)""")
+    monkeypatch.setenv("AIRFLOW_CONN_SHOP", postgres.uri)
+    monkeypatch.setenv(
+        "AIRFLOW_CONN_COPY", json.dumps({"conn_type": "sqlite", "host": f"{tmp_path}/x"})
+    )
+
+    def capture():
+        ends = {"source_conn_id": "shop", "destination_conn_id": "copy"}
+        return emitted(run(CdcOperator(task_id="c", tables=["a", "b"], **ends)))
+
+    a, b = ((f"ferry:copy/{name}", f"sqlite://{tmp_path}/x/{name}") for name in "ab")
+    assert capture() == dict.fromkeys(a, 1) | dict.fromkeys(b, 0)
+    assert capture() == {}
+    postgres.run("INSERT INTO b VALUES (1), (2)")
+    assert capture() == dict.fromkeys(b, 2)
+    mine = "FROM pg_replication_slots WHERE database = current_database()"
+    postgres.run(f"SELECT pg_drop_replication_slot(slot_name) {mine}")
+
+
 @pytest.mark.parametrize(
     ("operator", "arguments", "rows"),
     [
@@ -146,6 +169,7 @@ def test_ingestr(tmp_path):
             {"source": [ROWS], "destination_table": "ids", "strategy": "append"},
             2,
         ),
+        (TreasureDataQueryOperator, {"sql": "SELECT 1 AS id", "create_table": "ids"}, None),
     ],
 )
 def test_treasure_data(monkeypatch, operator, arguments, rows):

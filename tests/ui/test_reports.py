@@ -132,7 +132,7 @@ def test_a_job_is_reported_across_its_deferral(td):
     td.release()
     task.run(fire(trigger))
     done = stored(task.context)
-    assert done["job"]["status"] == "success"
+    assert (done["job"]["status"], done["rows"]) == ("success", 1)
     assert done["started_at"] == waiting["started_at"] < done["ended_at"]
     assert td.api_key not in json.dumps(done)
 

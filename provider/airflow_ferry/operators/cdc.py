@@ -18,11 +18,13 @@ from airflow_ferry.hooks.connections import (
 )
 from airflow_ferry.operators.reporting import ReportingOperator
 from airflow_ferry.operators.source import LOG_SECONDS, as_flag, require_one
+from airflow_ferry.reporting.live import sparing_the_task
 from airflow_ferry.reporting.report import Report, label
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
+    from airflow_ferry.core.cdc.replica import Replica
     from airflow_ferry.core.connectors import Connector
 
 
@@ -124,6 +126,7 @@ class CdcOperator(RefusesUriSecrets, ReportingOperator):
         with self.reporting(context) as report:
             stats = self._capture()
             report.note_capture(stats)
+        self.announce(context, self.destination_conn_id)
         return stats.to_json()
 
     def describe(self, report: Report) -> None:
@@ -152,10 +155,24 @@ class CdcOperator(RefusesUriSecrets, ReportingOperator):
         source, destination = self.open_source(), self.open_destination()
         self._logged_at = time.monotonic()
         stats = capture_changes(
-            source, destination, options, stop=self.stop_signal, on_progress=self.on_progress
+            source,
+            destination,
+            options,
+            stop=self.stop_signal,
+            on_progress=self.on_progress,
+            on_captured=self.on_captured,
         )
         self.log.info("Applied %s.", stats)
         return stats
+
+    def on_captured(self, replicas: list[Replica]) -> None:
+        # A capture runs often, and one that found nothing should start no other DAG.
+        changed = [replica for replica in replicas if replica.has_changed]
+        with sparing_the_task("name the tables' assets"):
+            from airflow_ferry.reporting.loads import captured_from, captured_to
+
+            self.output_datasets = [captured_to(r, self.destination_conn_id) for r in changed]
+            self.input_datasets = [captured_from(r, self.source_conn_id) for r in changed]
 
     def on_progress(self, stats: CdcStats) -> None:
         self.report.note_capture(stats)

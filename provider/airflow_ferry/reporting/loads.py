@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import sqlglot
 from airflow.sdk import Connection
@@ -27,6 +28,9 @@ from airflow_ferry.reporting.datasets import (
     file_dataset,
     server_dataset,
 )
+
+if TYPE_CHECKING:
+    from airflow_ferry.core.cdc.replica import Replica
 
 _LOCK_SECONDS = 1
 
@@ -53,6 +57,17 @@ def outputs_of(intake: Intake, target: object, conn_id: str | None) -> list[Data
     else:
         return []
     return [replace(dataset, columns=columns_of(schema), rows=intake.stats.rows_written)]
+
+
+def captured_from(replica: Replica, conn_id: str | None) -> Dataset:
+    dataset = table_dataset(replica.server.given, replica.source.name, conn_id)
+    return replace(dataset, columns=columns_of(replica.source.schema))
+
+
+def captured_to(replica: Replica, conn_id: str | None) -> Dataset:
+    table, schema = _look_up(replica.db, replica.table)
+    rows = replica.intake.stats.rows_written + replica.rows_changed
+    return replace(table_dataset(replica.db, table, conn_id), columns=columns_of(schema), rows=rows)
 
 
 def table_dataset(db: Database, table: TableName, conn_id: str | None) -> Dataset:

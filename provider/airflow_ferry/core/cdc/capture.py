@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 from urllib.parse import unquote_plus
@@ -18,6 +19,7 @@ from airflow_ferry.core.uri import cdc_scheme, normalize, parse
 
 if TYPE_CHECKING:
     from airflow_ferry.core.cdc.ends import Ends
+    from airflow_ferry.core.cdc.replica import Replica
 
 _URI_OPTIONS = {"publication": "publication", "slot": "slot", "dest_schema": "destination_schema"}
 
@@ -29,14 +31,18 @@ def capture_changes(
     *,
     stop: StopSignal | None = None,
     on_progress: CdcProgress | None = None,
+    on_captured: Callable[[list[Replica]], None] | None = None,
 ) -> CdcStats:
-    """Bring the tables' copies up to the state that the source has now, all or nothing."""
+    """Bring the tables' copies up to the state that the source has now, all or nothing.
+
+    :param on_captured: called after the commit with both ends still open, to tell what changed.
+    """
     stop = stop or StopSignal()
     ends = _ends(source, destination, options, stop)
 
     from airflow_ferry.core.cdc.run import run
 
-    return run_stoppably(lambda: run(ends, on_progress), stop, ends.interrupt)
+    return run_stoppably(lambda: run(ends, on_progress, on_captured), stop, ends.interrupt)
 
 
 def remove_capture(

@@ -60,6 +60,7 @@ class Replica:
         self.soft_delete = synced_at is not None
         self.snapshot: Snapshot | None = None
         self.stages: list[Stage] = []
+        self.rows_changed = 0
         self._steps: list[StagedChanges | int] = []
         """What to apply, in order. A number is the position of a TRUNCATE."""
         self._retyped: list[Column] = []
@@ -127,6 +128,10 @@ class Replica:
             self._copy_snapshot(self._new_stage(self.plan.written).write)
             self.db.finish_stage(self.stages[0])
 
+    @property
+    def has_changed(self) -> bool:
+        return bool(self.snapshot or self._steps)
+
     def new_changes(self) -> Changes:
         schema = self.source.schema
         return Changes([schema.names.index(name) for name in schema.primary_key], self.soft_delete)
@@ -134,6 +139,7 @@ class Replica:
     def stage_changes(self, changes: Changes) -> None:
         if changes.truncated_at:
             self._steps.append(changes.truncated_at)
+        self.rows_changed += len(changes.outcomes)
         if not changes.outcomes:
             return
         db, written = self.db, self.plan.written

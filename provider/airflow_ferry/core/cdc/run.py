@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from copy import deepcopy
 from dataclasses import replace
@@ -31,14 +31,22 @@ MOST_TRIES = 5
 _PROGRESS_SECONDS = 0.2
 
 
-def run(ends: Ends, on_progress: CdcProgress | None) -> CdcStats:
+def run(
+    ends: Ends,
+    on_progress: CdcProgress | None,
+    on_captured: Callable[[list[Replica]], None] | None = None,
+) -> CdcStats:
     started = time.monotonic()
     unreadable: set[int] = set()
     tries = 1
     while True:
         try:
             with ends.opened():
-                return _Run(ends, unreadable, started, on_progress).run()
+                this = _Run(ends, unreadable, started, on_progress)
+                stats = this.run()
+                if on_captured:
+                    on_captured(this.replicas)
+                return stats
         except UnreadableLog as reason:
             unreadable.add(reason.oid)
         except StartOver as reason:

@@ -79,6 +79,8 @@ class TreasureDataJobTask(TreasureDataTask):
         # Resolved first, so that a mistyped path costs no query.
         callback = None if self.callback is None else resolve_callback(self.callback, self.results)
         job = self.job(run, context)
+        if self.report.rows is None and not self.output_datasets:
+            self.report.rows = job.num_records
         try:
             return self._deliver(run, job, callback, context)
         except ResultGone:

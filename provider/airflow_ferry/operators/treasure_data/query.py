@@ -13,6 +13,7 @@ from airflow_ferry.core.treasure_data.sql import bind
 from airflow_ferry.operators.treasure_data.base import TreasureDataTask, origin, scheduled_epoch
 from airflow_ferry.operators.treasure_data.job import TreasureDataJobTask
 from airflow_ferry.operators.treasure_data.result_target import TreasureDataExportingTask
+from airflow_ferry.reporting.report import Report, label
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -123,14 +124,24 @@ class TreasureDataQueryOperator(TreasureDataQueryTask, TreasureDataExportingTask
         self.create_table = create_table
         self.insert_into = insert_into
 
+    def describe(self, report: Report) -> None:
+        super().describe(report)
+        if table := self.create_table or self.insert_into:
+            report.destination = label(self.td_conn_id, name=table)
+
     def job(self, run: Run, context: Context) -> Job:
         query = self.query(self.sql, context, self.parameters, target=self.result_target(run))
         if self.create_table is not None:
-            return queries.replace_table(run, query, Table.parse(self.create_table, query.database))
-        if self.insert_into is not None:
+            table = Table.parse(self.create_table, query.database)
+            job = queries.replace_table(run, query, table)
+        elif self.insert_into is not None:
             table = Table.parse(self.insert_into, query.database)
-            return self.submit(run, queries.insertion(run, query, table))
-        return self.submit(run, query.call())
+            job = self.submit(run, queries.insertion(run, query, table))
+        else:
+            return self.submit(run, query.call())
+        if job.status == "success":
+            self.wrote(run, table, None)  # The job's own count is that of its result.
+        return job
 
 
 class TreasureDataSavedQueryOperator(TreasureDataJobTask):
