@@ -12,7 +12,6 @@ from click.testing import CliRunner
 
 from airflow_ferry.cli import main
 from airflow_ferry.dag_factory import load_requests
-from airflow_ferry.testing.pytest_plugin import td_conn_id, td_server  # noqa: F401
 from tests.support.programs import ROOT
 
 
@@ -73,7 +72,7 @@ def test_the_manuals_request_runs(manual, run_dag):
     assert run.xcom["restart", 2, "return_value"] == {"last_host": "db-3"}
 
 
-def test_the_manuals_request_follows_a_treasure_data_query(manual, make_airflow, td_server):  # noqa: F811
+def test_the_manuals_request_follows_a_treasure_data_query(manual, make_airflow, td_server):
     td_server.seed("ops.timings", [{"cluster": "db", "ms": 5}, {"cluster": "web", "ms": 90}])
     airflow = make_airflow()
     airflow.add_connection("treasure_data_default", td_server.connection())

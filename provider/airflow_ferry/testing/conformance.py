@@ -70,7 +70,7 @@ class ConnectorSuite:
         """Override this to make a `Connector` from what your `uri` fixture gives."""
         return uri
 
-    def keys_for(self, strategy: str) -> dict[str, str]:
+    def keys_for(self, strategy: str) -> dict[str, Any]:
         keys = {"merge": {"primary_key": "id"}, "delete+insert": {"incremental_key": "n"}}
         return {"strategy": strategy, **keys.get(strategy, {})}
 

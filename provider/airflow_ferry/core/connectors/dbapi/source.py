@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from airflow_ferry.core.mover import Rows
+from airflow_ferry.core.mover import Batch
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.source import Part, fetched
@@ -26,7 +26,7 @@ def columns_of(db: Connections, relation: str) -> Schema:
         return Schema(tuple(Column(field[0], pa.null()) for field in cursor.description))
 
 
-def statement_rows(db: Connections, sql: str) -> Iterator[Rows]:
+def statement_rows(db: Connections, sql: str) -> Iterator[Batch]:
     """The rows of a statement that cannot be a subquery, such as a procedure's."""
     with db.reporting("run the query"), db.connection() as connection:
         cursor = connection.cursor()
