@@ -57,20 +57,25 @@ def prompt_log(postgres_server):
 
 
 @pytest.fixture
-def source(postgres, prompt_log):
+def source(postgres, postgres_server, prompt_log):
     yield postgres
     mine = "FROM pg_replication_slots WHERE database = current_database()"
     wait_until(lambda: not postgres.run(f"SELECT 1 {mine} AND active"), "the readers to end")
     postgres.run(f"SELECT pg_drop_replication_slot(slot_name) {mine}")
+    # Now, while its files are not yet on the disk, where removing them takes far longer.
+    postgres_server.run(f"DROP DATABASE {postgres.name} WITH (FORCE)")
 
 
 @pytest.fixture
-def make_pipe(request, source, tmp_path):
+def make_pipe(request, source, postgres_server, tmp_path):
     def make(system):
         if system in ("postgres", "mariadb"):
             copy = request.getfixturevalue(f"{system}_server").create_database()
         else:
             copy = (DuckDbFile if system == "duckdb" else SqliteFile)(tmp_path / f"copy.{system}")
+        if system == "postgres":
+            drop = f"DROP DATABASE {copy.name} WITH (FORCE)"
+            request.addfinalizer(lambda: postgres_server.run(drop))
         return Pipe(source, copy, system)
 
     return make

@@ -21,7 +21,7 @@ from airflow_ferry.core.cdc.pgoutput import (
 from airflow_ferry.core.cdc.replica import Replica
 from airflow_ferry.core.cdc.stats import CdcStats
 
-MEMORY_BYTES = 32 << 20
+MEMORY_BYTES = 16 << 20
 _BYTES_FOR_A_ROW, _BYTES_FOR_A_VALUE = 250, 50  # What Python takes to hold them.
 _MESSAGES_BETWEEN_REPORTS = 2000
 
