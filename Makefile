@@ -37,7 +37,7 @@ format: .venv/dev.stamp
 	$(BIN)/ruff format
 
 docs: .venv/dev.stamp  ## Build the manual into site/
-	$(BIN)/mkdocs build --strict --quiet
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 bench: servers .venv/dev.stamp .venv-peers/peers.stamp  ## Ferry beside its peers
 	@$(PINNED) mysqlclient

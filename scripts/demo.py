@@ -37,7 +37,7 @@ def main(home: Path) -> None:
         print()
         for move in MOVES:
             stats = run.xcom(move)
-            rows, seconds, rate = (stats[k] for k in ("rows_written", "duration", "rows_per_second"))
+            rows, seconds, rate = stats["rows_written"], stats["duration"], stats["rows_per_second"]
             print(f"  {move:<18}{rows:>8,} rows {seconds:5.1f} s {rate:>9,.0f} rows/s")
     print("\nThe carriers that arrived latest, on average:")
     with duckdb.connect(home / "flights.duckdb") as answers:

@@ -124,7 +124,7 @@ def test_a_delete_that_would_cascade_is_refused(db, system, load, options):
 
 
 @pytest.mark.parametrize("system", ["sqlite", pytest.param("postgres", marks=pytest.mark.servers)])
-def test_a_referenced_table_is_replaced_if_its_keys_come_back(db, load):
+def test_a_referenced_table_is_replaced_if_its_keys_come_back(system, db, load):
     db.run("CREATE TABLE child (id int REFERENCES t (id)); INSERT INTO child VALUES (1)")
     with pytest.raises(FerryError, match=r"(?i)foreign key"):
         load(rows((2, "new", 1)), db, strategy="replace")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,6 +58,8 @@ class Execution:
     def run(self, sql: str, path: Path) -> Result | None:
         """Run each statement, with no transaction around them, and keep the last one's rows."""
         result = None
+        if self.engine == "hive":  # Older releases of sqlglot do not read Hive's octal escapes.
+            sql = re.sub(r"\\(?:\\|(073|044))", lambda m: chr(int(m[1], 8)) if m[1] else m[0], sql)
         for parsed in sqlglot.parse(sql, self.engine):
             if parsed is None or isinstance(parsed, exp.Semicolon):
                 continue
