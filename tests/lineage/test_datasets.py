@@ -94,6 +94,29 @@ def test_mysql(mariadb, monkeypatch):
     assert events["ferry:db/t"] == events[f"mysql://127.0.0.1:{mariadb.port}/{mariadb.name}/t"] == 2
 
 
+def test_a_namesake_in_another_mysql_database_is_not_taken_for_the_connections_own():
+    assert uri_dataset("mysql://h/db", "db.t").spellings == ["db.t", "t"]
+    assert uri_dataset("mysql://h/db", "other.t").spellings == ["other.t"]
+
+
+def test_a_table_that_is_loaded_without_a_schema_is_announced_without_one(postgres, monkeypatch):
+    postgres.run(f"CREATE SCHEMA etl; ALTER DATABASE {postgres.name} SET search_path = etl")
+    monkeypatch.setenv("AIRFLOW_CONN_DB", postgres.uri)
+    events = emitted(run(mover(source=[ROWS], destination_conn_id="db", destination_table="t")))
+    assert events["ferry:db/t"] == events["ferry:db/etl.t"] == 2
+
+
+def test_a_uri_that_its_provider_refuses_does_not_silence_table_asset():
+    dataset = uri_dataset("postgresql://h", "t")
+    with pytest.raises(ValueError, match="database"):
+        Asset(dataset.uri)
+    operator = mover(source=[ROWS], destination_conn_id="db", destination_table="t")
+    operator.output_datasets = [dataset]
+    context = task_context(outlet_events=OutletEventAccessors())
+    operator.announce(context, "db")
+    assert {outlet.name for outlet in operator.outlets} == {"ferry:db/t", "ferry:db/public.t"}
+
+
 def test_a_file(tmp_path):
     context = run(mover(source=[ROWS], destination_uri=f"csv://{tmp_path}/out.csv"))
     assert emitted(context) == {f"file://{tmp_path}/out.csv": 2}

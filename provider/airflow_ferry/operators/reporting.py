@@ -60,14 +60,16 @@ class ReportingOperator(StoppableOperator):
                 if None not in counts:
                     events[asset].extra.setdefault("row_count", sum(filter(None, counts)))
             for dataset in self.output_datasets:
-                asset = Asset(dataset.uri)
                 extra: dict[str, Any] = {} if dataset.rows is None else {"row_count": dataset.rows}
                 assets = [table_asset(conn_id, name) for name in dataset.spellings if conn_id]
-                for alias in shared:
-                    events[alias].add(asset, dict(extra))
-                # Airflow lets only one asset have a URI, so the user's own stands for the table.
-                if not (shared or any(own.uri == asset.uri for own in given)):
-                    assets.append(asset)
+                # The database's own provider may refuse the URI, which `table_asset` does not need.
+                with sparing_the_task(f"emit the asset event for {dataset.uri}"):
+                    asset = Asset(dataset.uri)
+                    for alias in shared:
+                        events[alias].add(asset, dict(extra))
+                    # Only one asset may have a URI, so the user's own stands for the table.
+                    if not (shared or any(own.uri == asset.uri for own in given)):
+                        assets.append(asset)
                 for each in assets:
                     events[each].extra.update(extra)
                 # A new list, because mapped tasks and the task's copies share the old one.

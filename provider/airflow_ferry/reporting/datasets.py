@@ -42,6 +42,8 @@ class Dataset:
     names: tuple[str, ...] = ()
     """A table's name, from its database down."""
     table: TableName | None = None
+    in_usual_schema: bool = False
+    """Whether its name alone means this table."""
     columns: tuple[tuple[str, str], ...] = ()
     """Names and types."""
     rows: int | None = None
@@ -68,9 +70,8 @@ class Dataset:
         """What people call its table: with its schema, and without if that is the usual one."""
         if self.table is None:
             return []
-        usual = self.table.schema == _DEFAULT_SCHEMAS.get(self.system)
-        is_bare = usual or self.system in _WITHOUT_SCHEMAS
-        return [str(self.table), *([str(TableName(self.table.name))] if is_bare else [])]
+        bare = [str(TableName(self.table.name))] if self.in_usual_schema else []
+        return list(dict.fromkeys([str(self.table), *bare]))
 
 
 def escape(text: str, also_safe: str = "") -> str:
@@ -89,7 +90,8 @@ def file_dataset(path: str) -> Dataset:
 def embedded_dataset(system: str, path: str, table: TableName) -> Dataset:
     schema = table.schema or "main" if system == "duckdb" else None
     names = tuple(filter(None, (schema, table.name)))
-    return Dataset(system, path=path, names=names, table=TableName(table.name, schema))
+    table, is_usual = TableName(table.name, schema), schema == _DEFAULT_SCHEMAS.get(system)
+    return Dataset(system, path=path, names=names, table=table, in_usual_schema=is_usual)
 
 
 def server_dataset(
@@ -106,11 +108,13 @@ def server_dataset(
         host, port = host.partition(":")[0], int(host.partition(":")[2])
     port = port or _PORTS.get(system)
     if system in _WITHOUT_SCHEMAS:
-        database, table = None, replace(table, schema=table.schema or database)
+        database, usual = None, database or table.schema
     else:
-        table = replace(table, schema=table.schema or _DEFAULT_SCHEMAS.get(system))
+        usual = _DEFAULT_SCHEMAS.get(system)
+    table = replace(table, schema=table.schema or usual)
     names = tuple(filter(None, (database, table.schema, table.name)))
-    return Dataset(system, f"{host}:{port}" if port else host, names=names, table=table)
+    server = f"{host}:{port}" if port else host
+    return Dataset(system, server, names=names, table=table, in_usual_schema=table.schema == usual)
 
 
 def treasure_data_dataset(endpoint: str, table: str) -> Dataset:

@@ -52,6 +52,8 @@ def outputs_of(intake: Intake, target: object, conn_id: str | None) -> list[Data
     if isinstance(target, SqlDestination):
         table, schema = _look_up(target.db, target.table)
         dataset = table_dataset(target.db, table, conn_id)
+        if target.table.schema is None:  # The login's own schema may not be the system's default.
+            dataset = replace(dataset, in_usual_schema=True)
     elif isinstance(target, FileDestination):
         dataset, schema = file_dataset(target.name), intake.schema
     else:
