@@ -50,7 +50,7 @@ def cluster(make_airflow, postgres_server):
         CREATE TABLE a AS SELECT generate_series(1, 3) AS id; CREATE TABLE "C c" AS TABLE a;
         CREATE TABLE b AS SELECT 1 AS id, 'x' AS mail; CREATE TABLE secret AS TABLE a""")
     warehouse.run("CREATE TABLE kept AS SELECT 1 AS id")
-    airflow = make_airflow({"AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": 1})
+    airflow = make_airflow()
     login = {"conn_type": "postgres", "host": "127.0.0.1", "port": shop.port, "password": PASSWORD}
     airflow.add_connection("shop", {**login, "login": "mover", "schema": shop.name})
     airflow.add_connection("warehouse", {**login, "login": "mover", "schema": warehouse.name})

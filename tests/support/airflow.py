@@ -44,6 +44,9 @@ class Airflow:
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "True",
             "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.5",
             "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "60",
+            # A worker can take this long to notice that its task has deferred. If the task is
+            # queued again meanwhile, the scheduler fails it.
+            "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "1",
             **{name: str(value) for name, value in (env or {}).items()},
         }
         self.processes = {}

@@ -94,6 +94,8 @@ class MySql(Database):
         connection.cursorclass = Cursor
         connection.set_character_set("utf8mb4")
         connection.autocommit(True)
+        # The driver answers no question while another thread has a call running.
+        connection.ferry_line = connection.fileno(), connection.thread_id()
         self._check_tls(connection)
         self.is_mariadb = "MariaDB" in connection.get_server_info()
         connection.query(_READING)
@@ -102,14 +104,16 @@ class MySql(Database):
         return connection
 
     def cancel(self, connection: Any) -> None:
-        def kill(session: int) -> None:
+        descriptor, session = connection.ferry_line
+
+        def kill() -> None:
             with suppress(Exception), closing(self.open()) as other:
                 other.query(f"KILL {session}")
 
-        with socket.socket(fileno=os.dup(connection.fileno())) as line:
+        with socket.socket(fileno=os.dup(descriptor)) as line:
             line.shutdown(socket.SHUT_RDWR)
         # The server would run its statement to the end. It may also be gone, so do not wait.
-        threading.Thread(target=kill, args=(connection.thread_id(),), daemon=True).start()
+        threading.Thread(target=kill, daemon=True).start()
 
     def explain(self, error: Exception) -> str:
         return str(error.args[-1])
