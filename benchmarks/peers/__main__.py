@@ -23,8 +23,8 @@ with benchmark_data(options.rows) as data:
     for path, tools in PATHS.items():
         if options.paths and path.__name__ not in options.paths:
             continue
-        # The largest table takes minutes to make and to check.
-        rounds = 1 if path.__name__ == "tenfold" else options.rounds
+        # The largest table takes minutes. The first path also warms the server up.
+        rounds = {"tenfold": 1, "keyless": options.rounds + 2}.get(path.__name__, options.rounds)
         for tool in [tool for tool in tools if tool in (options.tools or tools)] * rounds:
             with closing(Trial(data, tool)) as trial:
                 for name, result in path(trial):

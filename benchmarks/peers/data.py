@@ -19,6 +19,8 @@ POSTGRES_SQL, _, MARIADB_SQL = (
 POSTGRES_SETTINGS = {
     "shared_buffers": "2GB",
     "max_wal_size": "8GB",
+    "min_wal_size": "8GB",
+    "wal_init_zero": "off",
     "autovacuum": "off",
     "wal_level": "replica",
     "timezone": "UTC",

@@ -12,34 +12,40 @@ from airflow_ferry.core.tables.source import BATCH_BYTES
 
 BINARY_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 BINARY_TRAILER = b"\xff\xff"
-_PIECE_BYTES = 128 << 10
+_PIECE_BYTES = 512 << 10
 
 
-def copy_out(connection: psycopg.Connection[Any], sql: str) -> Iterator[list[Any]]:
-    """Yield the messages of a COPY TO, one for each row, a batch's worth at a time."""
-    pgconn = connection.pgconn
-    pgconn.send_query(sql.encode())
+def copy_out(
+    connection: psycopg.Connection[Any], select: str, form: str
+) -> Iterator[tuple[bytearray, int]]:
+    """Yield whole rows and their number, a batch at a time, without binary COPY's framing."""
+    pgconn, is_binary = connection.pgconn, form == "binary"
+    pgconn.send_query(f"COPY ({select}) TO STDOUT (FORMAT {form})".encode())
     _flush(connection)
     _result(connection)
     receive = pgconn.get_copy_data
-    messages: list[Any] = []
-    size = 0
+    # Each message is a row. The header comes with the first, and the trailer is one of its own.
+    header = len(BINARY_HEADER) * is_binary
+    data, messages = bytearray(), 0
     while True:
         length, message = receive(1)
         if length > 0:
-            messages.append(message)
-            size += length + 200  # What Python takes to hold a message.
-            if size >= BATCH_BYTES:
-                yield messages
-                messages, size = [], 0
+            if len(data) >= BATCH_BYTES:
+                del data[:header]
+                yield data, messages
+                data, messages, header = bytearray(), 0, 0
+            data += message
+            messages += 1
         elif length == 0:
             _receive(connection)
         else:
             break
     while _result(connection):
         pass
+    if is_binary:
+        data, messages = data[header : -len(BINARY_TRAILER)], messages - 1
     if messages:
-        yield messages
+        yield data, messages
 
 
 def copy_in(connection: psycopg.Connection[Any], sql: str, chunks: Iterable[Any]) -> None:

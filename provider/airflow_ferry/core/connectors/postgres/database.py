@@ -283,6 +283,11 @@ class Postgres(Database):
         return name
 
     def finish_stage(self, stage: stages.Stage) -> None:
+        # With the default of 4 MB, each join of a large stage would spill to disk.
+        self.execute(
+            "SELECT set_config('work_mem', '64MB', false) FROM pg_settings"
+            " WHERE name = 'work_mem' AND setting::int < 65536"
+        )
         self.execute(f"ANALYZE {stage.sql}")
 
     def drop_stage(self, stage: stages.Stage) -> None:

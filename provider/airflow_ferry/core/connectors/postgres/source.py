@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import pyarrow as pa
 
 from airflow_ferry.core.connectors.postgres import catalogue
-from airflow_ferry.core.connectors.postgres.copy import BINARY_HEADER, BINARY_TRAILER, copy_out
+from airflow_ferry.core.connectors.postgres.copy import copy_out
 from airflow_ferry.core.mover import NativeBatch
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.source import Part
@@ -87,27 +86,13 @@ class PostgresSource(SqlSource):
             connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             if self.snapshot:
                 connection.execute(f"SET TRANSACTION SNAPSHOT {db.literal(self.snapshot)}")
-            batches = copy_out(connection, f"COPY ({select}) TO STDOUT (FORMAT {form})")
-            for messages in _without_framing(batches) if form == "binary" else batches:
-                if native:
-                    yield NativeBatch(form, b"".join(messages), len(messages))
-                else:
-                    yield _parse_csv(messages, columns)
+            for data, rows in copy_out(connection, select, form):
+                yield NativeBatch(form, data, rows) if native else _parse_csv(data, columns)
 
 
-def _without_framing(batches: Iterator[list[Any]]) -> Iterator[list[Any]]:
-    """The header comes with the first row, and the trailer is a message of its own."""
-    for number, messages in enumerate(batches):
-        if number == 0:
-            messages[0] = messages[0][len(BINARY_HEADER) :]
-        if messages[-1] == BINARY_TRAILER:
-            messages.pop()
-        yield messages
-
-
-def _parse_csv(messages: list[Any], columns: Sequence[Column]) -> pa.RecordBatch:
+def _parse_csv(lines: bytearray, columns: Sequence[Column]) -> pa.RecordBatch:
     # A first line to skip, or Arrow would take a value's leading U+FEFF for a byte-order mark.
-    data = b"".join([b"-\n", *messages])
+    data = b"-\n" + lines
     try:
         arrays = _read_csv(data, [_csv_type(column.type) for column in columns])
     except pa.ArrowInvalid:  # Read as text, the value at fault can be found and named.
