@@ -59,8 +59,9 @@ def tables(results):
 
 def write(results):
     start, end = "<!-- results -->\n", "\n<!-- end of results -->"
+    shown = f"![Wall time of Ferry and its peers](performance.png)\n\n{tables(results)}"
     before, _, rest = PAGE.read_text().partition(start)
-    PAGE.write_text(before + start + tables(results) + end + rest.partition(end)[2])
+    PAGE.write_text(before + start + shown + end + rest.partition(end)[2])
     bars = {
         TITLES[path]: {
             NAMES.get(tool, tool): result.seconds for tool, result in results[path].items()
