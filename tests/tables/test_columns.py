@@ -344,3 +344,13 @@ def test_integers_make_room_for_a_fraction_but_a_key_is_never_respelt(db, load, 
     assert [row["v"] for row in read(db)] == [2**60 + 1, Decimal("10.5")]
     with pytest.raises(Misfit, match="cannot be changed in place"):
         load([[{"id": "x"}]], db, strategy="merge", column_types={"id": "text"})
+
+
+def test_duckdbs_memory_is_limited_unless_an_index_needs_it(new_database, load):
+    db, setting = new_database("duckdb"), "SELECT current_setting('memory_limit')"
+    with db.connect() as same_process:
+        usual = same_process.execute(setting).fetchall()
+        load([[{"id": 1}]], db)
+        assert same_process.execute(setting).fetchall() != usual
+        load([[{"id": 1}]], db, destination_table="keyed", strategy="merge", primary_key="id")
+        assert same_process.execute(setting).fetchall() == usual

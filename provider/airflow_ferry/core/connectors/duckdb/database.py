@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,8 @@ class DuckDb(EmbeddedDatabase):
     errors = (duckdb.Error, OSError)  # Arrow reports an error in a result's stream as an OSError.
     source_class = DuckDbSource
     _is_writing = False
-    _is_also_destination = False
+    _is_shared = False
+    """The file is both ends of the load."""
 
     def connect(self) -> duckdb.DuckDBPyConnection:
         self.check_path()
@@ -65,7 +67,8 @@ class DuckDb(EmbeddedDatabase):
     def destination(self, table: str | None, source: TableSource | None) -> TableDestination:
         other = getattr(source, "db", None)
         if isinstance(other, DuckDb) and other.path == self.path:
-            other._is_also_destination = True  # One process can have a file open in one mode only.
+            # One process can have a file open in one mode only.
+            other._is_shared = self._is_shared = True
         return super().destination(table, source)
 
     # Catalogue
@@ -136,9 +139,15 @@ class DuckDb(EmbeddedDatabase):
         schema = self.qualified(table.sibling("-")).removesuffix('."-"')
         self.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
 
+    def creating(self, table: TableName, schema: Schema) -> AbstractContextManager[None]:  # type: ignore[override]
+        if schema.primary_key:
+            self.execute("RESET memory_limit")  # Writing the stage may have set one.
+        return super().creating(table, schema)
+
     def write(
         self, connection: Any, table: str, columns: Sequence[Column], batches: Iterator[Any]
     ) -> None:
+        self._limit_memory(connection, len(columns))
         # By position: DuckDB renames Arrow columns whose names it finds awkward.
         schema = pa.schema((f"c{number}", column.type) for number, column in enumerate(columns))
         renamed = (pa.record_batch(batch.columns, schema=schema) for batch in batches)
@@ -146,11 +155,20 @@ class DuckDb(EmbeddedDatabase):
         connection.execute(f"INSERT INTO {table} ({self.name_list(columns)}) FROM ferry_rows")
         connection.unregister("ferry_rows")
 
+    def _limit_memory(self, connection: Any, columns: int) -> None:
+        """Left alone, DuckDB holds a transaction's rows in memory until most of it is used."""
+        [(threads, indexes)] = connection.execute("""
+            SELECT current_setting('threads'), (SELECT sum(index_count) FROM duckdb_tables())
+        """).fetchall()
+        # An index cannot spill to disk, nor can every query of the user's on this same file.
+        if indexes or self._is_shared:
+            connection.execute("RESET memory_limit")
+        else:
+            connection.execute(f"SET memory_limit = '{256 + threads * (64 + columns)}MiB'")
+
     def _open_file(self) -> duckdb.DuckDBPyConnection | None:
         try:
-            return duckdb.connect(
-                self.path, read_only=self.is_source and not self._is_also_destination
-            )
+            return duckdb.connect(self.path, read_only=self.is_source and not self._is_shared)
         except duckdb.IOException as error:
             if "lock" not in str(error):
                 raise
