@@ -57,5 +57,7 @@ def measure(command, home):
     command = [sys.executable, "-S", "-c", _MEASURE, *map(str, command)]
     done = subprocess.run(command, env=env, cwd=home, text=True, capture_output=True)
     if done.returncode:
-        raise RuntimeError(f"{command[4:]} failed:\n{done.stderr[-3000:]}")
+        raise RuntimeError(
+            f"{command[4:]} failed:\n{done.stderr[:2000]}\n...\n{done.stderr[-2000:]}"
+        )
     return Measurement(*json.loads(done.stdout)), done.stderr

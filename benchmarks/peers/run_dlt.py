@@ -5,8 +5,8 @@ import sys
 
 source, table, destination, strategy = sys.argv[1:]
 to_postgres = destination.startswith("postgresql")
-# Parquet reaches PostgreSQL through ADBC, which fails on the types from MariaDB and from CSV.
-as_csv = to_postgres and not source.startswith("postgresql")
+# Parquet reaches PostgreSQL through ADBC, but MariaDB's rows go as CSV.
+as_csv = to_postgres and source.startswith("mysql")
 os.environ |= {
     "LOAD__WORKERS": "2",
     "DATA_WRITER__FILE_MAX_ITEMS": "100000" if as_csv else "250000",
@@ -47,7 +47,8 @@ elif destination.startswith("duckdb"):
     target = dlt.destinations.duckdb(path[1:])
 else:
     target = dlt.destinations.filesystem(os.path.dirname(path))  # noqa: PTH120
-dlt.pipeline("ferry_peer", destination=target, dataset_name="public").run(
+# Its state stays in this trial's folder, or one trial would resume another's.
+dlt.pipeline("ferry_peer", pipelines_dir="state", destination=target, dataset_name="public").run(
     rows,
     table_name="bench",
     write_disposition=strategy,
