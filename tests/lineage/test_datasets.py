@@ -106,6 +106,7 @@ def test_a_table_that_is_loaded_without_a_schema_is_announced_without_one(postgr
     assert events["ferry:db/t"] == events["ferry:db/etl.t"] == 2
 
 
+@pytest.mark.servers  # It needs the PostgreSQL provider, which the quick tests do without.
 def test_a_uri_that_its_provider_refuses_does_not_silence_table_asset():
     dataset = uri_dataset("postgresql://h", "t")
     with pytest.raises(ValueError, match="database"):
