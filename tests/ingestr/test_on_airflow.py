@@ -4,7 +4,7 @@ import hashlib
 import json
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -119,7 +119,10 @@ def test_no_secret_shows_and_a_kill_leaves_no_process(world):
     for task in "unknown", "templated", "mapped[0]":
         run.wait_for(task, "failed")
     scheduler = psutil.Process(world.airflow.processes["scheduler"].pid)
-    commands = {p: json.dumps(p.as_dict(["cmdline"])) for p in scheduler.children(recursive=True)}
+    commands = {}
+    for process in scheduler.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):  # The tasks that have just failed are still exiting.
+            commands[process] = json.dumps(process.cmdline())
     group = [p for p, line in commands.items() if "pg_sleep" in line or "ferry-watchdog" in line]
     assert len(group) == 2
     assert not shows_a_secret(str(commands))
