@@ -154,6 +154,7 @@ def test_nothing_is_declared_or_looked_up_while_a_dag_is_parsed():
     assert table_asset("absent", "a.t").name == "ferry:absent/a.t"
 
 
+@pytest.mark.servers
 def test_ingestr(tmp_path):
     require("ingestr")
     (tmp_path / "t.csv").write_text("id\n1\n2\n")
