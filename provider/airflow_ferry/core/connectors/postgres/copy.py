@@ -13,6 +13,7 @@ from airflow_ferry.core.tables.source import BATCH_BYTES
 BINARY_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 BINARY_TRAILER = b"\xff\xff"
 _PIECE_BYTES = 512 << 10
+_BATCH_ROWS = 16_384  # Narrow rows take far more room as dicts than as bytes.
 
 
 def copy_out(
@@ -30,7 +31,7 @@ def copy_out(
     while True:
         length, message = receive(1)
         if length > 0:
-            if len(data) >= BATCH_BYTES:
+            if len(data) >= BATCH_BYTES or messages == _BATCH_ROWS:
                 del data[:header]
                 yield data, messages
                 data, messages, header = bytearray(), 0, 0
