@@ -7,12 +7,22 @@ from tests.treasure_data.driver import Task
 
 
 @pytest.fixture
-def td(td_server, monkeypatch):
+def connect(td_server, monkeypatch):
+    """Gives the default connection these extras."""
+
+    def set_extras(**extra):
+        connection = json.dumps(td_server.connection(**extra))
+        monkeypatch.setenv("AIRFLOW_CONN_TREASURE_DATA_DEFAULT", connection)
+
+    return set_extras
+
+
+@pytest.fixture
+def td(td_server, connect, monkeypatch):
     """The local server with a small table, and a Ferry that does not pause for long."""
     monkeypatch.setattr(waits, "_SHORTEST_PAUSE", 0.02)
     monkeypatch.setattr(retry, "_LONGEST_PAUSE", 0.01)
-    unthrottled = json.dumps(td_server.connection(requests_per_second=1000))
-    monkeypatch.setenv("AIRFLOW_CONN_TREASURE_DATA_DEFAULT", unthrottled)
+    connect(requests_per_second=1000)
     td_server.seed(
         "web.visits",
         [

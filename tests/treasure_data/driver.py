@@ -46,6 +46,11 @@ class Task:
             self.leg(event)
         return deferred.value.trigger
 
+    def defer_past_job(self):
+        """Return the trigger that follows the first job, which may end too soon to be awaited."""
+        trigger = self.defer()
+        return self.defer(fire(trigger)) if trigger.wait.kind == "job" else trigger
+
     def leg(self, event=None):
         if event is None:
             return self.operator().execute(self.context)

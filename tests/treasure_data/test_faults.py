@@ -1,6 +1,5 @@
 import asyncio
 import gzip
-import json
 import logging
 import threading
 import time
@@ -25,10 +24,6 @@ from airflow_ferry.triggers.treasure_data import TreasureDataJobTrigger
 from tests.treasure_data.driver import fire, first_event
 
 MANY = "SELECT n, md5(CAST(n AS varchar)) FROM UNNEST(sequence(1, 20000)) AS t(n)"
-
-
-def configure(monkeypatch, td, **extra):
-    monkeypatch.setenv("AIRFLOW_CONN_TREASURE_DATA_DEFAULT", json.dumps(td.connection(**extra)))
 
 
 def times_of(td, path):
@@ -62,9 +57,9 @@ def test_retry_after_as_a_date_and_a_body_that_is_not_json():
     assert "<b>Slow</b>" in str(error)
 
 
-def test_faults_are_not_waited_out_for_ever(td, query, monkeypatch):
+def test_faults_are_not_waited_out_for_ever(td, query, connect):
     job_id = query().run()
-    configure(monkeypatch, td, retry_seconds=0.2)
+    connect(retry_seconds=0.2)
     td.inject("/v3/job", status=503, times=10**6)
     with pytest.raises(TreasureDataError, match=r"503.*Out of time"):
         query().run()
@@ -100,8 +95,8 @@ def watch_together(job_id, count):
     assert poller._lines == {}
 
 
-def test_triggers_share_one_budget(td, query, monkeypatch):
-    configure(monkeypatch, td)
+def test_triggers_share_one_budget(td, query, connect):
+    connect(requests_per_second=10)
     job_id = query(deferrable=False).run()
     started = time.time()
     watch_together(job_id, 5)

@@ -31,9 +31,8 @@ def hook(td):
     return TreasureDataHook(database="web")
 
 
-def test_sql_execute_query_operator(td, context, monkeypatch):
-    connection = td.connection(engine="hive", requests_per_second=5, retry_seconds=None)
-    monkeypatch.setenv("AIRFLOW_CONN_TREASURE_DATA_DEFAULT", json.dumps(connection))
+def test_sql_execute_query_operator(td, context, connect):
+    connect(engine="hive", requests_per_second=5, retry_seconds=None)
     sql = "SELECT ms FROM visits WHERE path = %(path)s ORDER BY ms;"
     operator = SQLExecuteQueryOperator(sql=sql, parameters={"path": "/"}, **ON_TD)
     assert operator.execute(context) == [(10,), (20,)]

@@ -75,6 +75,14 @@ def test_a_table_export(td, monkeypatch):
     }
 
 
+@pytest.mark.parametrize("end", ["2026-01-02", "2026-01-01"])
+def test_a_table_export_of_an_empty_interval_is_refused(td, end):
+    arguments = {"table": "web.visits", "bucket": "b", "assume_role": "role", "interval_end": end}
+    with pytest.raises(ConfigError, match="is empty"):
+        Task(TreasureDataTableExportOperator, interval_start="2026-01-02", **arguments).run()
+    assert td.jobs == []
+
+
 def test_a_result_export(td, query):
     job_id = query().run()
     td.save_connection("sheets")
@@ -150,7 +158,15 @@ def test_a_connectors_yaml_is_sent_as_it_was_typed(td):
 
 
 @pytest.mark.parametrize(
-    "source", [{"password": 8675309}, {"url": "jdbc:mysql://db/shop?password=8675309"}]
+    "source",
+    [
+        {"password": 8675309},
+        {"url": "jdbc:mysql://db/shop?password=8675309"},
+        {"account_key": "8675309"},
+        {"options": {"PWD": "8675309"}},
+        {"headers": [{"Authorization": "8675309"}]},
+        {"connection_string": "8675309"},
+    ],
 )
 def test_a_connectors_secret_is_hidden_wherever_it_stands(td, source):
     td.fail("bulkload", "Denied for 8675309")

@@ -8,8 +8,9 @@ import pytest
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.treasure_data.errors import JobFailed, Refused, TreasureDataError
 from airflow_ferry.operators.treasure_data import TreasureDataQueryOperator
+from airflow_ferry.sensors.treasure_data import TreasureDataQuerySensor
 from tests.treasure_data import callbacks
-from tests.treasure_data.driver import fire
+from tests.treasure_data.driver import Task, fire
 
 
 def test_submits_defers_and_then_calls_back(td, query):
@@ -60,6 +61,13 @@ def test_a_run_with_no_logical_date_uses_its_run_after(query):
     run_after = datetime.fromtimestamp(99, UTC)
     task.context |= {"logical_date": None, "dag_run": SimpleNamespace(run_after=run_after)}
     assert task.run() == [[99]]
+
+
+def test_the_operator_and_the_sensor_fill_in_parameters(td, query):
+    arguments = {"sql": "SELECT count(*) FROM visits WHERE path = %s", "parameters": ["/shop"]}
+    assert query(return_rows=True, **arguments).run() == [[1]]
+    Task(TreasureDataQuerySensor, database="web", **arguments).run()
+    assert td.jobs[1].query.endswith("path = '/shop'")
 
 
 def test_a_run_id_stays_inside_the_comment(query):

@@ -101,9 +101,7 @@ def test_a_template_that_found_nothing(td):
 def test_an_answer_that_is_not_true(td, sql_type, rows):
     td.answer("ready", {"ok": sql_type}, rows)
     task = Task(TreasureDataQuerySensor, database="web", sql="SELECT 'ready'")
-    trigger = task.defer()
-    if trigger.wait.kind == "job":
-        trigger = task.defer(fire(trigger))
+    trigger = task.defer_past_job()
     assert trigger.wait.kind == "time"
 
 
@@ -141,9 +139,7 @@ def test_a_table_is_awaited_without_a_query(td):
 @pytest.mark.parametrize("engine", ["trino", "hive"])
 def test_a_table_is_awaited_until_it_has_rows(td, engine):
     task = Task(TreasureDataTableSensor, table="web.visits", rows=4, engine=engine, poke_interval=1)
-    trigger = task.defer()
-    if trigger.wait.kind == "job":
-        trigger = task.defer(fire(trigger))
+    trigger = task.defer_past_job()
     td.seed("web.visits", [{"path": "/new"}])
     task.run(fire(trigger))
     assert len(td.jobs) == 2

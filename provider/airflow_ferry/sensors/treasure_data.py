@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from airflow.sdk import BaseSensorOperator, PokeReturnValue
 from airflow.sdk.exceptions import AirflowSensorTimeout, AirflowSkipException
 
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.treasure_data.catalog import Table, show_table
+from airflow_ferry.core.treasure_data import catalog
 from airflow_ferry.core.treasure_data.jobs import check_job_id
 from airflow_ferry.core.treasure_data.sql import quote_name
 from airflow_ferry.core.treasure_data.waits import Pending, Wait
 from airflow_ferry.operators.treasure_data.base import TreasureDataTask
 from airflow_ferry.operators.treasure_data.job import TreasureDataJobTask
-from airflow_ferry.operators.treasure_data.query import TreasureDataQueryTask
+from airflow_ferry.operators.treasure_data.sql_task import (
+    TreasureDataQueryTask,
+    TreasureDataSqlTask,
+)
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -94,26 +97,11 @@ class TreasureDataJobSensor(TreasureDataJobTask, TreasureDataSensor):
         return run.watch(check_job_id(self.job_id))
 
 
-class TreasureDataQuerySensor(TreasureDataQueryTask, TreasureDataSensor):
+class TreasureDataQuerySensor(TreasureDataSqlTask, TreasureDataSensor):
     """Runs a query every `poke_interval` until its first cell is there and not null, false or 0."""
 
-    template_fields: Sequence[str] = ("sql", "parameters", *TreasureDataQueryTask.template_fields)
-    template_ext: Sequence[str] = (".sql", ".hql")
-    template_fields_renderers: ClassVar[dict[str, str]] = {"sql": "sql"}
-
-    def __init__(
-        self,
-        *,
-        sql: str,
-        parameters: Sequence[Any] | Mapping[str, Any] | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        self.sql = sql
-        self.parameters = parameters
-
     def work(self, run: Run, context: Context) -> None:
-        self._repeat_until_true(run, self.query(self.sql, context, self.parameters))
+        self._repeat_until_true(run, self.query(self.bound_sql(), context))
 
 
 class TreasureDataTableSensor(TreasureDataQueryTask, TreasureDataSensor):
@@ -131,12 +119,12 @@ class TreasureDataTableSensor(TreasureDataQueryTask, TreasureDataSensor):
         self.rows = rows
 
     def work(self, run: Run, context: Context) -> None:
-        table = Table.parse(self.table, self.database or self.hook.database)
+        table = self.parse_table(self.table)
         if not str(self.rows).isdecimal():
             raise ConfigError(f"rows is {self.rows!r}. Give a whole number, 0 or more.")
-        if show_table(run.client, table) is None:
+        if not catalog.exists(run.client, table):
             raise Pending(Wait("table", str(table)))
         if rows := int(self.rows):
-            name = quote_name(self.engine or self.hook.engine, *table)
+            name = quote_name(self.query_engine, *table)
             sql = f"SELECT COUNT(*) >= {rows} FROM (SELECT 1 AS one FROM {name} LIMIT {rows}) t"
             self._repeat_until_true(run, self.query(sql, context, database=table.database))

@@ -6,12 +6,12 @@ import json
 import logging
 import re
 import time
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.treasure_data.calls import Call, api_path
 from airflow_ferry.core.treasure_data.errors import Refused, TreasureDataError
-from airflow_ferry.core.treasure_data.waits import epoch_seconds
+from airflow_ferry.core.treasure_data.times import created_at
 
 if TYPE_CHECKING:
     from airflow_ferry.core.treasure_data.client import Client
@@ -29,7 +29,7 @@ class Table(NamedTuple):
     name: str
 
     @classmethod
-    def parse(cls, text: str, database: str | None) -> Table:
+    def parse(cls, text: str, database: str | None = None) -> Table:
         """Read `table` or `database.table`."""
         prefix, dot, name = str(text).rpartition(".")
         return cls(check_database(prefix if dot else database), _check_name("table", name))
@@ -73,15 +73,17 @@ def drop_table(client: Client, table: Table) -> None:
     client.try_call(Call(f"drop table {table}", "POST", path), [404])
 
 
-def show_table(client: Client, table: Table) -> dict[str, Any] | None:
+def columns_of(client: Client, table: Table) -> dict[str, str] | None:
+    """Return the type of each column but `time`, or None if there is no such table."""
     path = api_path("/v3/table/show", *table)
-    return client.try_call(Call(f"read table {table}", "GET", path), [404])
+    shown = client.try_call(Call(f"read table {table}", "GET", path), [404])
+    if shown is None:
+        return None
+    return {name: kind for name, kind, *_ in json.loads(shown.get("schema") or "[]")}
 
 
-def table_schema(client: Client, table: Table) -> list[list[str]] | None:
-    """Return a table's `[name, type, alias?]` entries, or None if there is no such table."""
-    shown = show_table(client, table)
-    return None if shown is None else list(json.loads(shown.get("schema") or "[]"))
+def exists(client: Client, table: Table) -> bool:
+    return columns_of(client, table) is not None
 
 
 def set_schema(client: Client, table: Table, columns: dict[str, str]) -> None:
@@ -97,7 +99,7 @@ def add_columns(client: Client, table: Table, columns: dict[str, str]) -> bool:
     """
 
     def present() -> dict[str, str]:
-        return {entry[0]: entry[1] for entry in table_schema(client, table) or []}
+        return columns_of(client, table) or {}
 
     before = present()
     if missing := {name: kind for name, kind in columns.items() if name not in before}:
@@ -121,7 +123,7 @@ def rename(run: Run, source: Table, target: Table, step: str, overwrite: bool = 
     if run.recall(step) == "done":
         return
     if run.recall(step) is None:
-        if show_table(run.client, source) is None:
+        if not exists(run.client, source):
             raise TreasureDataError(f"Could not rename {source} to {target}: it does not exist.")
         run.note(**{step: "begun"})
     path = api_path("/v3/table/rename", *source, target.name)
@@ -129,7 +131,7 @@ def rename(run: Run, source: Table, target: Table, step: str, overwrite: bool = 
     try:
         run.client.try_call(call, [404])  # It was there, so an earlier request has renamed it.
     except Refused:
-        if show_table(run.client, source):  # Or its later loss would pass for a rename.
+        if exists(run.client, source):  # Or its later loss would pass for a rename.
             run.note(**{step: None})
         raise
     run.note(**{step: "done"})
@@ -140,7 +142,7 @@ def drop_old_stages(client: Client, database: str) -> None:
     call = Call(f"list the tables of {database}", "GET", api_path("/v3/table/list", database))
     try:
         for table in client.call(call)["tables"]:
-            created = epoch_seconds(table.get("created_at")) or time.time()
+            created = created_at(table) or time.time()
             if _STAGE.fullmatch(table["name"]) and time.time() - created > LEFTOVER_SECONDS:
                 drop_table(client, Table(database, table["name"]))
     except TreasureDataError as error:

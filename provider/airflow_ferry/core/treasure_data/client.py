@@ -26,7 +26,7 @@ from airflow_ferry.core.treasure_data.errors import (
     json_object,
     scrub,
 )
-from airflow_ferry.core.treasure_data.jobs import Job, kill_call
+from airflow_ferry.core.treasure_data.jobs import KILL_SECONDS, Job, kill_call
 from airflow_ferry.core.treasure_data.retry import Backoff
 from airflow_ferry.core.treasure_data.waits import LONGEST_PAUSE, Wait
 
@@ -36,7 +36,6 @@ log = logging.getLogger(__name__)
 # At DEBUG, td-client prints each request with its API key and result URL.
 logging.getLogger("tdclient.api").addFilter(lambda record: record.levelno > logging.DEBUG)
 
-_KILL_SECONDS = 20
 # urllib3 follows redirects, dropping the key on the way to another host, and repeats nothing.
 _ONLY_REDIRECTS = urllib3.Retry(
     total=None, connect=0, read=0, other=0, redirect=5, respect_retry_after_header=False
@@ -175,7 +174,7 @@ class Client:
         return str(reply["job_id"]) if reply else None
 
     def _last_chance(self) -> closing[Client]:
-        return closing(Client(self.account, deadline=time.time() + _KILL_SECONDS))
+        return closing(Client(self.account, deadline=time.time() + KILL_SECONDS))
 
     def wait(self, wait: Wait, longest_pause: float = LONGEST_PAUSE) -> bool:
         """Block until a wait is over. Return False if the deadline came first."""

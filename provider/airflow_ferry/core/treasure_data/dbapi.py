@@ -62,7 +62,7 @@ class Cursor:
         self.close()
         client, options = self.connection.client, self.connection.options
         sql = bind(options.engine, sql, parameters) if parameters else sql
-        call = submissions.query(self.connection.database, sql.rstrip("; \t\r\n"), options)
+        call = submissions.query(self.connection.database, sql, options)
         self.query_id, _ = client.submit(call, str(uuid4()))
         log.info("Submitted Treasure Data job %s.", self.query_id)
         try:

@@ -10,8 +10,9 @@ from pkgutil import resolve_name
 from typing import Any
 
 from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.treasure_data.jobs import Job
 
-MOST_XCOM_BYTES = 1_000_000
+_MOST_XCOM_BYTES = 1_000_000
 _USE_A_MOVER = "read the result with DataMoverOperator(job_id=...) or a callback"
 
 
@@ -63,26 +64,22 @@ def rows_for_xcom(names: list[str], rows: Iterable[list[Any]], max_rows: int) ->
                 f" {_USE_A_MOVER}."
             )
         size += sum(_json_size(names, index, value) for index, value in enumerate(row))
-        if size > MOST_XCOM_BYTES:
+        if size > _MOST_XCOM_BYTES:
             raise ConfigError(
-                f"The result is over the {MOST_XCOM_BYTES:,} bytes that go to XCom. Select less, or"
-                f" {_USE_A_MOVER}."
+                f"The result is over the {_MOST_XCOM_BYTES:,} bytes that go to XCom. Select less,"
+                f" or {_USE_A_MOVER}."
             )
         kept.append(row)
     return kept
 
 
-def by_name(names: list[str], row: list[Any]) -> dict[str, Any]:
-    refuse_repeats(names)
-    return dict(zip(names, row, strict=True))
-
-
-def refuse_repeats(names: list[str]) -> None:
-    for index, name in enumerate(names):
-        if name in names[:index]:
-            raise ConfigError(
-                f"The result has two columns named {name!r}. Give one another name with AS."
-            )
+def first_row_for_xcom(job: Job, rows: list[list[Any]]) -> dict[str, Any]:
+    """Return the first row by column name, or nothing if there are no rows."""
+    if not rows:
+        return {}
+    job.refuse_repeated_names()
+    (row,) = rows_for_xcom(job.names, rows[:1], max_rows=1)
+    return dict(zip(job.names, row, strict=True))
 
 
 def _json_size(names: list[str], index: int, value: Any) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,8 @@ from airflow_ferry.core.treasure_data.sql import ENGINES, is_write
 
 # Any other state, also one that TD adds later, counts as unfinished.
 FINAL_STATES = frozenset({"success", "error", "killed"})
+# How long a kill waits out faults.
+KILL_SECONDS = 20
 _REASON_CHARACTERS = 4000
 
 
@@ -70,6 +73,13 @@ class Job:
     @property
     def has_failed(self) -> bool:
         return self.is_finished and self.status != "success"
+
+    def refuse_repeated_names(self) -> None:
+        for name, count in Counter(self.names).items():
+            if count > 1:
+                raise ConfigError(
+                    f"The result has two columns named {name!r}. Give one another name with AS."
+                )
 
     def raise_if_failed(self) -> None:
         if self.has_failed:

@@ -71,31 +71,35 @@ class Load:
             return False
         if (progress.try_number, progress.max_tries) == (run.try_number, run.max_tries):
             return True
-        if progress.phase != "uploaded":
+        if progress.phase == "uploaded":
+            is_usable = self._is_upload_usable(progress)
+        else:
             # Rows that may be in the table must not be sent again; a staging table's may be.
             can_redo = progress.stage and (self.replaces or not run.recall(f"publish {progress.n}"))
             is_usable = not can_redo or progress.max_tries == run.max_tries
-        else:
-            shown = self._session(progress).show()
-            job = run.client.job(str(shown["job_id"])) if shown and shown["job_id"] else None
-            is_called_off = progress.max_tries != run.max_tries or (
-                job is not None and job.id == run.recall("abandoned_job_id")
-            )
-            if job and is_called_off and not job.is_finished:
-                run.client.kill(job.id)
-                raise Pending(Wait("job", job.id, owned=True))
-            is_usable = bool(shown) and not is_called_off and not (job and job.has_failed)
         if is_usable:
             self._save(progress, try_number=run.try_number, max_tries=run.max_tries)
         return is_usable
+
+    def _is_upload_usable(self, progress: Progress) -> bool:
+        """Judge an earlier try's upload. If it was called off, see its job dead first."""
+        run, shown = self.run, self._session(progress).show()
+        was_cleared = progress.max_tries != run.max_tries
+        if not shown or not shown["job_id"]:
+            return bool(shown) and not was_cleared
+        job = run.client.job(str(shown["job_id"]))
+        is_called_off = was_cleared or job.id == run.recall("abandoned_job_id")
+        if is_called_off and not job.is_finished:
+            run.client.kill(job.id)
+            raise Pending(Wait("job", job.id, owned=True))
+        return not is_called_off and not job.has_failed
 
     def _upload(self, after: Progress | None) -> Progress:
         run, client = self.run, self.run.client
         if after:
             self._discard(after)
         n = after.n + 1 if after else 0
-        schema = catalog.table_schema(client, self.target)
-        existing = None if schema is None else {entry[0]: entry[1] for entry in schema}
+        existing = catalog.columns_of(client, self.target)
         is_staged = self.replaces or existing is None
         stage = catalog.stage_for(run, self.target, f"stage {n}") if is_staged else None
         name = session_name(run.attempt.key("import", n))
@@ -185,21 +189,21 @@ class Load:
         """Name the types, which TD would otherwise guess from a sample of the rows."""
         client, new = self.run.client, progress.new_columns
         if new and progress.stage:
-            catalog.set_schema(client, Table.parse(progress.stage, None), new)
+            catalog.set_schema(client, Table.parse(progress.stage), new)
         elif new:
-            return catalog.add_columns(client, Table.parse(progress.target, None), new)
+            return catalog.add_columns(client, Table.parse(progress.target), new)
         return True
 
     def _publish(self, progress: Progress) -> bool:
         """Give a staging table its name. Return False if an append finds that name taken."""
         if progress.stage:
-            stage, target = (Table.parse(name, None) for name in (progress.stage, progress.target))
+            stage, target = Table.parse(progress.stage), Table.parse(progress.target)
             try:
                 catalog.rename(self.run, stage, target, f"publish {progress.n}", self.replaces)
             except Refused as refusal:
                 if refusal.status != 409 or self.replaces:
                     raise
-                return catalog.show_table(self.run.client, stage) is None
+                return not catalog.exists(self.run.client, stage)
         return True
 
     def _discard(self, progress: Progress) -> None:
@@ -207,7 +211,7 @@ class Load:
         self._session(progress).delete()
         try:
             if progress.stage:
-                catalog.drop_table(self.run.client, Table.parse(progress.stage, None))
+                catalog.drop_table(self.run.client, Table.parse(progress.stage))
         except TreasureDataError as error:
             log.warning("%s", error)
 

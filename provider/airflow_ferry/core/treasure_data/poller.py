@@ -17,13 +17,12 @@ from airflow_ferry.core.treasure_data.errors import (
     error_for,
     json_object,
 )
-from airflow_ferry.core.treasure_data.jobs import kill_call
+from airflow_ferry.core.treasure_data.jobs import KILL_SECONDS, kill_call
 from airflow_ferry.core.treasure_data.retry import Backoff
 from airflow_ferry.core.treasure_data.waits import Wait
 
 # Also the most answers that one turn of the event loop has to read.
 _MOST_CONNECTIONS = 128
-_KILL_SECONDS = 20
 # A timer is never exact. Without some credit for its lateness, high rates could not be reached.
 _BURST_SECONDS = 0.02
 
@@ -91,7 +90,7 @@ class Poller:
 
     async def kill(self, job_id: str) -> None:
         """Ask TD to kill a job, ahead of the polls that wait for their turn."""
-        backoff = Backoff(until=time.time() + _KILL_SECONDS)
+        backoff = Backoff(until=time.time() + KILL_SECONDS)
         while True:
             try:
                 await self._send(kill_call(job_id), ())

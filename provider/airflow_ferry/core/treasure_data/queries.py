@@ -31,36 +31,42 @@ class Query:
         if not isinstance(self.sql, str) or not self.sql.strip():
             raise ConfigError("sql must be a query's text, or the path of a .sql file.")
 
-    def call(self, sql: str | None = None) -> Call:
-        text = with_comment((sql or self.sql).rstrip("; \t\r\n").lstrip("\ufeff"), self.origin)
+    def call(self, head: str = "", before: str = "") -> Call:
+        """Return the call that runs the query.
+
+        :param head: What takes its rows, such as `INSERT INTO t`.
+        :param before: Statements to run first.
+        """
+        sql = self.sql.lstrip("\ufeff")
+        if head:
+            sql = store_rows(self.options.engine, sql, head)
+        text = with_comment(before + sql, self.origin)
         return submissions.query(
             self.database, text, self.options, self.scheduled_time, self.target
         )
 
-    def writing(self, verb: str, table: Table, suffix: str = "") -> str:
-        name = quote_name(self.options.engine, *table)
-        head = f"{verb} {name} {suffix}".strip()
-        return store_rows(self.options.engine, self.sql.lstrip("\ufeff"), head)
+    def quote(self, table: Table) -> str:
+        return quote_name(self.options.engine, *table)
 
 
 def insertion(run: Run, query: Query, table: Table) -> Call:
     """Return the call that adds a query's rows to a table, which is made if it is missing."""
     catalog.create_table(run.client, table)
     verb = "INSERT INTO TABLE" if query.options.engine == "hive" else "INSERT INTO"
-    return query.call(query.writing(verb, table))
+    return query.call(f"{verb} {query.quote(table)}")
 
 
 def replace_table(run: Run, query: Query, table: Table) -> Job:
     """Put a query's rows in a table's place. Readers never find it missing or half full."""
     if query.options.engine == "hive":
         catalog.create_table(run.client, table)
-        return run.complete(query.call(query.writing("INSERT OVERWRITE TABLE", table)))
+        return run.complete(query.call(f"INSERT OVERWRITE TABLE {query.quote(table)}"))
     stage = catalog.stage_for(run, table)
     # Dropped in SQL, because Trino may not notice a table that the REST API has dropped.
-    drop = f"DROP TABLE IF EXISTS {quote_name(query.options.engine, *stage)};\n"
-    job = run.complete(query.call(drop + query.writing("CREATE TABLE", stage, "AS")))
+    drop = f"DROP TABLE IF EXISTS {query.quote(stage)};\n"
+    job = run.complete(query.call(f"CREATE TABLE {query.quote(stage)} AS", before=drop))
     step = f"publish {job.id}"
-    if run.recall(step) is None and catalog.show_table(run.client, stage) is None:
+    if run.recall(step) is None and not catalog.exists(run.client, stage):
         run.spend()  # The rows are gone, so this try fails and the next one makes them again.
     catalog.rename(run, stage, table, step)
     catalog.drop_old_stages(run.client, table.database)

@@ -13,7 +13,7 @@ from pyarrow import types as is_
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.tables.schema import Column, Schema
-from airflow_ferry.core.treasure_data.submissions import LAST_TIME
+from airflow_ferry.core.treasure_data.times import LAST_TIME
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.misfit import Misfit, in_column, refuse
 from airflow_ferry.core.values.types import TEXT, TIMESTAMPTZ, is_moment

@@ -16,7 +16,6 @@ from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.source import BATCH_BYTES, Part, TableSource
 from airflow_ferry.core.treasure_data.client import Client
-from airflow_ferry.core.treasure_data.delivery import refuse_repeats
 from airflow_ferry.core.treasure_data.jobs import Job
 from airflow_ferry.core.treasure_data.results import check_readable, read_rows
 from airflow_ferry.core.treasure_data.values import refuse_rounded
@@ -57,7 +56,7 @@ class ResultSource(TableSource):
         check_readable(job)
         if not job.columns and job.num_records != 0:
             raise ConfigError(f"{self.name} has no result to read. Give the id of a SELECT.")
-        refuse_repeats(job.names)
+        job.refuse_repeated_names()
         return job
 
     def describe(self) -> Schema:

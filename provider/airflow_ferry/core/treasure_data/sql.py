@@ -10,7 +10,7 @@ from decimal import Decimal
 from numbers import Integral
 from typing import Any
 
-from airflow_ferry.core.errors import ConfigError, suggest
+from airflow_ferry.core.errors import ConfigError
 
 ENGINES = ("trino", "presto", "hive")
 
@@ -28,14 +28,6 @@ _NOT_CODE = {
 _WRITE = re.compile(
     r"^\s*(create|drop|alter|delete|update|merge)\b|\binsert\s+(into|overwrite)\b", re.IGNORECASE
 )
-
-
-def check_engine(engine: str) -> str:
-    if engine not in ENGINES:
-        raise ConfigError(
-            f"engine is {engine!r}. Use one of {', '.join(ENGINES)}.{suggest(str(engine), ENGINES)}"
-        )
-    return engine
 
 
 def quote_name(engine: str, *parts: str) -> str:

@@ -5,24 +5,27 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, suggest
 from airflow_ferry.core.secrets import secrets_in
 from airflow_ferry.core.treasure_data.calls import Call, api_path
 from airflow_ferry.core.treasure_data.errors import url_secrets
-from airflow_ferry.core.treasure_data.sql import check_engine
+from airflow_ferry.core.treasure_data.sql import ENGINES
 
 if TYPE_CHECKING:
     from airflow_ferry.core.treasure_data.catalog import Table
     from airflow_ferry.core.treasure_data.client import Client
 
-LAST_TIME = 253402300799
 EXPORT_FORMATS = ("jsonl.gz", "tsv.gz", "json.gz", "line-json.gz")
-_SECRET_SETTING = re.compile(r"pass|secret|token|credential|(api|access|private|json)_?key", re.I)
+# Not every name that ends in "key", as in a URI: a `unique_key` says what a job does.
+_SECRET_SETTING = re.compile(
+    "pass|pwd|secret|token|credential|authorization|connection_?string"
+    "|(api|access|account|private|json)_?key",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,9 @@ class QueryOptions:
     engine_version: str | None = None
 
     def __post_init__(self) -> None:
-        check_engine(self.engine)
+        if self.engine not in ENGINES:
+            hint = suggest(str(self.engine), ENGINES)
+            raise ConfigError(f"engine is {self.engine!r}. Use one of {', '.join(ENGINES)}.{hint}")
         if self.priority not in range(-2, 3):
             raise ConfigError(f"priority is {self.priority!r}. Give a number from -2 to 2.")
         if self.retry_limit is not None and self.retry_limit not in range(33):
@@ -57,8 +62,8 @@ class ResultTarget:
     @classmethod
     def stored(cls, client: Client, name: str, settings: Mapping[str, Any]) -> ResultTarget:
         """Use a connection that is kept in TD."""
-        lookup = Call(f"find the connection {name!r}", "GET", "/v3/connections/lookup")
-        lookup.params["name"] = name
+        action = f"find the connection {name!r}"
+        lookup = Call(action, "GET", "/v3/connections/lookup", {"name": name})
         params = {
             "result_connection_id": client.call(lookup)["id"],
             "result_connection_settings": json.dumps(settings),
@@ -75,7 +80,7 @@ def query(
 ) -> Call:
     target = target or ResultTarget()
     params = {
-        "query": sql,
+        "query": sql.rstrip("; \t\r\n"),
         "priority": options.priority,
         "retry_limit": options.retry_limit,
         "pool_name": options.pool_name,
@@ -84,7 +89,7 @@ def query(
         **target.params,
     }
     path = api_path("/v3/job/issue", options.engine, database)
-    return Call(f"run a query in database {database}", "POST", path, params, None, target.secrets)
+    return Call(f"run a query in database {database}", "POST", path, params, secrets=target.secrets)
 
 
 def saved_query(name_or_id: str | int, scheduled_time: int) -> Call:
@@ -103,8 +108,8 @@ def connector_load(table: Table, config: Mapping[str, Any]) -> Call:
         "POST",
         api_path("/v3/job/issue/bulkload", table.database),
         {"table": table.name},
-        {"config": {"out": {}, "filters": [], "exec": {}, **config}, "table": table.name},
-        tuple(_secrets_in(config)),
+        body={"config": {"out": {}, "filters": [], "exec": {}, **config}, "table": table.name},
+        secrets=tuple(_secrets_in(config)),
     )
 
 
@@ -117,30 +122,13 @@ def saved_connector_load(name: str, scheduled_time: int) -> Call:
 def table_export(table: Table, settings: Mapping[str, Any]) -> Call:
     path = api_path("/v3/export/run", *table)
     params = {"storage_type": "s3", **settings}
-    return Call(f"export table {table}", "POST", path, params, None, tuple(_secrets_in(settings)))
+    return Call(f"export table {table}", "POST", path, params, secrets=tuple(_secrets_in(settings)))
 
 
 def result_export(job_id: str, target: ResultTarget) -> Call:
     path = api_path("/v3/job/result_export", job_id)
     action = f"export the result of job {job_id}"
-    return Call(action, "POST", path, target.params, None, target.secrets)
-
-
-def to_epoch(name: str, moment: datetime | float | str) -> int:
-    """Read a time: a datetime, epoch seconds, or either as text. Without a zone it is UTC."""
-    text = str(int(moment) if isinstance(moment, float) else moment).strip()
-    with suppress(ValueError):
-        if text.isdecimal() and len(text) != len("YYYYMMDD"):
-            seconds = int(text)
-        else:
-            parsed = datetime.fromisoformat(text)
-            seconds = int(parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp())
-        if 0 <= seconds <= LAST_TIME:
-            return seconds
-    raise ConfigError(
-        f"{name} is {moment!r}. Give a datetime, ISO 8601 text or epoch seconds, within the years"
-        " 1970 to 9999."
-    )
+    return Call(action, "POST", path, target.params, secrets=target.secrets)
 
 
 def _secrets_in(settings: Any, is_secret: bool = False) -> Iterator[str]:

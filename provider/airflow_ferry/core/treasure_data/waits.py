@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any, Literal
 
 from airflow_ferry.core.treasure_data.calls import Call, api_path
 from airflow_ferry.core.treasure_data.jobs import FINAL_STATES
+from airflow_ferry.core.treasure_data.times import created_at
 
 WaitKind = Literal["job", "table", "import", "time"]
 
@@ -62,7 +62,7 @@ class Wait:
                 return None
             if self.kind == "job" and reply["status"] in FINAL_STATES:
                 return None
-            since = epoch_seconds(reply.get("created_at")) or since
+            since = created_at(reply) or since
         return min(longest, max(_SHORTEST_PAUSE, (now - since) * _PAUSE_PER_AGE))
 
 
@@ -72,11 +72,3 @@ class Pending(Exception):
     def __init__(self, wait: Wait) -> None:
         super().__init__(str(wait))
         self.wait = wait
-
-
-def epoch_seconds(text: str | None) -> float | None:
-    """Read a time as TD writes it: `2016-07-26 08:29:33 UTC`, or with an offset."""
-    try:
-        return datetime.fromisoformat((text or "").replace("UTC", "+0000")).timestamp()
-    except ValueError:
-        return None

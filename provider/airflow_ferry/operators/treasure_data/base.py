@@ -16,9 +16,10 @@ from airflow.sdk.exceptions import AirflowSensorTimeout, AirflowTaskTimeout
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.mover import MoveStopped
+from airflow_ferry.core.treasure_data.catalog import Table
 from airflow_ferry.core.treasure_data.errors import TreasureDataError
 from airflow_ferry.core.treasure_data.run import Run
-from airflow_ferry.core.treasure_data.submissions import to_epoch
+from airflow_ferry.core.treasure_data.times import to_epoch
 from airflow_ferry.core.treasure_data.waits import LONGEST_PAUSE, Pending, Wait
 from airflow_ferry.hooks.treasure_data_connection import DEFAULT_CONN_ID
 from airflow_ferry.operators.reporting import ReportingOperator
@@ -31,11 +32,10 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
     from airflow.sdk.types import TaskInstanceKey
 
-    from airflow_ferry.core.treasure_data.catalog import Table
     from airflow_ferry.core.treasure_data.jobs import Job
     from airflow_ferry.hooks.treasure_data import TreasureDataHook
 
-LEDGER_KEY = "ferry_treasure_data"
+_LEDGER_KEY = "ferry_treasure_data"
 # The trigger keeps the deadline. Airflow's own timeout is for when no triggerer is running.
 _BACKSTOP_SECONDS = 60
 
@@ -65,6 +65,7 @@ class TreasureDataTask(ReportingOperator):
     operator_extra_links: Sequence[BaseOperatorLink] = (TreasureDataJobLink(),)
     ui_color = "#dcecfb"
     report_kind: ClassVar[Kind] = "treasure_data"
+    database: str | None = None
 
     def __init__(
         self,
@@ -94,7 +95,11 @@ class TreasureDataTask(ReportingOperator):
         raise NotImplementedError
 
     def describe(self, report: Report) -> None:
-        report.source = label(self.td_conn_id, name=getattr(self, "database", None))
+        report.source = label(self.td_conn_id, name=self.database)
+
+    def parse_table(self, name: str) -> Table:
+        """Read `database.table`, or `table` in the task's database or else the connection's."""
+        return Table.parse(name, self.database or self.hook.database)
 
     def wrote(self, run: Run, table: Table, rows: int | None) -> None:
         """Call this once the rows are in the table, which then gets an asset event."""
@@ -180,8 +185,8 @@ class TreasureDataTask(ReportingOperator):
                 begin_attempt(context),
                 try_number=ti.try_number,
                 max_tries=ti.max_tries,
-                ledger=cast("dict[str, Any] | None", store.get(LEDGER_KEY)),
-                save=partial(store.set, LEDGER_KEY, retention=NEVER_EXPIRE),
+                ledger=cast("dict[str, Any] | None", store.get(_LEDGER_KEY)),
+                save=partial(store.set, _LEDGER_KEY, retention=NEVER_EXPIRE),
                 report=partial(self._report, context),
             )
             try:
@@ -216,9 +221,3 @@ def scheduled_epoch(given: datetime | int | str | None, context: Context) -> int
     if given is None:
         given = context.get("logical_date") or context["dag_run"].run_after
     return to_epoch("scheduled_time", given)
-
-
-def origin(context: Context) -> dict[str, object]:
-    ti = context["ti"]
-    task = ti.task_id if ti.map_index in (None, -1) else f"{ti.task_id}[{ti.map_index}]"
-    return {"airflow dag": ti.dag_id, "airflow task": task, "airflow run": ti.run_id}

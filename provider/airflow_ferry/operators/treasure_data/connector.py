@@ -63,8 +63,7 @@ class TreasureDataConnectorOperator(TreasureDataJobTask):
         if self.config is None:
             when = scheduled_epoch(self.scheduled_time, context)
             return self.submit(run, submissions.saved_connector_load(str(self.name), when))
-        database = self.database or self.hook.database
-        table = catalog.Table.parse(str(self.destination_table), database)
+        table = self.parse_table(str(self.destination_table))
         call = submissions.connector_load(table, _read_config(self.config))
         mask_secrets(call.secrets)
         catalog.create_table(run.client, table)

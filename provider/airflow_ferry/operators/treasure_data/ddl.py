@@ -82,13 +82,10 @@ class TreasureDataDdlOperator(TreasureDataTask):
                 run.note(**{name: "done"})
 
     def _changes(self, run: Run) -> Iterator[tuple[str, Callable[[], None]]]:
-        table = partial(catalog.Table.parse, database=self.database or self.hook.database)
         for argument, actions in (_DATABASE_CHANGES | _TABLE_CHANGES).items():
             names = getattr(self, argument)
-            for name in [names] if isinstance(names, str) else names:
-                subject = (
-                    table(name) if argument in _TABLE_CHANGES else catalog.check_database(name)
-                )
+            parse = self.parse_table if argument in _TABLE_CHANGES else catalog.check_database
+            for subject in map(parse, [names] if isinstance(names, str) else names):
                 for action in actions:
                     step = f"{argument}: {action.__name__.replace('_', ' ')} {subject}"
                     yield step, partial(action, run.client, subject)
@@ -96,8 +93,8 @@ class TreasureDataDdlOperator(TreasureDataTask):
         for index, pair in enumerate(renames.items() if isinstance(renames, Mapping) else renames):
             if not isinstance(pair, list | tuple) or len(pair) != 2:
                 raise ConfigError('rename_tables takes pairs of names: [("old", "new")].')
-            old = table(pair[0])
-            new = table(pair[1], database=old.database)
+            old = self.parse_table(pair[0])
+            new = catalog.Table.parse(pair[1], old.database)
             if old.database != new.database or old == new:
                 raise ConfigError(f"{old} cannot become {new}. Give a new name in its database.")
             step = f"rename_tables[{index}]: {old} to {new}"

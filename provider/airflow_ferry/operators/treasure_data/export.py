@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import Connection
 
 from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.interval import Interval
 from airflow_ferry.core.treasure_data import submissions
-from airflow_ferry.core.treasure_data.catalog import Table
 from airflow_ferry.core.treasure_data.jobs import check_job_id
+from airflow_ferry.core.treasure_data.times import to_epoch
 from airflow_ferry.operators.treasure_data.job import TreasureDataJobTask
 from airflow_ferry.operators.treasure_data.result_target import TreasureDataExportingTask
 
@@ -98,7 +99,8 @@ class TreasureDataTableExportOperator(TreasureDataJobTask):
         settings = {name: getattr(self, name) for name in names}
         for parameter, name in (("from", "interval_start"), ("to", "interval_end")):
             if (moment := getattr(self, name)) is not None:
-                settings[parameter] = submissions.to_epoch(name, moment)
+                settings[parameter] = to_epoch(name, moment)
+        Interval.of(settings.get("from"), settings.get("to"))  # Refuses an empty one.
         if self.aws_conn_id is not None:
             aws = Connection.get(self.aws_conn_id)
             if not (aws.login and aws.password):
@@ -107,5 +109,4 @@ class TreasureDataTableExportOperator(TreasureDataJobTask):
                     " password: TD cannot use this worker's role. Or pass assume_role alone."
                 )
             settings |= {"access_key_id": aws.login, "secret_access_key": aws.password}
-        table = Table.parse(self.table, self.database or self.hook.database)
-        return self.submit(run, submissions.table_export(table, settings))
+        return self.submit(run, submissions.table_export(self.parse_table(self.table), settings))

@@ -8,7 +8,11 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.treasure_data.delivery import by_name, resolve_callback, rows_for_xcom
+from airflow_ferry.core.treasure_data.delivery import (
+    first_row_for_xcom,
+    resolve_callback,
+    rows_for_xcom,
+)
 from airflow_ferry.core.treasure_data.errors import ResultGone
 from airflow_ferry.operators.treasure_data.base import TreasureDataTask
 
@@ -19,7 +23,7 @@ if TYPE_CHECKING:
     from airflow_ferry.core.treasure_data.jobs import Job
     from airflow_ferry.core.treasure_data.run import Run
 
-PREVIEW_ROWS = 20
+_PREVIEW_ROWS = 20
 
 
 class TreasureDataJobTask(TreasureDataTask):
@@ -96,13 +100,11 @@ class TreasureDataJobTask(TreasureDataTask):
         value: Any = job.id
         if self.preview or self.store_last_results:
             with closing(read_rows(run.client, job)) as rows:
-                head = list(islice(rows, PREVIEW_ROWS))
+                head = list(islice(rows, _PREVIEW_ROWS))
             if self.preview:
                 self.log.info("First rows:\n%s", "\n".join(map(repr, [job.names, *head])))
             if self.store_last_results:
-                first = rows_for_xcom(job.names, head[:1], 1)
-                named = by_name(job.names, first[0]) if first else {}
-                context["ti"].xcom_push(key="last_results", value=named)
+                context["ti"].xcom_push(key="last_results", value=first_row_for_xcom(job, head))
         if self.return_rows:
             with closing(read_rows(run.client, job)) as rows:
                 value = rows_for_xcom(job.names, rows, self.max_rows)

@@ -7,7 +7,6 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.treasure_data.catalog import Table
 from airflow_ferry.operators.source import SourceOperator
 from airflow_ferry.operators.treasure_data.base import TreasureDataTask, scheduled_epoch
 from airflow_ferry.reporting.report import Report, label
@@ -101,7 +100,7 @@ class TreasureDataLoadOperator(TreasureDataTask, SourceOperator):
         name = self.destination_table
         if name is None:
             name = str(self.table).rpartition(".")[2]
-        table = Table.parse(name, self.database or self.hook.database)
+        table = self.parse_table(name)
         stats = Load(
             run,
             table,

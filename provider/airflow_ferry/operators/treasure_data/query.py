@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.treasure_data import queries, submissions
-from airflow_ferry.core.treasure_data.catalog import Table, check_database
-from airflow_ferry.core.treasure_data.sql import bind
-from airflow_ferry.operators.treasure_data.base import TreasureDataTask, origin, scheduled_epoch
+from airflow_ferry.core.treasure_data.catalog import Table
+from airflow_ferry.operators.treasure_data.base import scheduled_epoch
 from airflow_ferry.operators.treasure_data.job import TreasureDataJobTask
 from airflow_ferry.operators.treasure_data.result_target import TreasureDataExportingTask
+from airflow_ferry.operators.treasure_data.sql_task import TreasureDataSqlTask
 from airflow_ferry.reporting.report import Report, label
 
 if TYPE_CHECKING:
@@ -22,92 +22,23 @@ if TYPE_CHECKING:
     from airflow_ferry.core.treasure_data.run import Run
 
 
-class TreasureDataQueryTask(TreasureDataTask):
-    """The options of every task that sends SQL.
-
-    :param database: By default the connection's.
-    :param engine: `trino`, `presto` or `hive`. By default the connection's, and else `trino`.
-    :param priority: From -2 (very low) to 2 (very high).
-    :param retry_limit: How often TD itself retries, inside the same job.
-    :param pool_name: TD's resource pool. Airflow's is `pool`.
-    :param scheduled_time: What `TD_SCHEDULED_TIME()` gives. By default the run's logical time.
-    """
-
-    template_fields: Sequence[str] = ("td_conn_id", "database", "pool_name", "scheduled_time")
-
-    def __init__(
-        self,
-        *,
-        database: str | None = None,
-        engine: str | None = None,
-        priority: int = 1,
-        retry_limit: int | None = None,
-        pool_name: str | None = None,
-        engine_version: str | None = None,
-        scheduled_time: datetime | int | str | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        submissions.QueryOptions(engine or "trino", priority, retry_limit)  # Fails at parse time.
-        self.database = database
-        self.engine = engine
-        self.priority = priority
-        self.retry_limit = retry_limit
-        self.pool_name = pool_name
-        self.engine_version = engine_version
-        self.scheduled_time = scheduled_time
-
-    def query(
-        self,
-        sql: str,
-        context: Context,
-        parameters: Sequence[Any] | Mapping[str, Any] | None = None,
-        *,
-        database: str | None = None,
-        target: submissions.ResultTarget | None = None,
-    ) -> queries.Query:
-        engine = self.engine or self.hook.engine
-        return queries.Query(
-            check_database(database or self.database or self.hook.database),
-            bind(engine, sql, parameters) if parameters else sql,
-            submissions.QueryOptions(
-                engine, self.priority, self.retry_limit, self.pool_name, self.engine_version
-            ),
-            scheduled_epoch(self.scheduled_time, context),
-            origin(context),
-            target,
-        )
-
-
-class TreasureDataQueryOperator(TreasureDataQueryTask, TreasureDataExportingTask):
+class TreasureDataQueryOperator(TreasureDataSqlTask, TreasureDataExportingTask):
     """Runs a query once, and waits for it without a worker slot.
 
-    :param sql: The query, or the path of a `.sql` file.
-    :param parameters: Values for `%s` or `%(name)s` in the query, which are escaped.
     :param create_table: Replace this table with the query's rows.
     :param insert_into: Add the query's rows to this table, which is made if it is missing.
     """
 
     template_fields: Sequence[str] = (
-        "sql",
-        "parameters",
+        *dict.fromkeys(
+            [*TreasureDataSqlTask.template_fields, *TreasureDataExportingTask.template_fields]
+        ),
         "create_table",
         "insert_into",
-        *dict.fromkeys(
-            [*TreasureDataQueryTask.template_fields, *TreasureDataExportingTask.template_fields]
-        ),
     )
-    template_ext: Sequence[str] = (".sql", ".hql")
-    template_fields_renderers: ClassVar[dict[str, str]] = {"sql": "sql"}
 
     def __init__(
-        self,
-        *,
-        sql: str,
-        parameters: Sequence[Any] | Mapping[str, Any] | None = None,
-        create_table: str | None = None,
-        insert_into: str | None = None,
-        **kwargs: Any,
+        self, *, create_table: str | None = None, insert_into: str | None = None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         if (create_table is not None) + (insert_into is not None) + self._exports > 1:
@@ -119,8 +50,6 @@ class TreasureDataQueryOperator(TreasureDataQueryTask, TreasureDataExportingTask
                 "create_table puts the new table in place after the job, so it cannot be used with"
                 " wait_for_completion=False. Wait, which takes no worker slot."
             )
-        self.sql = sql
-        self.parameters = parameters
         self.create_table = create_table
         self.insert_into = insert_into
 
@@ -130,7 +59,7 @@ class TreasureDataQueryOperator(TreasureDataQueryTask, TreasureDataExportingTask
             report.destination = label(self.td_conn_id, name=table)
 
     def job(self, run: Run, context: Context) -> Job:
-        query = self.query(self.sql, context, self.parameters, target=self.result_target(run))
+        query = self.query(self.bound_sql(), context, target=self.result_target(run))
         if self.create_table is not None:
             table = Table.parse(self.create_table, query.database)
             job = queries.replace_table(run, query, table)

@@ -25,6 +25,7 @@ class Request(NamedTuple):
     method: str
     path: str
     headers: dict[str, str]
+    """Only `Range`, so that no key is kept."""
     at: float
 
 
@@ -57,7 +58,7 @@ class Gateway:
 
     @web.middleware
     async def handle(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        headers = {name: request.headers[name] for name in ("Range",) if name in request.headers}
+        headers = {"Range": request.headers["Range"]} if "Range" in request.headers else {}
         self.requests.append(Request(request.method, request.path, headers, time.time()))
         if self.latency:
             await asyncio.sleep(self.latency)

@@ -15,12 +15,10 @@ import pyarrow as pa
 from aiohttp import web
 
 from airflow_ferry.core.treasure_data.results import unpack
-from airflow_ferry.core.treasure_data.submissions import LAST_TIME
-from airflow_ferry.testing.treasure_data.jobs import Job, Jobs
-from airflow_ferry.testing.treasure_data.protocol import ApiError, parameters
+from airflow_ferry.core.treasure_data.times import LAST_TIME
+from airflow_ferry.testing.treasure_data.jobs import HOLD_POLL_SECONDS, Job, Jobs
+from airflow_ferry.testing.treasure_data.protocol import ApiError, find, parameters
 from airflow_ferry.testing.treasure_data.warehouse import Warehouse
-
-_COMMIT_POLL_SECONDS = 0.05
 
 Record = dict[str, Any]
 
@@ -39,6 +37,7 @@ class Session:
     valid: list[pa.Table] = field(default_factory=list, repr=False)
     rejected: list[Any] = field(default_factory=list, repr=False)
     bad_parts: int = 0
+    commit: asyncio.Task[None] | None = field(default=None, repr=False)
 
     @property
     def status(self) -> str:
@@ -72,7 +71,6 @@ class ImportRoutes:
     sessions: dict[str, Session] = field(default_factory=dict)
     rejects: Callable[[Record], bool] = lambda record: False
     _streamed: set[tuple[str, ...]] = field(default_factory=set)
-    _commits: set[asyncio.Task[None]] = field(default_factory=set)
 
     def routes(self) -> list[web.RouteDef]:
         bulk = "/v3/bulk_import"
@@ -153,9 +151,7 @@ class ImportRoutes:
         session = self._session(request, "ready")
         self.warehouse.require(session.database, session.table)
         session.state = "committing"
-        task = asyncio.create_task(self._commit(session))
-        self._commits.add(task)
-        task.add_done_callback(self._commits.discard)
+        session.commit = asyncio.create_task(self._commit(session))
         return _done(request)
 
     async def delete(self, request: web.Request) -> web.Response:
@@ -177,7 +173,7 @@ class ImportRoutes:
     async def _commit(self, session: Session) -> None:
         await asyncio.sleep(self.jobs.seconds)
         while "commit" in self.jobs.holds:
-            await asyncio.sleep(_COMMIT_POLL_SECONDS)
+            await asyncio.sleep(HOLD_POLL_SECONDS)
         await asyncio.to_thread(self._append, session.database, session.table, session.valid)
         session.state = "committed"
 
@@ -196,12 +192,9 @@ class ImportRoutes:
         return pa.Table.from_struct_array(pa.array(good)) if good else pa.table({})
 
     def _session(self, request: web.Request, *statuses: str) -> Session:
-        name = request.match_info["name"]
-        if name not in self.sessions:
-            raise ApiError(404, f"Bulk import {name!r} does not exist")
-        session = self.sessions[name]
+        session = find(self.sessions, request.match_info["name"], "Bulk import")
         if statuses and session.status not in statuses:
-            raise ApiError(409, f"Bulk import {name!r} is {session.status}")
+            raise ApiError(409, f"Bulk import {session.name!r} is {session.status}")
         return session
 
 

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from html import escape
-from typing import Any, TypeVar
+from typing import Any
 
 from aiohttp import web
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.treasure_data.sql import ENGINES
-from airflow_ferry.core.treasure_data.submissions import EXPORT_FORMATS, to_epoch
+from airflow_ferry.core.treasure_data.submissions import EXPORT_FORMATS
+from airflow_ferry.core.treasure_data.times import to_epoch
 from airflow_ferry.testing.treasure_data.jobs import Job, Jobs
-from airflow_ferry.testing.treasure_data.protocol import ApiError, integer, parameters, time_text
+from airflow_ferry.testing.treasure_data.protocol import (
+    ApiError,
+    find,
+    integer,
+    parameters,
+    required,
+    time_text,
+)
 from airflow_ferry.testing.treasure_data.warehouse import Warehouse
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -51,7 +57,7 @@ class JobRoutes:
         return web.json_response(self.jobs.describe(self._job(request)))
 
     async def status_by_domain_key(self, request: web.Request) -> web.Response:
-        job = _find(self.jobs.by_domain_key, request.match_info["key"], "Domain key")
+        job = find(self.jobs.by_domain_key, request.match_info["key"], "Domain key")
         return web.json_response(self.jobs.describe(job))
 
     async def show(self, request: web.Request) -> web.Response:
@@ -77,18 +83,18 @@ class JobRoutes:
         kind, database = request.match_info["type"], request.match_info["db"]
         params = await parameters(request)
         if kind == "bulkload":
-            self.warehouse.require(database, _required(params, "table"))
-            return _issued(self.jobs.start(kind, database, _required(params, "config"), params))
+            self.warehouse.require(database, required(params, "table"))
+            return _issued(self.jobs.start(kind, database, required(params, "config"), params))
         if kind not in ENGINES:
             raise ApiError(422, f"Unknown job type {kind!r}")
-        return _issued(self.jobs.start_query(kind, database, _required(params, "query"), params))
+        return _issued(self.jobs.start_query(kind, database, required(params, "query"), params))
 
     async def export_result(self, request: web.Request) -> web.Response:
         job, params = self._job(request), await parameters(request)
         if job.status != "success":
             raise ApiError(422, f"Job {job.id} has no result to export")
         if "result" not in params:
-            _required(params, "result_connection_id")
+            required(params, "result_connection_id")
         params["target_job_id"] = int(job.id)
         return _issued(self.jobs.start("result_export", job.database, None, params))
 
@@ -96,7 +102,7 @@ class JobRoutes:
         database, table = request.match_info["db"], request.match_info["table"]
         self.warehouse.require(database, table)
         params = await parameters(request)
-        _required(params, "bucket")
+        required(params, "bucket")
         if params.get("file_format", EXPORT_FORMATS[0]) not in EXPORT_FORMATS:
             raise ApiError(422, "Unknown file_format")
         return _issued(self.jobs.start("export", database, f"{database}.{table}", params))
@@ -106,11 +112,11 @@ class JobRoutes:
         if name in self.saved_queries:
             raise ApiError(409, f"Saved query {name!r} already exists")
         engine = params.get("type", "hive")
-        self.saved_queries[name] = engine, _required(params, "database"), _required(params, "query")
+        self.saved_queries[name] = engine, required(params, "database"), required(params, "query")
         return web.json_response({"id": len(self.saved_queries), "name": name, "start": None})
 
     async def run_by_name(self, request: web.Request) -> web.Response:
-        saved = _find(self.saved_queries, request.match_info["name"], "Saved query")
+        saved = find(self.saved_queries, request.match_info["name"], "Saved query")
         when = integer(dict(request.match_info), "time", 0)
         job = self.jobs.start_query(*saved, {**await parameters(request), "scheduled_time": when})
         started = {"job_id": int(job.id), "type": job.type, "scheduled_at": time_text(when)}
@@ -118,10 +124,10 @@ class JobRoutes:
 
     async def run_by_id(self, request: web.Request) -> web.Response:
         by_id = {str(n): saved for n, saved in enumerate(self.saved_queries.values(), start=1)}
-        saved = _find(by_id, request.match_info["id"], "Saved query")
+        saved = find(by_id, request.match_info["id"], "Saved query")
         params = await parameters(request)
         try:
-            when = to_epoch("scheduled_time", _required(params, "scheduled_time"))
+            when = to_epoch("scheduled_time", required(params, "scheduled_time"))
         except ConfigError as error:
             raise ApiError(422, str(error)) from None
         job = self.jobs.start_query(*saved, {**params, "scheduled_time": when})
@@ -129,13 +135,13 @@ class JobRoutes:
 
     async def run_saved_load(self, request: web.Request) -> web.Response:
         name = request.match_info["name"]
-        database = _find(self.saved_loads, name, "Saved load")
+        database = find(self.saved_loads, name, "Saved load")
         job = self.jobs.start("bulkload", database, {"name": name}, await parameters(request))
         return web.json_response({"job_id": int(job.id)})
 
     async def look_up_connection(self, request: web.Request) -> web.Response:
         ids = {name: n for n, name in enumerate(self.connections, start=1)}
-        return web.json_response({"id": _find(ids, request.query.get("name", ""), "Connection")})
+        return web.json_response({"id": find(ids, request.query.get("name", ""), "Connection")})
 
     async def console_page(self, request: web.Request) -> web.Response:
         """Stands in for the console. It needs no key, so it shows no SQL."""
@@ -154,15 +160,3 @@ class JobRoutes:
 
 def _issued(job: Job) -> web.Response:
     return web.json_response({"job": job.id, "job_id": job.id, "database": job.database})
-
-
-def _required(params: dict[str, Any], name: str) -> Any:
-    if not params.get(name):
-        raise ApiError(422, f"{name} is required")
-    return params[name]
-
-
-def _find(known: dict[str, T], name: str, kind: str) -> T:
-    if name not in known:
-        raise ApiError(404, f"{kind} {name!r} does not exist")
-    return known[name]

@@ -15,13 +15,13 @@ from typing import Any
 from airflow_ferry.core.treasure_data.jobs import FINAL_STATES
 from airflow_ferry.testing.treasure_data.engine import Execution, Result, failure_text
 from airflow_ferry.testing.treasure_data.faults import Quirks
-from airflow_ferry.testing.treasure_data.protocol import ApiError, integer, time_text
+from airflow_ferry.testing.treasure_data.protocol import ApiError, find, integer, time_text
 from airflow_ferry.testing.treasure_data.warehouse import Warehouse
 
 # Real ids have outgrown 32 bits.
 _FIRST_ID = 5_000_000_001
 _OWN_SECONDS = re.compile(r"--\s*td-server:\s*seconds\s*=\s*(\d+(?:\.\d+)?)")
-_HOLD_POLL_SECONDS = 0.05
+HOLD_POLL_SECONDS = 0.05
 
 
 @dataclass
@@ -39,7 +39,9 @@ class Job:
     export_job_id: str | None = None
     created_at: float = field(default_factory=time.time)
     ended_at: float | None = None
+    task: asyncio.Task[None] | None = field(default=None, repr=False)
     interrupt: Callable[[], None] | None = field(default=None, repr=False)
+    is_interrupted: bool = False
 
     @property
     def is_finished(self) -> bool:
@@ -67,22 +69,19 @@ class Answer:
 class Jobs:
     """Starts jobs in the event loop, and runs their work in threads."""
 
-    def __init__(self, warehouse: Warehouse, folder: Path, quirks: Quirks) -> None:
+    def __init__(self, warehouse: Warehouse, folder: Path, quirks: Quirks, seconds: float) -> None:
         self.by_id: dict[str, Job] = {}
         self.by_domain_key: dict[str, Job] = {}
         self.answers: list[Answer] = []
         self.holds: list[str] = []
-        self.seconds = 0.0
+        self.seconds = seconds
         self.quirks = quirks
         self._warehouse = warehouse
         self._folder = folder
         self._ids = itertools.count(_FIRST_ID)
-        self._tasks: set[asyncio.Task[None]] = set()
 
     def get(self, job_id: str) -> Job:
-        if job_id not in self.by_id:
-            raise ApiError(404, f"Job {job_id} does not exist")
-        return self.by_id[job_id]
+        return find(self.by_id, job_id, "Job")
 
     def start(
         self,
@@ -101,9 +100,7 @@ class Jobs:
         self.by_id[job.id] = job
         if key:
             self.by_domain_key[key] = job
-        task = asyncio.create_task(self._run(job, work))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        job.task = asyncio.create_task(self._run(job, work))
         return job
 
     def start_query(self, engine: str, database: str, sql: str, params: dict[str, Any]) -> Job:
@@ -127,7 +124,7 @@ class Jobs:
     def kill(self, job: Job) -> None:
         """Kill a job. One that is at work ends when that does, perhaps still in success."""
         if interrupt := job.interrupt:
-            job.error = "killed"
+            job.is_interrupted = True
             interrupt()
         else:
             job.end("killed")
@@ -174,14 +171,17 @@ class Jobs:
         own_seconds = _OWN_SECONDS.search(str(job.query))
         await asyncio.sleep(float(own_seconds[1]) if own_seconds else self.seconds)
         while not job.is_finished and any(map(job.matches, self.holds)):
-            await asyncio.sleep(_HOLD_POLL_SECONDS)
+            await asyncio.sleep(HOLD_POLL_SECONDS)
         if job.is_finished:
             return
         job.interrupt = lambda: None
         try:
             job.result = await asyncio.to_thread(self._canned(job) or work, job)
         except Exception as error:
-            job.end(*(("killed",) if job.error else ("error", failure_text(error))))
+            if job.is_interrupted:
+                job.end("killed")
+            else:
+                job.end("error", failure_text(error))
             return
         finally:
             job.interrupt = None

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from aiohttp import web
+
+T = TypeVar("T")
 
 
 class ApiError(Exception):
@@ -34,6 +36,18 @@ async def parameters(request: web.Request) -> dict[str, Any]:
         return {**request.query, **await request.json()}
     except (TypeError, ValueError):
         raise ApiError(400, "The body is not a JSON object") from None
+
+
+def find(known: dict[str, T], name: str, kind: str) -> T:
+    if name not in known:
+        raise ApiError(404, f"{kind} {name!r} does not exist")
+    return known[name]
+
+
+def required(params: dict[str, Any], name: str) -> Any:
+    if not params.get(name):
+        raise ApiError(422, f"{name} is required")
+    return params[name]
 
 
 def integer(params: dict[str, Any], name: str, default: int, allowed: range | None = None) -> int:

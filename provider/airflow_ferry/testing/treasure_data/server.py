@@ -58,8 +58,7 @@ class TreasureDataServer:
         self.quirks = Quirks()
         self.warehouse = Warehouse(folder)
         self._resources.callback(self.warehouse.close)
-        self._jobs = Jobs(self.warehouse, folder, self.quirks)
-        self._jobs.seconds = job_seconds
+        self._jobs = Jobs(self.warehouse, folder, self.quirks, job_seconds)
         self._gateway = Gateway(api_key, latency)
         self._job_routes = JobRoutes(self._jobs, self.warehouse)
         self._imports = ImportRoutes(self._jobs, self.warehouse)

@@ -144,7 +144,7 @@ class Warehouse:
         return sorted(name for (name,) in self.cursor().execute(sql, values).fetchall())
 
 
-def insert_by_name(cursor: duckdb.DuckDBPyConnection, table: str, query: str, now: int) -> int:
+def insert_by_name(cursor: duckdb.DuckDBPyConnection, table: str, query: str, now: int) -> None:
     """Insert as TD does: columns match by name, new ones are added, and `time` is filled in."""
     known = {column[0].lower() for column in cursor.execute(f"FROM {table} LIMIT 0").description}
     incoming = {
@@ -155,8 +155,7 @@ def insert_by_name(cursor: duckdb.DuckDBPyConnection, table: str, query: str, no
             stored = {"INTEGER": "BIGINT", "HUGEINT": "BIGINT", '"NULL"': "VARCHAR"}.get(kind, kind)
             cursor.execute(f"ALTER TABLE {table} ADD {quoted(name)} {stored}")
     columns = "*" if "time" in incoming else f'*, {now} AS "time"'
-    inserted = cursor.execute(f"INSERT INTO {table} BY NAME SELECT {columns} FROM ({query})")
-    return int(inserted.fetchall()[0][0])
+    cursor.execute(f"INSERT INTO {table} BY NAME SELECT {columns} FROM ({query})")
 
 
 def _check_name(name: str) -> None:
