@@ -104,18 +104,11 @@ def request_group(
         sequence = specs.sequences[request]
         _check_args(sequence, args or {})
         layout = lay_out(specs, sequence)
-        plan = PlanOperator(
-            task_id=layout.plan_name,
-            specs=specs,
-            request=request,
-            jobs=jobs,
-            request_args=args or {},
-        )
-        tasks = _add_tasks(layout, plan)
+        plan, last = _add_tasks(specs, sequence, layout, jobs, args or {})
         end = EndOperator(
             task_id=layout.end_name, plan_task_id=plan.task_id, trigger_rule=TriggerRule.NONE_FAILED
         )
-        end.set_upstream([tasks[task_id] for task_id in layout.last] or plan)
+        end.set_upstream(last or plan)
     return group
 
 
@@ -144,16 +137,8 @@ def _request_dag(
     kwargs["params"] = {**(kwargs.get("params") or {}), **_params(specs, request)}
     if warnings:
         kwargs["doc_md"] = _markdown(warnings)
-    layout = lay_out(specs, request)
     with DAG(dag_id, **kwargs) as dag:
-        plan = PlanOperator(
-            task_id=layout.plan_name,
-            specs=specs,
-            request=request.name,
-            jobs=jobs,
-            request_args=None,
-        )
-        _add_tasks(layout, plan)
+        _add_tasks(specs, request, lay_out(specs, request), jobs, args=None)
     return dag
 
 
@@ -170,8 +155,13 @@ def _params(specs: Specs, request: Sequence) -> dict[str, Param]:
     return params
 
 
-def _add_tasks(layout: Layout, plan: PlanOperator) -> dict[str, Any]:
-    """Add the tasks that follow `plan` to its group, and return them by their id in the layout."""
+def _add_tasks(
+    specs: Specs, request: Sequence, layout: Layout, jobs: str, args: Mapping[str, Any] | None
+) -> tuple[PlanOperator, list[Any]]:
+    """Add a request to the current DAG or group. Return its plan, and the tasks that end it."""
+    plan = PlanOperator(
+        task_id=layout.plan_name, specs=specs, request=request.name, jobs=jobs, request_args=args
+    )
     groups: dict[tuple[str, ...], TaskGroup | None] = {(): plan.task_group}
     tasks: dict[str, Any] = {}
     for task in layout.tasks:
@@ -180,7 +170,7 @@ def _add_tasks(layout: Layout, plan: PlanOperator) -> dict[str, Any]:
                 groups[path] = TaskGroup(name, parent_group=groups[path[:-1]])
         first, tasks[task.id] = _operators(task, plan, groups[task.groups])
         first.set_upstream([tasks[task_id] for task_id in task.upstream] or plan)
-    return tasks
+    return plan, [tasks[task_id] for task_id in layout.last]
 
 
 def _operators(task: Task, plan: PlanOperator, group: TaskGroup | None) -> tuple[Any, Any]:

@@ -223,6 +223,20 @@ def test_a_kill_runs_no_further_job_and_no_retry(dags, run_dag, monkeypatch):
     assert started == ["prepare"]
 
 
+def test_a_kill_ends_the_wait_before_a_retry(write_spec, run_dag, monkeypatch):
+    folder = write_spec(f"""
+        a: {{request: true, nodes: {{n: {{category: sequence, type: b, retry: 1}}}}}}
+        b: {{nodes: {{n: {{{NOTE}, retry: 1, retryWait: 1h}}}}}}
+    """)
+    dag = load_requests(folder, jobs=JOBS)["a"]
+    run, task, started = run_dag(dag), dag.get_task("n"), []
+    monkeypatch.setattr(journal_jobs.Note, "run", lambda job, data: started.append(job) or 1 / 0)
+    monkeypatch.setattr("airflow_ferry.core.mover.stop.time.sleep", lambda _: task.on_kill())
+    with pytest.raises(JobStopped):
+        task.execute(run.context("n"))
+    assert len(started) == 1
+
+
 def test_two_groups_of_one_request_stay_apart(specs, run_dag):
     with DAG("mine") as dag:
         one = request_group(specs, "branching", args={"kind": "yes"}, jobs=JOBS)

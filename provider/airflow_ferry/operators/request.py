@@ -17,7 +17,13 @@ from airflow.sdk.exceptions import (
 from airflow_ferry.core.errors import ConfigError, suggest
 from airflow_ferry.core.jobs.factory import load_factory
 from airflow_ferry.core.jobs.plan import FORMAT_VERSION, Plan, Step, check_version, plan_request
-from airflow_ferry.core.jobs.runner import Changes, PlanRunner, SequenceFailed, as_data, batch_start
+from airflow_ferry.core.jobs.plan_runner import (
+    Changes,
+    PlanRunner,
+    SequenceFailed,
+    as_data,
+    batch_start,
+)
 from airflow_ferry.core.jobs.spec import Specs
 from airflow_ferry.operators.job import plain_dict
 from airflow_ferry.operators.stoppable import StoppableOperator

@@ -92,9 +92,8 @@ class _Builder:
 
         size_before = self._size
         if isinstance(event, yaml.ScalarEvent):
-            if (
-                "\0" in event.value
-            ):  # PostgreSQL would refuse every DAG that is stored with this one
+            # PostgreSQL would refuse every DAG that is stored with this one.
+            if "\0" in event.value:
                 raise UnreadableYaml(line, r"Text cannot hold \0. Put it in single quotes.")
             self._grow(_BYTES_PER_VALUE + len(event.value), line)
             value = Value(None if not event.style and event.value in _NULLS else event.value, line)
