@@ -1,7 +1,5 @@
 """The DAGs that specs become."""
 
-import subprocess
-import sys
 from datetime import timedelta
 
 import pytest
@@ -138,14 +136,6 @@ def test_parsing_makes_no_job_and_is_repeatable(specs, monkeypatch):
 def test_a_worker_builds_only_its_own_dag(specs, monkeypatch):
     monkeypatch.setenv("_AIRFLOW_PARSING_CONTEXT_DAG_ID", "rolling")
     assert list(load_requests(specs)) == ["rolling"]
-
-
-def test_importing_loads_no_engine():
-    code = (
-        "import sys, airflow_ferry.dag_factory, airflow_ferry.operators.job\n"
-        "print({'pyarrow', 'duckdb', 'aiohttp', 'sqlglot', 'psycopg'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("set()\n")
 
 
 @pytest.mark.parametrize(

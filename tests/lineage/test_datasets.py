@@ -10,6 +10,11 @@ from airflow_ferry.assets import table_asset
 from airflow_ferry.operators.cdc import CdcOperator
 from airflow_ferry.operators.ingestr import IngestrOperator
 from airflow_ferry.operators.mover import DataMoverOperator
+from airflow_ferry.operators.ranges import (
+    CopyRangeOperator,
+    PlanRangesOperator,
+    PublishRangesOperator,
+)
 from airflow_ferry.operators.treasure_data import (
     TreasureDataLoadOperator,
     TreasureDataQueryOperator,
@@ -86,6 +91,17 @@ def test_postgres_is_named_as_its_own_provider_names_it(postgres, monkeypatch):
     columns = [(field.name, field.type) for field in output.facets["schema"].fields]
     assert columns == [("id", "bigint"), ("note", "text")]
     assert sorted(each.name.partition(".")[2] for each in lineage.inputs) == ["public.a", "s.b"]
+
+
+def test_of_a_copy_in_ranges_only_the_last_task_announces(postgres, monkeypatch):
+    postgres.run("CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a VALUES (1), (2)")
+    monkeypatch.setenv("AIRFLOW_CONN_DB", postgres.uri)
+    load = {"task_id": "t", "source_conn_id": "db", "table": "a", "strategy": "replace"}
+    load |= {"destination_conn_id": "db", "destination_table": "b"}
+    planning = task_context(outlet_events=OutletEventAccessors())
+    plan = PlanRangesOperator(ranges=1, **load).execute(planning)
+    assert emitted(planning) == emitted(run(CopyRangeOperator(key_range=plan[0], **load))) == {}
+    assert emitted(run(PublishRangesOperator(plan=plan, **load)))["ferry:db/b"] == 2
 
 
 def test_mysql(mariadb, monkeypatch):

@@ -5,12 +5,11 @@ import threading
 from unittest.mock import Mock
 
 import pytest
-from airflow.sdk import DAG, ObjectStoragePath
+from airflow.sdk import ObjectStoragePath
 
 from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.mover import MoveStopped
 from airflow_ferry.operators.mover import DataMoverOperator
-from airflow_ferry.operators.tables import copy_tables
 from airflow_ferry.testing.conformance import Collector
 from tests.support.embedded import DuckDbFile, SqliteFile
 
@@ -89,7 +88,7 @@ def test_a_retry_does_not_repeat_an_append_but_a_clear_does(warehouse, context, 
 
 
 def test_on_kill_stops_the_move_and_progress_is_logged(warehouse, context, monkeypatch):
-    monkeypatch.setattr("airflow_ferry.operators.source.LOG_SECONDS", 0)
+    monkeypatch.setattr("airflow_ferry.operators.reporting.LOG_SECONDS", 0)
     logged = threading.Event()
 
     def batches():
@@ -130,6 +129,7 @@ def test_mistakes_show_when_the_dag_is_parsed(arguments, message):
         ({"destination_conn_id": "mail"}, "destination connection 'mail'"),
         ({"table": "tt"}, "no table 'tt'.*Did you mean 't'"),
         ({"primary_key": "idd"}, "'idd'"),
+        ({"source_conn_id": None, "source": [], "job_id": "1"}, "job_id needs a Treasure Data"),
         ({"full_refresh": "maybe"}, "full_refresh is 'maybe'"),
     ],
 )
@@ -184,30 +184,10 @@ def test_any_other_hook_is_source_and_destination(shop, tmp_path, connect, conte
     assert other.run("SELECT * FROM t") == shop.run("SELECT * FROM t")
 
 
-def test_copy_tables_makes_a_task_for_each_table():
-    common = {"source_conn_id": "absent", "destination_conn_id": "absent", "strategy": "replace"}
-    with DAG("tables") as dag:
-        copy_tables(
-            "shop",
-            tables=["public.orders", "items"],
-            destination_schema="raw",
-            overrides={"items": {"strategy": "merge", "retries": 3}},
-            **common,
-        )
-        with pytest.raises(ConfigError, match="overrides names 'item'"):
-            copy_tables("typo", tables=["items"], overrides={"item": {}}, **common)
-        with pytest.raises(ConfigError, match="into one table"):
-            copy_tables("clash", tables=["a.t", "b.t"], destination_schema="raw", **common)
-    made = [dag.get_task(f"shop.{name}") for name in ("public_orders", "items")]
-    assert [(t.table, t.destination_table, t.strategy, t.retries) for t in made] == [
-        ("public.orders", "raw.orders", "replace", 0),
-        ("items", "raw.items", "merge", 3),
-    ]
-
-
 def test_importing_every_operator_loads_no_engine():
     code = """
 import importlib, pkgutil, sys
+import airflow_ferry.assets, airflow_ferry.dag_factory
 for kind in ("operators", "sensors"):
     package = importlib.import_module(f"airflow_ferry.{kind}")
     for module in pkgutil.iter_modules(package.__path__):

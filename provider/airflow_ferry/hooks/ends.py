@@ -21,6 +21,13 @@ if TYPE_CHECKING:
 _OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "abfs", "abfss", "adl", "file")
 
 
+def named_end(
+    role: str, conn_id: str | None, uri: str | None, hook_params: Mapping[str, Any] | None
+) -> str | Connector:
+    """An end that is given as either a connection or a URI."""
+    return _uri_end(str(uri)) if conn_id is None else connection_end(conn_id, role, hook_params)
+
+
 def connection_end(
     conn_id: str, role: str, hook_params: Mapping[str, Any] | None = None
 ) -> str | Connector:
@@ -35,19 +42,25 @@ def connection_end(
     return _through_hook(Connection.get(conn_id), role, hook_params, refusal)
 
 
-def source_end(
-    conn_id: str, hook_params: Mapping[str, Any] | None, job_id: str | None
-) -> SourceEnd:
-    """As `connection_end`, except that Treasure Data gives the result of a finished job."""
-    if job_id is None:
-        return connection_end(conn_id, "source", hook_params)
-
+def job_result(conn_id: str | None, job_id: str) -> SourceEnd:
+    """The result of a finished Treasure Data job."""
     from airflow_ferry.hooks.treasure_data import TreasureDataHook
 
+    if conn_id is None:
+        raise ConfigError("job_id needs a Treasure Data connection in source_conn_id.")
     return TreasureDataHook(conn_id).result_source(str(job_id))
 
 
-def uri_end(uri: str) -> str | Connector:
+def own_end(end: Any, context: Context) -> Any:
+    """The user's own `Source`, `Destination` or path, or what their function makes."""
+    if callable(end) and not (hasattr(end, "get_data") or hasattr(end, "persist")):
+        end = end(context)
+    if isinstance(end, str):
+        return _uri_end(end)
+    return _files(end) if isinstance(end, ObjectStoragePath) else end
+
+
+def _uri_end(uri: str) -> str | Connector:
     """`s3://conn_id@bucket/key` and the like go through Airflow's object storage."""
     parts = parse(normalize(uri))
     if parts.scheme not in _OBJECT_STORES or has_connector(uri):
@@ -56,15 +69,6 @@ def uri_end(uri: str) -> str | Connector:
         return _files(ObjectStoragePath(uri.removesuffix(f"?{parts.query}")), parts.params)
     except (ImportError, ValueError) as error:
         raise ConfigError(f"Could not open {redact(uri)}: {error}") from None
-
-
-def own_end(end: Any, context: Context) -> Any:
-    """The user's own `Source`, `Destination` or path, or what their function makes."""
-    if callable(end) and not (hasattr(end, "get_data") or hasattr(end, "persist")):
-        end = end(context)
-    if isinstance(end, str):
-        return uri_end(end)
-    return _files(end) if isinstance(end, ObjectStoragePath) else end
 
 
 def _files(path: ObjectStoragePath, options: Mapping[str, str] | None = None) -> Connector:

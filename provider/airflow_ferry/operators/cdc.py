@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -17,7 +16,7 @@ from airflow_ferry.hooks.connections import (
     refuse_password,
 )
 from airflow_ferry.operators.reporting import ReportingOperator
-from airflow_ferry.operators.source import LOG_SECONDS, as_flag, require_one
+from airflow_ferry.operators.source import as_flag, require_one
 from airflow_ferry.reporting.live import sparing_the_task
 from airflow_ferry.reporting.report import Report, label
 
@@ -120,7 +119,6 @@ class CdcOperator(RefusesUriSecrets, ReportingOperator):
         self.publication = publication
         self.slot = slot
         self.lock_timeout = lock_timeout
-        self._logged_at = 0.0
 
     def execute(self, context: Context) -> dict[str, Any]:
         with self.reporting(context) as report:
@@ -137,6 +135,7 @@ class CdcOperator(RefusesUriSecrets, ReportingOperator):
 
     def _capture(self) -> CdcStats:
         from airflow_ferry.core.cdc.capture import capture_changes
+        from airflow_ferry.hooks.ends import named_end
 
         options = CdcOptions(
             tables=self.tables,
@@ -152,8 +151,13 @@ class CdcOperator(RefusesUriSecrets, ReportingOperator):
             slot=self.slot,
             lock_timeout=self.lock_timeout,
         )
-        source, destination = self.open_source(), self.open_destination()
-        self._logged_at = time.monotonic()
+        source = self._open_source()
+        destination = named_end(
+            "destination",
+            self.destination_conn_id,
+            self.destination_uri,
+            self.destination_hook_params,
+        )
         stats = capture_changes(
             source,
             destination,
@@ -176,12 +180,11 @@ class CdcOperator(RefusesUriSecrets, ReportingOperator):
 
     def on_progress(self, stats: CdcStats) -> None:
         self.report.note_capture(stats)
-        if stats.phase != "done" and time.monotonic() - self._logged_at >= LOG_SECONDS:
-            self._logged_at = time.monotonic()
-            self.log.info("So far (%s): %s.", stats.phase, stats)
+        if stats.phase != "done":
+            self.log_progress(f"So far ({stats.phase}): {stats}.")
 
-    def open_source(self) -> str | Connector:
-        from airflow_ferry.hooks import ends
+    def _open_source(self) -> str | Connector:
+        from airflow_ferry.hooks.ends import connection_end
 
         if self.source_conn_id is None:
             return str(self.source_uri)
@@ -189,13 +192,4 @@ class CdcOperator(RefusesUriSecrets, ReportingOperator):
             # Any URI will do: it may be `postgres+cdc://`, for which the mover has no connector.
             with suppress(NoUriForm):
                 return for_connection(self.source_conn_id, "source")
-        return ends.connection_end(self.source_conn_id, "source", self.source_hook_params)
-
-    def open_destination(self) -> str | Connector:
-        from airflow_ferry.hooks import ends
-
-        if self.destination_conn_id is None:
-            return ends.uri_end(str(self.destination_uri))
-        return ends.connection_end(
-            self.destination_conn_id, "destination", self.destination_hook_params
-        )
+        return connection_end(self.source_conn_id, "source", self.source_hook_params)

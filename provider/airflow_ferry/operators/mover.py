@@ -115,21 +115,14 @@ class DataMoverOperator(SourceOperator):
         report.strategy = self.strategy
 
     def on_loaded(self, intake: Intake, target: object) -> None:
-        if not self._publishes:
-            return
         super().on_loaded(intake, target)
         with sparing_the_task("name the destination's asset"):
             from airflow_ferry.reporting.loads import outputs_of
 
             self.output_datasets = outputs_of(intake, target, self.destination_conn_id)
 
-    @property
-    def _publishes(self) -> bool:
-        """Of the tasks of a copy in ranges, only the last changes the destination."""
-        return self.report_kind not in ("plan", "range")
-
     def _load(self, context: Context) -> MoveStats:
-        destination = self.open_destination(context)
+        destination = self._open_destination(context)
         if not hasattr(destination, "persist"):
             _require_strategy(self.strategy)
         attempt = begin_attempt(context)
@@ -151,16 +144,17 @@ class DataMoverOperator(SourceOperator):
         finish_attempt(context, attempt)
         return stats
 
-    def open_destination(self, context: Context) -> DestinationEnd:
+    def _open_destination(self, context: Context) -> DestinationEnd:
         from airflow_ferry.hooks import ends
 
-        if self.destination_conn_id is not None:
-            return ends.connection_end(
-                self.destination_conn_id, "destination", self.destination_hook_params
-            )
-        if self.destination_uri is not None:
-            return ends.uri_end(self.destination_uri)
-        return ends.own_end(self.destination, context)  # type: ignore[no-any-return]
+        if self.destination is not None:
+            return ends.own_end(self.destination, context)  # type: ignore[no-any-return]
+        return ends.named_end(
+            "destination",
+            self.destination_conn_id,
+            self.destination_uri,
+            self.destination_hook_params,
+        )
 
 
 def _require_strategy(strategy: object) -> None:

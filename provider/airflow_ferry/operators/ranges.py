@@ -12,12 +12,14 @@ from airflow.sdk.execution_time.context import NEVER_EXPIRE
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.mover import MoveStats
+from airflow_ferry.operators.groups import place_group
 from airflow_ferry.operators.mover import DataMoverOperator
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_ferry.core.tables.copy import DestinationEnd
+    from airflow_ferry.core.tables.intake import Intake
 
 MAX_RANGES = 256
 DEFAULT_RANGES = 8
@@ -53,11 +55,9 @@ def copy_in_ranges(
     :param arguments: those of `DataMoverOperator`. `trigger_rule` goes to the first task, `inlets`
         and `outlets` to the last, and the rest to all.
     """
-    first, last = (
-        {name: arguments.pop(name) for name in names if name in arguments}
-        for names in (["trigger_rule"], ["inlets", "outlets"])
-    )
-    with TaskGroup(group_id) as group:
+    first = {name: arguments.pop(name) for name in arguments.keys() & {"trigger_rule"}}
+    last = {name: arguments.pop(name) for name in arguments.keys() & {"inlets", "outlets"}}
+    with place_group(group_id, arguments) as group:
         plan = PlanRangesOperator(
             task_id="plan",
             ranges=ranges,
@@ -158,6 +158,9 @@ class CopyRangeOperator(_StepOperator):
 
     def on_progress(self, stats: MoveStats, expected: int | None) -> None:
         super().on_progress(stats, self.key_range["rows"])
+
+    def on_loaded(self, intake: Intake, target: object) -> None:
+        """The rows are only staged, so there is no asset event and no lineage."""
 
 
 class PublishRangesOperator(_StepOperator):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -17,6 +18,8 @@ from airflow_ferry.reporting.report import Kind, Report
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
+LOG_SECONDS = 10
+
 
 class ReportingOperator(StoppableOperator):
     """Works inside `reporting`, keeps `report` current, and calls `announce` after its commit."""
@@ -24,6 +27,7 @@ class ReportingOperator(StoppableOperator):
     report_kind: ClassVar[Kind]
     input_datasets: Sequence[Dataset] = ()
     output_datasets: Sequence[Dataset] = ()
+    _logged_at = 0.0
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -34,7 +38,11 @@ class ReportingOperator(StoppableOperator):
 
     @contextmanager
     def reporting(self, context: Context, *, resumes: bool = False) -> Iterator[Report]:
-        """:param resumes: the try may have begun in another process."""
+        """Keep the stored report current while the block runs.
+
+        :param resumes: the try may have begun in another process.
+        """
+        self._logged_at = time.monotonic()
         earlier = stored_report(context) if resumes else None
         self.report = earlier or Report(self.report_kind)
         with sparing_the_task("describe the task"):
@@ -43,6 +51,12 @@ class ReportingOperator(StoppableOperator):
                 self.describe(self.report)
         with kept_current(context, self.report):
             yield self.report
+
+    def log_progress(self, message: str) -> None:
+        """Log one message every `LOG_SECONDS`, and drop those between."""
+        if time.monotonic() - self._logged_at >= LOG_SECONDS:
+            self._logged_at = time.monotonic()
+            self.log.info("%s", message)
 
     def announce(self, context: Context, conn_id: str | None) -> None:
         """Emit an asset event for each of `output_datasets`, once the task has succeeded.
@@ -55,7 +69,7 @@ class ReportingOperator(StoppableOperator):
         with sparing_the_task("emit the asset event"):
             counts = [each.rows for each in self.output_datasets]
             given = [outlet for outlet in self.outlets if isinstance(outlet, Asset)]
-            shared = [outlet for outlet in self.outlets if isinstance(outlet, AssetAlias)]
+            aliases = [outlet for outlet in self.outlets if isinstance(outlet, AssetAlias)]
             for asset in given:
                 if None not in counts:
                     events[asset].extra.setdefault("row_count", sum(filter(None, counts)))
@@ -65,10 +79,10 @@ class ReportingOperator(StoppableOperator):
                 # The database's own provider may refuse the URI, which `table_asset` does not need.
                 with sparing_the_task(f"emit the asset event for {dataset.uri}"):
                     asset = Asset(dataset.uri)
-                    for alias in shared:
+                    for alias in aliases:
                         events[alias].add(asset, dict(extra))
                     # Only one asset may have a URI, so the user's own stands for the table.
-                    if not (shared or any(own.uri == asset.uri for own in given)):
+                    if not (aliases or any(own.uri == asset.uri for own in given)):
                         assets.append(asset)
                 for each in assets:
                     events[each].extra.update(extra)

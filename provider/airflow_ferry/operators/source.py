@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
 
     from airflow_ferry.core.tables.copy import DestinationEnd, SourceEnd
     from airflow_ferry.core.tables.intake import Intake
-
-LOG_SECONDS = 10
 
 
 class SourceOperator(RefusesUriSecrets, ReportingOperator):
@@ -111,7 +108,6 @@ class SourceOperator(RefusesUriSecrets, ReportingOperator):
         self.transform_format = transform_format
         self.source_parallelism = source_parallelism
         self.source_error_handler = source_error_handler
-        self._logged_at = 0.0
 
     def move(self, context: Context, destination: DestinationEnd, **options: Any) -> MoveStats:
         """Load this operator's source into a destination, with further `LoadOptions`."""
@@ -121,7 +117,6 @@ class SourceOperator(RefusesUriSecrets, ReportingOperator):
         source = self.open_source(context)
         if self.source is not None and isinstance(source, str):
             self.report.source = label(None, source, self._source_name())
-        self._logged_at = time.monotonic()
         stats = copy_table(
             source,
             destination,
@@ -155,13 +150,13 @@ class SourceOperator(RefusesUriSecrets, ReportingOperator):
     def open_source(self, context: Context) -> SourceEnd:
         from airflow_ferry.hooks import ends
 
-        if self.source_conn_id is not None:
-            return ends.source_end(self.source_conn_id, self.source_hook_params, self.job_id)
         if self.job_id is not None:
-            raise ConfigError("job_id needs a Treasure Data connection in source_conn_id.")
-        if self.source_uri is not None:
-            return ends.uri_end(self.source_uri)
-        return ends.own_end(self.source, context)  # type: ignore[no-any-return]
+            return ends.job_result(self.source_conn_id, self.job_id)
+        if self.source is not None:
+            return ends.own_end(self.source, context)  # type: ignore[no-any-return]
+        return ends.named_end(
+            "source", self.source_conn_id, self.source_uri, self.source_hook_params
+        )
 
     def describe(self, report: Report) -> None:
         end = self.source if self.source_uri is None else self.source_uri
@@ -177,10 +172,8 @@ class SourceOperator(RefusesUriSecrets, ReportingOperator):
     def on_progress(self, stats: MoveStats, expected: int | None) -> None:
         self.report.note_move(stats.to_json())
         self.report.rows_expected = expected
-        if time.monotonic() - self._logged_at >= LOG_SECONDS:
-            self._logged_at = time.monotonic()
-            of = f" of about {expected:,}" if expected else ""
-            self.log.info("Read %s%s rows, and wrote %s.", f"{stats.rows_read:,}", of, stats)
+        of = f" of about {expected:,}" if expected else ""
+        self.log_progress(f"Read {stats.rows_read:,}{of} rows, and wrote {stats}.")
 
     def _source_name(self) -> str | None:
         if self.job_id is not None:

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator, TaskGroup
 
 from airflow_ferry.core.errors import ConfigError, suggest
+from airflow_ferry.core.jobs.layout import safe_id
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import as_list
 from airflow_ferry.hooks.connections import RefusesUriSecrets, refuse_password
+from airflow_ferry.operators.groups import place_group
 from airflow_ferry.operators.mover import DataMoverOperator
 from airflow_ferry.operators.source import require_one
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-_SOURCE_ARGUMENTS = ("source_conn_id", "source_uri", "source_hook_params")
+# The task that lists a schema must reach the source as, where and when the copies do.
+_LISTING_ARGUMENTS = {
+    *("source_conn_id", "source_uri", "source_hook_params", "dag", "default_args", "params"),
+    *("queue", "executor", "executor_config", "pool", "retries", "retry_delay", "trigger_rule"),
+}
 
 
 def copy_tables(
@@ -44,18 +49,25 @@ def copy_tables(
     require_one(tables=tables, schema=schema)
     overrides = overrides or {}
     named = as_list(tables) if schema is None else list(overrides)
-    for name in overrides.keys() - set(named):
-        raise ConfigError(
-            f"overrides names {name!r}, which is not in tables.{suggest(name, named)}"
-        )
+    for name in overrides:
+        if name not in named:
+            raise ConfigError(
+                f"overrides names {name!r}, which is not in tables.{suggest(name, named)}"
+            )
     if exclude_tables and schema is None:
         raise ConfigError("exclude_tables goes with schema. Take those tables out of tables.")
+    target = arguments.get("destination_table")
+    if schema is not None and target and "{" not in str(target):
+        raise ConfigError(
+            f"All tables of {schema!r} would be loaded into one table, {target!r}."
+            " Give destination_schema instead, or a destination_table in overrides."
+        )
 
-    with TaskGroup(group_id) as group:
+    with place_group(group_id, arguments) as group:
         loaded: dict[str, str] = {}
         for name in named:
             table = TableName.parse(name) if schema is None else TableName(name, schema)
-            own = {"task_id": re.sub(r"[^\w-]", "_", name), **arguments}
+            own = {"task_id": safe_id(name), **arguments}
             own |= {**_names(table, destination_schema), **overrides.get(name, {})}
             other = loaded.setdefault(own.get("destination_table", str(table)), name)
             if other != name:
@@ -70,7 +82,7 @@ def copy_tables(
                 schema=schema,
                 exclude_tables=[*as_list(exclude_tables), *named],
                 destination_schema=destination_schema,
-                **{name: arguments[name] for name in _SOURCE_ARGUMENTS if name in arguments},
+                **{name: arguments[name] for name in arguments.keys() & _LISTING_ARGUMENTS},
             )
             DataMoverOperator.partial(
                 task_id="copy", **{"map_index_template": "{{ task.table }}", **arguments}
@@ -111,11 +123,9 @@ class ListTablesOperator(RefusesUriSecrets, BaseOperator):
 
     def execute(self, context: Context) -> list[dict[str, str]]:
         from airflow_ferry.core.tables.sql.listing import list_tables
-        from airflow_ferry.hooks.ends import connection_end
+        from airflow_ferry.hooks.ends import named_end
 
-        source = self.source_uri or connection_end(
-            str(self.source_conn_id), "source", self.source_hook_params
-        )
+        source = named_end("source", self.source_conn_id, self.source_uri, self.source_hook_params)
         names = list_tables(source, self.schema, self.exclude_tables)
         return [_names(TableName(name, self.schema), self.destination_schema) for name in names]
 

@@ -49,10 +49,11 @@ class Report:
     @classmethod
     def from_json(cls, stored: object) -> Report | None:
         """Return None for what this version of Ferry cannot read."""
+        if not isinstance(stored, dict):
+            return None
         match stored:
-            case {"version": 1, "kind": str(), "started_at": int() | float(), **rest}:
-                known = {f.name for f in fields(cls)} & rest.keys()
-                return cls(**{name: stored[name] for name in {"kind", "started_at", *known}})  # type: ignore[index]
+            case {"version": 1, "kind": str(), "started_at": int() | float()}:
+                return cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored})
         return None
 
     def note_move(self, stats: Mapping[str, Any]) -> None:

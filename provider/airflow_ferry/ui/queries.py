@@ -112,12 +112,12 @@ def _reports(session: Session, dag_id: str, run_ids: list[str]) -> Iterator[tupl
             # It is to run again, or has only just begun to: the counts are an earlier try's.
             report = Report(
                 report.kind,
-                task.try_number,
-                report.started_at,
-                report.started_at,
-                report.source,
-                report.destination,
-                report.strategy,
+                try_number=task.try_number,
+                started_at=report.started_at,
+                ended_at=report.started_at,
+                source=report.source,
+                destination=report.destination,
+                strategy=report.strategy,
             )
         elif report.ended_at is None and task.end_date and task.state != "up_for_reschedule":
             report.ended_at = task.end_date.timestamp()  # It was killed, or marked.

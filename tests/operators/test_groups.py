@@ -1,0 +1,68 @@
+"""The task groups of `copy_tables` and `copy_in_ranges`, as a DAG file makes them."""
+
+from functools import partial
+
+import pytest
+from airflow.sdk import DAG, TaskGroup
+from airflow.serialization.serialized_objects import DagSerialization
+
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.operators.ranges import copy_in_ranges
+from airflow_ferry.operators.tables import copy_tables
+
+ENDS = {"source_conn_id": "absent", "destination_conn_id": "absent", "strategy": "replace"}
+GROUPS = {
+    "plan copy publish": partial(copy_in_ranges, table="t", **ENDS),
+    "a b": partial(copy_tables, tables=["a", "b"], **ENDS),
+    "list_tables copy": partial(copy_tables, schema="public", **ENDS),
+}
+
+
+@pytest.mark.parametrize("names", GROUPS)
+def test_a_group_goes_where_an_operator_would(names):
+    dag = DAG("dag", default_args={"owner": "dba"})
+    outer = TaskGroup("outer", dag=dag)
+    groups = {
+        "given": GROUPS[names]("given", dag=dag),
+        "outer.given": GROUPS[names]("given", task_group=outer),
+    }
+    with dag, outer:
+        groups["outer.current"] = GROUPS[names]("current")
+    for group_id, group in groups.items():
+        assert [task.task_id for task in group] == [f"{group_id}.{n}" for n in names.split()]
+    assert len(dag.tasks) == 3 * len(names.split())
+    assert {task.owner for task in dag.tasks} == {"dba"}
+    DagSerialization.to_dict(dag)
+
+
+def test_copy_tables_makes_a_task_for_each_table():
+    with DAG("tables") as dag:
+        copy_tables(
+            "shop",
+            tables=["public.orders", "items"],
+            destination_schema="raw",
+            overrides={"items": {"strategy": "merge", "retries": 3}},
+            **ENDS,
+        )
+        with pytest.raises(ConfigError, match="overrides names 'item'"):
+            copy_tables("typo", tables=["items"], overrides={"item": {}}, **ENDS)
+        with pytest.raises(ConfigError, match="into one table"):
+            copy_tables("clash", tables=["a.t", "b.t"], destination_schema="raw", **ENDS)
+    made = [dag.get_task(f"shop.{name}") for name in ("public_orders", "items")]
+    assert [(t.table, t.destination_table, t.strategy, t.retries) for t in made] == [
+        ("public.orders", "raw.orders", "replace", 0),
+        ("items", "raw.items", "merge", 3),
+    ]
+
+
+def test_a_schema_is_not_loaded_into_one_table():
+    with DAG("dag"):
+        with pytest.raises(ConfigError, match="into one table, 'x'"):
+            copy_tables("all", schema="public", destination_table="x", **ENDS)
+        copy_tables("all", schema="public", destination_table="{{ task.table }}_copy", **ENDS)
+
+
+def test_a_schema_is_listed_where_its_tables_are_copied():
+    with DAG("dag"):
+        group = copy_tables("all", schema="public", queue="near_the_shop", retries=3, **ENDS)
+    assert [(task.queue, task.retries) for task in group] == [("near_the_shop", 3)] * 2
