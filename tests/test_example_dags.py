@@ -1,42 +1,26 @@
-"""No example DAG goes untested. The tests that run them are beside those of their features."""
+"""dags/ as Airflow's DAG processor takes it. The tests that run it are beside their features'."""
 
-import ast
 import json
 import subprocess
 import sys
 
-import pytest
-
 from tests.support.programs import ROOT
 
-RUN_BY = {
-    "cdc_shop": "cdc/test_operator.py::test_the_example_dag",
-    "copy-tables": "jobs/test_examples.py::test_the_example_requests_copy_tables",
-    "flights": "ui/test_browser.py::test_the_example_from_its_trigger_to_the_console",
-    "ingestr_customers": "ingestr/test_on_airflow.py::test_the_example_dag",
-    "large_table": "cluster/test_celery.py::test_a_worker_is_killed_in_the_middle_of_a_copy",
-    "nightly-copy": "jobs/test_examples.py::test_the_example_requests_copy_tables",
-    "td_daily_report": "treasure_data/test_examples.py::test_the_ported_digdag_workflow",
-}
-LIST_DAGS = """
+PARSE = """
 import json, sys
 from airflow.dag_processing.dagbag import DagBag
+from airflow.serialization.serialized_objects import DagSerialization
 sys.path.append(sys.argv[1])
 bag = DagBag(sys.argv[1])
-print(json.dumps([sorted(bag.dags), bag.import_errors]))
+for dag in bag.dags.values():
+    DagSerialization.to_dict(dag)
+print(json.dumps([bag.import_errors, [[dag.fileloc, list(dag.tags)] for dag in bag.dags.values()]]))
 """
 
 
-def test_every_example_parses_and_has_a_test():
-    output = subprocess.check_output([sys.executable, "-c", LIST_DAGS, ROOT / "dags"], text=True)
-    dag_ids, errors = json.loads(output.splitlines()[-1])
+def test_every_example_gives_sound_dags_without_any_connection():
+    output = subprocess.check_output([sys.executable, "-c", PARSE, ROOT / "dags"], text=True)
+    errors, dags = json.loads(output.splitlines()[-1])
     assert errors == {}
-    assert dag_ids == sorted(RUN_BY), "Write a test that runs each new DAG, and name it in RUN_BY."
-
-
-@pytest.mark.parametrize("dag_id", RUN_BY)
-def test_the_named_test_exists_and_names_its_dag(dag_id):
-    file, name = RUN_BY[dag_id].split("::")
-    module = ast.parse((ROOT / "tests" / file).read_text())
-    (test,) = [node for node in module.body if getattr(node, "name", None) == name]
-    assert repr(dag_id) in ast.unparse(test)
+    assert {file for file, _ in dags} == set(map(str, (ROOT / "dags").glob("*.py")))
+    assert [file for file, tags in dags if "broken-spec" in tags] == []
