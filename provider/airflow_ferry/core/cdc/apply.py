@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
+from airflow_ferry.core.cdc import postgres_copy
 from airflow_ferry.core.cdc.changes import Fate
 from airflow_ferry.core.cdc.errors import NeedsFullRefresh
 from airflow_ferry.core.cdc.server import lsn_text
 from airflow_ferry.core.cdc.sources import FATE, SOFT_COLUMNS, UNCHANGED_PLACES, origin_of
-from airflow_ferry.core.connectors.postgres import Postgres
-from airflow_ferry.core.connectors.postgres.catalogue import oid_of
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.tables.sql import strategies
@@ -77,36 +76,14 @@ class Applier:
 
     def _merge(self, rows: StagedRows) -> None:
         rows.refuse_lookalikes(self.target.table)
-        if self._can_upsert:
-            self._upsert(rows)
-        else:
-            strategies.merge(rows, self.target)
+        self._merge_strategy(rows, self.target)
 
     @cached_property
-    def _can_upsert(self) -> bool:
-        """Whether the copy has nothing, such as a trigger, that tells an upsert from a merge."""
-        db = self.target.db
-        if not isinstance(db, Postgres) or len(self.columns) == len(self.key):
-            return False
-        is_plain = f"""
-            SELECT FROM pg_class c WHERE oid = {oid_of(db, self.target.table)}
-                AND NOT (relhastriggers OR relhasrules OR relrowsecurity OR relhassubclass)
-                AND (SELECT bool_and(indisprimary AND indimmediate) FROM pg_index
-                    WHERE indrelid = c.oid AND (indisunique OR indisexclusion))
-                AND {len(self.columns)} = (SELECT count(*) FROM pg_attribute
-                    WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)"""
-        return bool(db.execute(f"SELECT EXISTS ({is_plain})")[0][0])
-
-    def _upsert(self, rows: StagedRows) -> None:
-        """Visits each row once, where a merge does twice, and leaves no join to be planned."""
-        db, others = self.target.db, [c for c in self.columns if c not in self.key]
-        stored, staged = (db.name_list(others, of) for of in ("stored", "excluded"))
-        db.execute(f"""
-            INSERT INTO {self.target.sql} AS stored ({db.name_list(self.columns)})
-            OVERRIDING SYSTEM VALUE {rows.select}
-            ON CONFLICT ({db.name_list(self.key)})
-            DO UPDATE SET ({db.name_list(others)}) = ROW({staged})
-            WHERE ROW({stored})::record *<> ROW({staged})::record""")
+    def _merge_strategy(self) -> strategies.Strategy:
+        count = len(self.columns)
+        if count > len(self.key) and postgres_copy.can_upsert(self.target, count):
+            return postgres_copy.upsert
+        return strategies.merge
 
     def _delete(self, rows: StagedRows) -> None:
         db, table = self.target.db, self.target.sql

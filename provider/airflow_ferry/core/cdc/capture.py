@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
-from urllib.parse import unquote_plus
 
 from airflow_ferry.core.cdc.options import CdcOptions
 from airflow_ferry.core.cdc.stats import CdcProgress, CdcStats
@@ -15,7 +14,7 @@ from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.mover.stop import run_stoppably
 from airflow_ferry.core.tables.sql.database import Database
 from airflow_ferry.core.tables.sql.state import State
-from airflow_ferry.core.uri import cdc_scheme, normalize, parse
+from airflow_ferry.core.uri import cdc_scheme, normalize, parse, with_params
 
 if TYPE_CHECKING:
     from airflow_ferry.core.cdc.ends import Ends
@@ -112,13 +111,8 @@ def _plain_uri(uri: str, options: CdcOptions) -> tuple[str, CdcOptions]:
             if getattr(options, option) not in (None, value):
                 raise ConfigError(f"The source's URI has another {name} than {option}. Give one.")
             options = replace(options, **{option: value})  # type: ignore[arg-type]
-    kept = [
-        pair
-        for pair in parts.query.split("&")
-        if unquote_plus(pair.partition("=")[0]) not in _URI_OPTIONS
-    ]
-    place = uri.removeprefix(parts.scheme).removesuffix(f"?{parts.query}")
-    return f"postgresql{place}?{'&'.join(kept)}", options
+    plain = with_params(uri, dict.fromkeys(_URI_OPTIONS))
+    return f"postgresql{plain.removeprefix(parts.scheme)}", options
 
 
 def _not_postgres(what: str) -> ConfigError:

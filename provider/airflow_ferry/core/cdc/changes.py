@@ -43,13 +43,13 @@ class Changes:
     def add(self, old: Row | None, new: Row | None, lsn: int) -> None:
         if new is None:
             assert old is not None
-            return self._delete(old, lsn)
+            self._delete(old, lsn)
+            return
         origin = self._fill(old, new) if UNCHANGED in new else None
         key = self._key_of(new)
         if old is not None and self._key_of(old) != key:
             self._delete(old, lsn)
         self.outcomes[key] = Outcome(new, Fate.WRITTEN, lsn, origin)
-        return None
 
     def truncate(self, lsn: int) -> None:
         self.outcomes.clear()

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import TypeAlias
 
 from airflow_ferry.core.cdc.bookmark import Bookmark
 from airflow_ferry.core.cdc.options import CdcOptions
@@ -17,15 +16,13 @@ from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import LoadOptions
 from airflow_ferry.core.tables.sql.database import Database, digest
 
-Bookmarks: TypeAlias = Mapping[TableName, Bookmark | None]
-
 
 class Ends:
     identity: str
     """The source database's."""
     loads: dict[TableName, LoadOptions]
     """By the destination's table."""
-    bookmarks: Bookmarks
+    bookmarks: dict[TableName, Bookmark | None]
     slot: Slot
     publication: Publication
 
@@ -42,11 +39,12 @@ class Ends:
             self.server.check_settings()
             self.identity = self.server.identify(self.reader)
             self.loads = self._loads()
+            # The bookmarks name the slot, and the run that held its lock may have changed them.
             locked = None
             while (name := self._read_bookmarks()) != locked:
                 if locked:
-                    self.server.close()
-                self.slot = Slot(self.server, locked := name)
+                    self.server.close()  # Gives up that lock.
+                self.slot, locked = Slot(self.server, name), name
                 self.slot.lock()
             names = (bookmark.publication for bookmark in self.own.values())
             publication = self.options.publication or next(names, name)

@@ -12,7 +12,7 @@ from airflow_ferry.core.errors import ConfigError, suggest
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import LoadOptions, as_list
 
-_PER_TABLE = (
+PER_TABLE = (
     "destination_table",
     "include_columns",
     "exclude_columns",
@@ -59,7 +59,7 @@ class CdcOptions:
             if table in chosen:
                 raise ConfigError(f"tables names {table} twice.")
             chosen[table] = {"table": name}
-        for option in _PER_TABLE:
+        for option in PER_TABLE:
             for name, value in self._by_table(option).items():
                 # A mistyped name must not let a personal column through.
                 if (table := resolve(TableName.parse(name))) not in chosen:
@@ -82,11 +82,3 @@ class CdcOptions:
             example = json.dumps({names[0]: value}, ensure_ascii=False, default=list)
             raise ConfigError(f"With several tables, say which one is meant: {option}={example}.")
         return {names[0]: value}
-
-
-def for_table(message: str, table: str) -> str:
-    """Spell the remedies in a load's message as options for one table of a capture."""
-    text = r'"(?:[^"\\]|\\.)*"'
-    pattern = rf"\b({'|'.join(_PER_TABLE)})=(\{{{text}: {text}\}}|\[{text}\])"
-    name = json.dumps(table, ensure_ascii=False)
-    return re.sub(pattern, lambda match: f"{match[1]}={{{name}: {match[2]}}}", message)

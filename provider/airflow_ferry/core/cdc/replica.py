@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
 
-from airflow_ferry.core.cdc import columns as retyping
+from airflow_ferry.core.cdc import retyping
 from airflow_ferry.core.cdc.apply import Applier, StagedChanges
 from airflow_ferry.core.cdc.bookmark import Bookmark, Shape
 from airflow_ferry.core.cdc.catalogue import inspect
 from airflow_ferry.core.cdc.changes import Changes
 from airflow_ferry.core.cdc.errors import StartOver
-from airflow_ferry.core.cdc.options import for_table
+from airflow_ferry.core.cdc.remedies import naming
 from airflow_ferry.core.cdc.server import Server
 from airflow_ferry.core.cdc.slot import Snapshot
 from airflow_ferry.core.cdc.sources import (
@@ -59,15 +59,16 @@ class Replica:
         self.options, self.bookmark, self.synced_at = options, bookmark, synced_at
         self.soft_delete = synced_at is not None
         self.snapshot: Snapshot | None = None
-        self.stages: list[Stage] = []
         self.rows_changed = 0
+        self._name = str(options.table)
+        self._stages: list[Stage] = []
         self._steps: list[StagedChanges | int] = []
         """What to apply, in order. A number is the position of a TRUNCATE."""
         self._retyped: list[Column] = []
         self._shaping = LoadOptions(
             column_types=options.column_types, rename_columns=options.rename_columns
         )
-        with self._naming_the_table():
+        with naming(self._name):
             self.source = inspect(server, options)
             self._rows = SnapshotSource(server, self.source, synced_at)
             self.intake = Intake(self._rows, self._shaping, self.db.stop, lambda *_: on_rows())
@@ -109,7 +110,7 @@ class Replica:
         if self.existing is None:
             return
         incoming = self.intake.schema
-        with self._naming_the_table():
+        with naming(self._name):
             self._retyped = self._find_retyped(self.existing)
             if retyping.needs_new_table(self.db, self.existing, self._retyped):
                 self.existing, self.plan = None, Plan(self.db, self.table, incoming, None)
@@ -126,7 +127,7 @@ class Replica:
     def stage_snapshot(self) -> None:
         if not self._writes_directly:
             self._copy_snapshot(self._new_stage(self.plan.written).write)
-            self.db.finish_stage(self.stages[0])
+            self.db.finish_stage(self._stages[0])
 
     @property
     def has_changed(self) -> bool:
@@ -194,22 +195,20 @@ class Replica:
                 lambda rows: db.write(db.session, self.target.sql, plan.written, rows)
             )
         elif self.existing is None:
-            db.insert(
-                self.table, plan.columns, StagedRows(db, self.stages[0].sql, plan.columns).select
-            )
+            strategies.append(StagedRows(db, self._stages[0].sql, plan.columns), self.target)
         else:
-            applier.snapshot(self.stages[0], self.snapshot.position)
+            applier.snapshot(self._stages[0], self.snapshot.position)
             if self.soft_delete:
                 self._clear_abandoned(self.existing)
 
     def was_altered(self) -> bool:
         """Whether the source's columns are no longer those that were planned with."""
-        with self._naming_the_table():
+        with naming(self._name):
             now = inspect(self.server, self.options)
         return (now.oid, now.stored) != (self.source.oid, self.source.stored)
 
     def drop_stages(self) -> None:
-        for stage in self.stages:
+        for stage in self._stages:
             try:
                 self.db.drop_stage(stage)
             except Exception:  # The run's own outcome matters more.
@@ -230,9 +229,8 @@ class Replica:
                 " has ON DELETE CASCADE or SET. Take that rule off, or pass soft_delete=True."
             )
         key = self.intake.schema.primary_key
-        if existing.primary_key and set(map(db.fold, existing.primary_key)) != set(
-            map(db.fold, key)
-        ):
+        its_key = set(map(db.fold, existing.primary_key))
+        if its_key and its_key != set(map(db.fold, key)):
             raise ConfigError(
                 f"{self.table} has the key ({', '.join(existing.primary_key)}), but changes come by"
                 f" ({', '.join(key)}). Give it that key, or drop it so that it is made again."
@@ -266,8 +264,8 @@ class Replica:
             self.db.execute(f"UPDATE {self.target.sql} SET {self.db.quote(name)} = NULL")
 
     def _new_stage(self, columns: Sequence[Column]) -> Stage:
-        stage = Stage(self.db, self.table, columns, load=f"cdc {len(self.stages)}")
-        self.stages.append(stage)
+        stage = Stage(self.db, self.table, columns, load=f"cdc {len(self._stages)}")
+        self._stages.append(stage)
         stage.create()
         return stage
 
@@ -293,21 +291,10 @@ class Replica:
             native=plan.is_verbatim,
             interrupt=db.interrupt,
         )
-        with self._naming_the_table():
+        with naming(self._name):
             try:
                 intake.write(sink)
             except Misfit as misfit:
                 name = misfit.column or ""
                 misfit.remedy = misfit.remedy or plan.remedy(intake.renamed(name), name)
                 raise
-
-    @contextmanager
-    def _naming_the_table(self) -> Iterator[None]:
-        name = str(self.options.table)
-        try:
-            yield
-        except Misfit as misfit:
-            misfit.table = name
-            raise Misfit(for_table(str(misfit), name)) from None
-        except ConfigError as error:
-            raise ConfigError(for_table(str(error), name)) from None

@@ -10,6 +10,7 @@ from copy import deepcopy
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from airflow_ferry.core.cdc import postgres_copy
 from airflow_ferry.core.cdc.bookmark import Bookmark
 from airflow_ferry.core.cdc.ends import Ends
 from airflow_ferry.core.cdc.errors import NeedsFullRefresh, StartOver
@@ -27,14 +28,14 @@ from airflow_ferry.core.tables.sql.strategies import Target
 
 log = logging.getLogger(__name__)
 
-MOST_TRIES = 5
+_MOST_TRIES = 5
 _PROGRESS_SECONDS = 0.2
 
 
 def run(
     ends: Ends,
     on_progress: CdcProgress | None,
-    on_captured: Callable[[list[Replica]], None] | None = None,
+    on_captured: Callable[[list[Replica]], None] | None,
 ) -> CdcStats:
     started = time.monotonic()
     unreadable: set[int] = set()
@@ -50,7 +51,7 @@ def run(
         except UnreadableLog as reason:
             unreadable.add(reason.oid)
         except StartOver as reason:
-            if tries == MOST_TRIES:
+            if tries == _MOST_TRIES:
                 raise FerryError(f"{reason} Gave up after {tries} tries; run again.") from None
             tries += 1
             log.info("%s Starting over.", reason)
@@ -186,18 +187,8 @@ class _Run:
         for table in {table.schema: table for table in self.ends.loads}.values():
             db.prepare_schema(table)
             State(db, table).prepare()
-        if db.system != "postgres":
-            return
-        # Each stage is small beside its table, which should be reached through its index.
-        # A rough ANALYZE is enough for that, and a full one takes longer than applying the stage.
-        db.execute("SET random_page_cost = 1; SET jit = off; SET default_statistics_target = 3")
-        # A commit that a crash could undo must not be confirmed to the source.
-        if db.execute("SHOW synchronous_commit") == [("off",)]:
-            db.execute("SET synchronous_commit = local")
-        natives = {c.native for replica in self.replicas for c in replica.source.schema.columns}
-        if natives & {"money", "money[]"}:  # The log spells amounts in the source's locale.
-            locale = self.server.value("current_setting('lc_monetary')")
-            db.execute(f"SET lc_monetary = {db.literal(locale)}")
+        if db.system == "postgres":
+            postgres_copy.prepare_session(db, self.server, (r.source for r in self.replicas))
 
     def _stage_snapshots(self, stale: list[Replica], cleanup: ExitStack) -> None:
         self.stats.snapshots = [str(replica.source.name) for replica in stale]

@@ -16,7 +16,7 @@ _OLDEST = 130000
 # A value must be spelt alike in a snapshot and in the log. No timeout may end a connection that
 # is only waiting for a slow destination; TCP keepalives find a client that is gone.
 _SETTINGS = """
-    SET TimeZone = 'UTC'; SET lock_timeout = {lock_timeout};
+    SET TimeZone = 'UTC';
     SELECT set_config(name, '0', false) FROM pg_settings
     WHERE name IN ('wal_sender_timeout', 'idle_session_timeout', 'transaction_timeout')"""
 
@@ -45,8 +45,7 @@ class Server(Postgres):
 
     def connect(self) -> psycopg.Connection[Any]:
         connection = super().connect()
-        milliseconds = max(1, round(self.lock_timeout * 1000))
-        connection.execute(_SETTINGS.format(lock_timeout=milliseconds).encode())
+        connection.execute(_SETTINGS)
         return connection
 
     def execute(self, sql: str, connection: Any = None) -> list[tuple[Any, ...]]:

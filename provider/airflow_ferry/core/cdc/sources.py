@@ -39,13 +39,6 @@ def origin_of(column: Column, number: int) -> Column:
     return replace(column, name=f"_ferry_origin_{number}", nullable=True)
 
 
-def captured_schema(table: SourceTable, soft_delete: bool) -> Schema:
-    """Only the key is NOT NULL, because the source can drop that rule, or the column, any day."""
-    key = table.schema.primary_key
-    columns = tuple(replace(c, nullable=c.name not in key) for c in table.schema.columns)
-    return replace(table.schema, columns=columns + SOFT_COLUMNS * soft_delete)
-
-
 class SnapshotSource(PostgresSource):
     def __init__(self, server: Server, table: SourceTable, synced_at: datetime | None) -> None:
         super().__init__(server, str(table.name), None)
@@ -56,7 +49,10 @@ class SnapshotSource(PostgresSource):
         )
 
     def describe(self) -> Schema:
-        return captured_schema(self._source, self._synced_at is not None)
+        """Only the key is NOT NULL: the source can drop that rule, or the column, any day."""
+        schema, key = self._source.schema, self._source.schema.primary_key
+        columns = tuple(replace(c, nullable=c.name not in key) for c in schema.columns)
+        return replace(schema, columns=columns + SOFT_COLUMNS if self._synced_at else columns)
 
     def read_at(self, snapshot: Snapshot) -> None:
         db, self.snapshot = self.db, snapshot.name

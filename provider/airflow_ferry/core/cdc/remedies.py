@@ -1,0 +1,32 @@
+"""A load's errors give their remedies as options for one table, and a capture has several."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from airflow_ferry.core.cdc.options import PER_TABLE
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.values.misfit import Misfit
+
+_TEXT = r'"(?:[^"\\]|\\.)*"'
+_REMEDY = re.compile(rf"\b({'|'.join(PER_TABLE)})=(\{{{_TEXT}: {_TEXT}\}}|\[{_TEXT}\])")
+
+
+@contextmanager
+def naming(table: str) -> Iterator[None]:
+    """In an error, `exclude_columns=["v"]` becomes `exclude_columns={"table": ["v"]}`."""
+
+    def reworded(error: Exception) -> str:
+        name = json.dumps(table, ensure_ascii=False)
+        return _REMEDY.sub(lambda match: f"{match[1]}={{{name}: {match[2]}}}", str(error))
+
+    try:
+        yield
+    except Misfit as misfit:
+        misfit.table = table
+        raise Misfit(reworded(misfit)) from None
+    except ConfigError as error:
+        raise ConfigError(reworded(error)) from None
