@@ -142,7 +142,7 @@ QUERY = {"table": None, "destination_table": "t"}
         ({"strategy": None}, "no default"),
         ({"strategy": "marge"}, "Did you mean 'merge'"),
         ({"strategy": "delete+insert"}, "needs an incremental_key"),
-        ({"source_conn_id": "too"}, "either source_conn_id or source_uri"),
+        ({"source_conn_id": "too"}, "exactly one of source_conn_id, source_uri"),
         ({"source_uri": "mysql://u:hunter22@db/x"}, "source_conn_id"),
         ({"table": None}, "table or sql"),
         ({"table": "query:SELECT 1"}, "as sql"),
@@ -252,9 +252,11 @@ error = "bad p@ss w+rd, p%40ss%20w+rd"
 print(json.dumps(dict(event="end", level="ERROR", msg="failed", error=error)))
 sys.exit(1)
 """
-    lines = []
+    lines, progress = [], []
+    program = Program.find(str(stand_in(body)))
     with pytest.raises(IngestrFailed, match=r"status 1\): bad \*\*\*, \*\*\*$"):
-        a_run().execute(Program.find(str(stand_in(body))), lambda *line: lines.append(line))
+        a_run().execute(program, lambda *x: lines.append(x), lambda *x: progress.append(x))
+    assert progress == [(1200, 1.1), (2400, 1.1)]
     assert (logging.INFO, "plain x://u:***@db a:hmac:***") in lines
     assert (logging.INFO, "1,200 rows after 1 s") in lines
     assert lines[-1] == (logging.ERROR, "failed error=bad ***, ***")
@@ -319,9 +321,16 @@ Run("x://a", "y://b", Load(table="t", strategy="append")).execute(Program.find("
     wait_until_gone(pids)
 
 
-def test_a_run_that_was_stopped_first_starts_nothing(stand_in):
-    path, run = stand_in(), a_run()
-    run.stop()
+def test_a_kill_while_connections_are_looked_up_starts_nothing(stand_in, context, monkeypatch):
+    path = stand_in()
+    options = COPY | {"source_uri": None, "source_conn_id": "shop"}
+    operator = IngestrOperator(task_id="t", **options, strategy="append")
+
+    def look_up(*_):
+        operator.on_kill()
+        return COPY["source_uri"]
+
+    monkeypatch.setattr("airflow_ferry.operators.ingestr.for_connection", look_up)
     with pytest.raises(IngestrFailed, match="before it started"):
-        run.execute(Program.find(str(path)), print)
+        operator.execute(context)
     assert not path.with_suffix(".json").exists()

@@ -1,6 +1,8 @@
 """What the real ingestr would get wrong is refused, and each remedy works."""
 
+import signal
 import sqlite3
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from decimal import Decimal
@@ -10,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.core.mover.stop import MoveStopped
 from airflow_ferry.operators.ingestr import IngestrOperator
 from tests.support.programs import wait_until
 
@@ -125,6 +128,41 @@ def test_a_kill_ends_a_scan(ingestr, connect, postgres, warehouse, context):
         with pytest.raises(FerryError):
             running.result()
     wait_until(lambda: not postgres.run(sleeping, [postgres.name]), "the scan to end")
+
+
+def test_a_signal_is_handled_during_a_scan_that_blocks_in_its_driver(
+    ingestr, connect, mariadb, warehouse, context
+):
+    mariadb.run("CREATE TABLE p (id int, email text)")
+    operator = IngestrOperator(
+        task_id="t",
+        source_conn_id=connect(mariadb),
+        destination_conn_id=connect(warehouse),
+        sql="SELECT * FROM p",
+        **INTO_T,
+    )
+    waiting = "SELECT 1 FROM information_schema.processlist WHERE db = %s AND state LIKE %s"
+
+    def is_waiting():
+        return mariadb.run(waiting, [mariadb.name, "%metadata lock"])
+
+    def terminate(holder):
+        with closing(holder):
+            wait_until(is_waiting, "the scan to wait")
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            wait_until(lambda: not is_waiting(), "the scan to end")
+
+    holder = mariadb.connect()
+    holder.cursor().execute("LOCK TABLES p WRITE")
+    usual = signal.signal(signal.SIGUSR1, lambda *_: operator.on_kill())
+    try:
+        with ThreadPoolExecutor() as pool:
+            ended = pool.submit(terminate, holder)
+            with pytest.raises(MoveStopped):
+                operator.execute(context)
+            ended.result()
+    finally:
+        signal.signal(signal.SIGUSR1, usual)
 
 
 @pytest.mark.parametrize(

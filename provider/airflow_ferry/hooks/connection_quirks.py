@@ -130,10 +130,8 @@ def mongo(draft: Draft) -> None:
 
 def snowflake(draft: Draft) -> None:
     account = draft.take("account") or draft.host.removesuffix(".snowflakecomputing.com")
-    draft.host, draft.port = (
-        account and ".".join(filter(None, [account, draft.take("region")])),
-        None,
-    )
+    region = draft.take("region")
+    draft.host, draft.port = f"{account}.{region}" if account and region else account, None
     database, schema = draft.take("database"), draft.take_schema()
     refuse(["schema"] if schema and not database else [], "Add the extra 'database'.")
     draft.path = [part for part in (database, schema) if part]

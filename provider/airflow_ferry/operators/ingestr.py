@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseHook
 
-from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.ingestr import Load, Run
 from airflow_ferry.core.ingestr.load import (
     check_extra_args,
@@ -17,15 +15,13 @@ from airflow_ferry.core.ingestr.load import (
     check_strategy,
     check_table,
 )
-from airflow_ferry.core.ingestr.names import settled
 from airflow_ferry.core.ingestr.uris import reads_changes
 from airflow_ferry.core.interval import Interval, RawBound
 from airflow_ferry.core.tables.options import as_list
-from airflow_ferry.core.uri import normalize
 from airflow_ferry.hooks.connections import RefusesUriSecrets, for_connection, refuse_password
 from airflow_ferry.hooks.ingestr import IngestrHook
 from airflow_ferry.operators.reporting import ReportingOperator
-from airflow_ferry.operators.source import as_flag
+from airflow_ferry.operators.source import as_flag, require_one
 from airflow_ferry.reporting.datasets import uri_dataset
 from airflow_ferry.reporting.live import sparing_the_task
 from airflow_ferry.reporting.report import Report, label
@@ -131,13 +127,10 @@ class IngestrOperator(RefusesUriSecrets, ReportingOperator):
         self._run: Run | None = None
 
         # What needs no rendering is checked now, so that a mistake shows when the DAG is parsed.
-        for role, conn_id, uri in (
-            ("source", source_conn_id, source_uri),
-            ("destination", destination_conn_id, destination_uri),
-        ):
-            refuse_password(f"{role}_uri", uri)
-            if (conn_id is None) == (uri is None):
-                raise ConfigError(f"Pass either {role}_conn_id or {role}_uri.")
+        require_one(source_conn_id=source_conn_id, source_uri=source_uri)
+        require_one(destination_conn_id=destination_conn_id, destination_uri=destination_uri)
+        refuse_password("source_uri", source_uri)
+        refuse_password("destination_uri", destination_uri)
         check_table(table)
         check_strategy(strategy, cdc=cdc)
         if isinstance(masks, Mapping):
@@ -160,6 +153,7 @@ class IngestrOperator(RefusesUriSecrets, ReportingOperator):
         report.strategy = "cdc" if self.cdc else self.strategy
 
     def on_kill(self) -> None:
+        super().on_kill()
         if self._run:
             self._run.stop()
 
@@ -185,10 +179,10 @@ class IngestrOperator(RefusesUriSecrets, ReportingOperator):
             extra_args=self.extra_args,
         )
         key = self.mask_key_conn_id and BaseHook.get_connection(self.mask_key_conn_id).password
-        self._run = Run(source, destination, load, mask_key=key)
-        result = self._run.execute(IngestrHook.program(), self._log_line)
+        self._run = Run(source, destination, load, mask_key=key, stop=self.stop_signal)
+        result = self._run.execute(IngestrHook.program(), self._log_line, self.report.note_rows)
         with sparing_the_task("name the destination's asset"):
-            load = settled(load, normalize(source), normalize(destination))
+            load = self._run.load
             read = None if load.sql else uri_dataset(source, load.table)
             written = uri_dataset(destination, load.destination_table or load.table)
             self.input_datasets = [read] if read else []
@@ -197,10 +191,7 @@ class IngestrOperator(RefusesUriSecrets, ReportingOperator):
 
     def _log_line(self, level: int, line: str) -> None:
         self.log.log(level, "%s", line)
-        if progress := re.fullmatch(r"([\d,]+) rows after (\d+) s", line):
-            self.report.note_rows(int(progress[1].replace(",", "")), int(progress[2]))
 
 
 def _uri(role: str, conn_id: str | None, uri: str | None) -> str:
-    refuse_password(f"{role}_uri", uri)
     return for_connection(conn_id, role) if conn_id is not None else str(uri)

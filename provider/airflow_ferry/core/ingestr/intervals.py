@@ -58,9 +58,8 @@ def fill_query(sql: str, interval: Interval | None) -> str:
     return _PLACEHOLDER.sub(literal, sql)
 
 
-def check_table_source(scheme: str, incremental_key: str | None) -> None:
+def check_table_source(system: str, incremental_key: str | None) -> None:
     """Refuse an interval that ingestr would ignore or misapply, and still report success."""
-    system = scheme.partition("+")[0]
     if system in _DATABASES:
         if not incremental_key:
             raise ConfigError("An interval needs an incremental_key, or ingestr reads every row.")

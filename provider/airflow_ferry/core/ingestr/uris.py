@@ -7,16 +7,16 @@ from urllib.parse import quote
 
 from airflow_ferry.core.errors import ConfigError, suggest
 from airflow_ferry.core.ingestr.load import Load
-from airflow_ferry.core.uri import cdc, local_path, normalize, parse, with_params
+from airflow_ferry.core.uri import cdc, local_path, parse, with_params
 from airflow_ferry.core.uri_syntax import EMBEDDED_SCHEMES, LOCAL_SCHEMES
 
 POSTGRES = ("postgres", "postgresql")
 MYSQL = ("mysql", "mariadb")
 
-_BINLOG = ("server_id", "flavor", "tls", "xa_buffer_limit", "xa_buffer_bytes_limit")
+_XA_LIMITS = ("xa_buffer_limit", "xa_buffer_bytes_limit", "xa_pending_limit")
 _CDC_OPTIONS = {
     **dict.fromkeys(POSTGRES, ("publication", "slot", "discover_interval", "binary")),
-    **dict.fromkeys(MYSQL, (*_BINLOG, "xa_pending_limit")),
+    **dict.fromkeys(MYSQL, ("server_id", "flavor", "tls", *_XA_LIMITS)),
     **dict.fromkeys(("vitess", "ps_mysql"), ("tls", "grpc_host", "grpc_port", "grpc_tls")),
     "mongodb": ("max_await_time", "schema_sample_size"),
     **dict.fromkeys(
@@ -50,7 +50,6 @@ def reads_changes(uri: str) -> bool:
 
 
 def source(uri: str, load: Load) -> str:
-    uri = normalize(uri)
     if load.cdc:
         return _capturing(_checked(uri), load.cdc_options)
     if system(uri) in LOCAL_SCHEMES:
@@ -59,7 +58,6 @@ def source(uri: str, load: Load) -> str:
 
 
 def destination(uri: str) -> str:
-    uri = normalize(uri)
     if system(uri) in LOCAL_SCHEMES:
         return _local(uri, encoded=system(uri) in _DECODED_DESTINATIONS)
     return _for_a_copy(_checked(uri))
@@ -97,7 +95,9 @@ def _checked(uri: str) -> str:
     params = parse(uri).params
     if system(uri) in (*POSTGRES, "redshift"):
         lost = [name for name in params if name in _UNKNOWN_SAFEGUARDS]
-        if lost := lost + ["gssencmode"] * (params.get("gssencmode") == "require"):
+        if params.get("gssencmode") == "require":
+            lost.append("gssencmode")
+        if lost:
             raise ConfigError(
                 f"ingestr cannot use the PostgreSQL setting {', '.join(map(repr, lost))}. "
                 "Use DataMoverOperator, or a connection without it."

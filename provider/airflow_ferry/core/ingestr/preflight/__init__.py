@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, cast
@@ -11,6 +10,7 @@ from airflow_ferry.core.connectors import connector_for
 from airflow_ferry.core.ingestr.load import Load
 from airflow_ferry.core.ingestr.preflight.files import check_file
 from airflow_ferry.core.ingestr.uris import MYSQL, POSTGRES, system
+from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.uri import parse, with_params
 from airflow_ferry.core.uri_syntax import FILE_SCHEMES
 
@@ -26,8 +26,8 @@ _POSTGRES_OPTIONS = (
 
 
 class Preflight:
-    def __init__(self, uri: str, load: Load) -> None:
-        self._uri, self._load = uri, load
+    def __init__(self, uri: str, load: Load, stop: StopSignal) -> None:
+        self._uri, self._load, self._stop = uri, load, stop
         self._source: SqlSource | None = None
 
     def check(self) -> bool:
@@ -55,9 +55,8 @@ class Preflight:
         return True
 
     def interrupt(self) -> None:
-        """Cancel a running query. In a thread, as a signal handler must not wait for a lock."""
         if self._source:
-            threading.Thread(target=self._source.interrupt, daemon=True).start()
+            self._source.interrupt()
 
     @contextmanager
     def _open(self, table: str | None, options: Iterable[str] = ()) -> Iterator[SqlSource]:
@@ -65,6 +64,7 @@ class Preflight:
         others = parse(self._uri).params.keys() - set(options)
         address = with_params(self._uri, dict.fromkeys(others)).partition("://")[2]
         connector = connector_for(f"{system(self._uri)}://{address}")
+        connector.stop = self._stop
         self._source = source = cast("SqlSource", connector.source(table, self._load.query))
         with closing(source), source.reporting():
             yield source
