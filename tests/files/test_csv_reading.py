@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from airflow_ferry.core.connectors.files import Files, csv_records
 from airflow_ferry.core.connectors.files.csv_records import Grammar
 from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.core.tables.source import BATCH_BYTES, BATCH_ROWS
 
 CLEAN = "id,name,price,day\n1,Zoë,1234.50,2024-03-04\n2,Bob,-0.25,2024-12-25\n"
 GERMAN = "id;name;price;day\n1;Zoë;1.234,50;04.03.2024\n2;Bob;-0,25;25.12.2024\n"
@@ -382,3 +383,16 @@ def test_the_source_describes_itself(folder):
 def test_a_wrong_option_is_refused(folder, name, message):
     with pytest.raises(ConfigError, match=message):
         folder.rows(name)
+
+
+def test_the_last_of_many_blocks_settles_a_type_or_names_its_line(folder):
+    rows = BATCH_BYTES // 5
+    start = "a,b\n" + '1,"x\ny"\n' * rows
+    folder.put("a.csv", start + "0.5,z\n")
+    table = folder.table("a.csv")
+    assert table["a"].unique().to_pylist() == [Decimal(1), Decimal("0.5")]
+    assert len(table) == rows + 1
+    assert max(map(len, table.to_batches())) <= BATCH_ROWS
+    folder.put("a.csv", start + "2\n")
+    with pytest.raises(FerryError, match=f"Line {2 * rows + 2} "):
+        folder.table("a.csv")

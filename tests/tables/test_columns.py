@@ -10,6 +10,7 @@ import pytest
 
 from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.source import BATCH_ROWS
 from airflow_ferry.core.values.misfit import Misfit
 from airflow_ferry.testing.conformance import Collector
 
@@ -223,6 +224,7 @@ def test_a_column_that_would_change_a_value_refuses_it_and_the_remedy_works(
         *changed_by(
             "sqlite", ("DECIMAL(30,2)", Decimal("12345678901234567.89")), ("NUMERIC", "007")
         ),
+        *changed_by("sqlite", ("DECIMAL(38,30)", Decimal(f"1.{1:030}"))),
         *changed_by("mariadb", ("text CHARACTER SET latin1", "😀"), ("mediumint", 2**30)),
         *changed_by("mariadb", ("char(5)", "a "), ("year", 69), ("binary(3)", b"a")),
         *changed_by("postgres", ("text", "a\0b")),
@@ -354,3 +356,11 @@ def test_duckdbs_memory_is_limited_unless_an_index_needs_it(new_database, load):
         assert same_process.execute(setting).fetchall() != usual
         load([[{"id": 1}]], db, destination_table="keyed", strategy="merge", primary_key="id")
         assert same_process.execute(setting).fetchall() == usual
+
+
+def test_narrow_rows_come_in_bounded_batches(db, load):
+    load(pa.table({"n": range(40_000)}), db)
+    batches = []
+    load(db, Collector(), transform=lambda rows: batches.append(rows) or [])
+    assert sorted(row["n"] for rows in batches for row in rows) == list(range(40_000))
+    assert max(map(len, batches)) <= BATCH_ROWS

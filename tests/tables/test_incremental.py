@@ -233,3 +233,14 @@ def test_state_in_format_1_opens(tmp_path, monkeypatch, new_database, load):
     db.run("UPDATE _ferry_state SET format_version = 2")
     with pytest.raises(Exception, match="newer Ferry"):
         load(source, db, strategy="merge", incremental_key="id")
+
+
+def test_a_watermark_keeps_every_digit_of_a_long_key(new_database, load):
+    source, db = new_database("duckdb"), new_database("duckdb")
+    source.run("CREATE TABLE t (id int PRIMARY KEY, n decimal(38,0))")
+    for id_, n in enumerate([10**32 - 9, 10**32 - 8]):
+        source.run(f"INSERT INTO t VALUES ({id_}, {n})")
+        load(source, db, strategy="merge", incremental_key="n")
+    source.run(f"INSERT INTO t VALUES (2, {10**32 - 7}), (3, {10**32 + 1})")
+    load(source, db, strategy="merge", incremental_key="n")
+    assert ids(db) == [0, 1, 2, 3]

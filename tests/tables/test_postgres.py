@@ -1,7 +1,11 @@
 """What is particular to PostgreSQL: snapshots, locks, COPY and its own types."""
 
+import itertools
 import threading
+from datetime import date
+from decimal import Decimal
 
+import pyarrow as pa
 import pytest
 
 from airflow_ferry.core.errors import ConfigError, FerryError
@@ -185,3 +189,28 @@ def test_a_table_is_read_again_to_widen_a_column(postgres, twin, load, readers):
     twin.run("CREATE TABLE t (v int)")
     load(postgres, twin, strategy="append", source_parallelism=readers)
     assert twin.run("TABLE t ORDER BY 1") == [(1,), (10000000000,)]
+
+
+def test_every_escape_of_copy_is_undone(postgres, load):
+    awkward = itertools.product(["\\", "n", "N", "b", ".", "\n", "\t", '"', ""], repeat=3)
+    texts = [None, *map(chr, range(1, 128)), *map("".join, awkward)]
+    postgres.run("CREATE TABLE t (v text)")
+    postgres.run("INSERT INTO t SELECT unnest(%s::text[])", [texts])
+    load(postgres, found := Collector())
+    assert [row["v"] for row in found.rows] == texts
+
+
+@pytest.mark.parametrize("end", [3, 4], ids=["no nulls", "nulls"])
+def test_a_slice_of_a_batch_is_written_as_it_is(postgres, load, end):
+    table = pa.table(
+        {
+            "n": pa.array([1, -2, 300, None], pa.int16()),
+            "exact": [Decimal(1), Decimal("-12345.678"), Decimal("0.001"), None],
+            "word": ["a", "", "ccc", None],
+            "flag": [True, False, True, None],
+            "day": [date(2000, 1, 1), date(1, 1, 1), date(9999, 12, 31), None],
+            "real": [0.5, -1e300, 5e-324, None],
+        }
+    )[1:end]
+    load(table, postgres)
+    assert postgres.run("TABLE t") == [tuple(row.values()) for row in table.to_pylist()]

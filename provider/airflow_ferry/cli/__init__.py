@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any, cast
@@ -32,3 +34,4 @@ class _Subcommands(click.Group):
 @click.version_option(package_name="airflow-provider-ferry")
 def main() -> None:
     """Move data between databases and files, fast and exactly."""
+    atexit.register(gc.freeze)  # A last collection would only delay the exit.

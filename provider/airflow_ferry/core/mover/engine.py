@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import logging
-import queue
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
-from contextvars import copy_context
+from contextlib import ExitStack
 from typing import Any, TypeAlias
 
 from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.core.mover.channel import Channel
 from airflow_ferry.core.mover.ends import (
     Batch,
     BatchFormat,
@@ -22,7 +21,7 @@ from airflow_ferry.core.mover.ends import (
 )
 from airflow_ferry.core.mover.formats import check_batch, in_format
 from airflow_ferry.core.mover.stats import MoveStats
-from airflow_ferry.core.mover.stop import POLL_SECONDS, StopSignal
+from airflow_ferry.core.mover.stop import POLL_SECONDS, StopSignal, start_thread
 
 log = logging.getLogger(__name__)
 
@@ -96,12 +95,11 @@ class _Move:
         self._mover = mover
         self._stats = MoveStats()
         self._counting = threading.Lock()
-        # None tells a writer that the readers are done.
-        self._queue: queue.Queue[Batch | None] = queue.Queue(mover.destination_parallelism + 1)
         self._readers_left = mover.source_parallelism
         self._threads: list[threading.Thread] = []
         self._errors: list[BaseException] = []
         self._halted = StopSignal()
+        self._channel = Channel(mover.destination_parallelism + 1, self._halted.check)
         self._started = time.monotonic()
 
     def run(self) -> MoveStats:
@@ -132,11 +130,7 @@ class _Move:
                 self._halted.set()
 
         for number in range(count):
-            name = f"ferry{work.__name__}_{number}"
-            # Daemons, so that a call that never returns cannot keep the process alive.
-            thread = threading.Thread(None, copy_context().run, name, (guarded,), daemon=True)
-            thread.start()
-            self._threads.append(thread)
+            self._threads.append(start_thread(f"ferry{work.__name__}_{number}", guarded))
 
     def _supervise(self) -> None:
         reported = time.monotonic()
@@ -170,13 +164,12 @@ class _Move:
                 check_batch(batch, "transform")
                 self._count(rows_filtered=rows - len(batch))
             if len(batch):
-                self._put(batch)
+                self._channel.put(batch)
         with self._counting:
             self._readers_left -= 1
             is_last = not self._readers_left
         if is_last:
-            for _ in range(mover.destination_parallelism):
-                self._put(None)
+            self._channel.end(mover.destination_parallelism)
 
     def _fetch(self) -> Batch:
         failures = 0
@@ -199,7 +192,7 @@ class _Move:
     def _write(self) -> None:
         destination = self._mover.destination
         wanted = getattr(destination, "batch_format", Destination.batch_format)
-        while (batch := self._get()) is not None:
+        for batch in self._channel:
             rows = len(batch)
             try:
                 destination.persist(in_format(batch, wanted))
@@ -213,18 +206,6 @@ class _Move:
         if self._halted.is_set or handler is None or not handler(error):
             raise error
         log.warning("Going on after a %s, as the error handler asked.", type(error).__name__)
-
-    def _put(self, batch: Batch | None) -> None:
-        while True:
-            self._halted.check()
-            with suppress(queue.Full):
-                return self._queue.put(batch, timeout=POLL_SECONDS)
-
-    def _get(self) -> Batch | None:
-        while True:
-            self._halted.check()
-            with suppress(queue.Empty):
-                return self._queue.get(timeout=POLL_SECONDS)
 
     def _count(self, **increments: int) -> None:
         with self._counting:

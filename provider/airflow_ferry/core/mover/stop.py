@@ -43,6 +43,13 @@ class StopSignal:
         self.check()
 
 
+def start_thread(name: str, work: Callable[..., None], *args: object) -> threading.Thread:
+    """A daemon, so that a call that never returns cannot keep the process alive."""
+    thread = threading.Thread(None, copy_context().run, name, (work, *args), daemon=True)
+    thread.start()
+    return thread
+
+
 def run_stoppably(work: Callable[[], T], stop: StopSignal, interrupt: Callable[[], None]) -> T:
     """Run `work` on a thread, so that this one stays free for signals while a driver blocks.
 
@@ -62,7 +69,7 @@ def run_stoppably(work: Callable[[], T], stop: StopSignal, interrupt: Callable[[
             interrupt()
             wait([outcome], 0.5)
 
-    threading.Thread(None, copy_context().run, "ferry_load", (run,), daemon=True).start()
+    start_thread("ferry_load", run)
     try:
         while not (outcome.done() or stop.is_set):
             wait([outcome], POLL_SECONDS)

@@ -21,14 +21,12 @@ class BatchFile:
 
     def add(self, batch: Any) -> None:
         is_arrow = isinstance(batch, pa.RecordBatch)
-        if is_arrow:  # Pickle would store the whole of an array that the batch is a slice of.
-            buffer = pa.BufferOutputStream()
-            with pa.ipc.new_stream(buffer, batch.schema) as writer:
-                writer.write_batch(batch)
-            batch = buffer.getvalue()
         with self._lock:
             self._file.seek(self._end)
-            pickle.dump((is_arrow, batch), self._file, pickle.HIGHEST_PROTOCOL)
+            pickle.dump(None if is_arrow else batch, self._file, pickle.HIGHEST_PROTOCOL)
+            if is_arrow:  # Pickle would store the whole of an array that the batch is a slice of.
+                with pa.ipc.new_stream(self._file, batch.schema) as writer:
+                    writer.write_batch(batch)
             self._end = self._file.tell()
 
     def add_all(self, batches: Iterator[Any]) -> None:
@@ -40,9 +38,10 @@ class BatchFile:
         while position < self._end:
             with self._lock:
                 self._file.seek(position)
-                is_arrow, batch = pickle.load(self._file)
+                if (batch := pickle.load(self._file)) is None:
+                    [batch] = pa.ipc.open_stream(self._file)
                 position = self._file.tell()
-            yield pa.ipc.open_stream(batch).read_next_batch() if is_arrow else batch
+            yield batch
 
     def close(self) -> None:
         self._file.close()

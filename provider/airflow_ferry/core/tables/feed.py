@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import queue
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from contextvars import copy_context
 from typing import Any
 
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.mover import Batch, Destination, StopSignal
-from airflow_ferry.core.mover.stop import POLL_SECONDS
+from airflow_ferry.core.mover.channel import Channel
+from airflow_ferry.core.mover.stop import POLL_SECONDS, start_thread
 from airflow_ferry.core.tables.destination import Sink
-
-_END = object()
 
 
 class Feed(Destination):
@@ -30,23 +26,19 @@ class Feed(Destination):
         self._prepare = prepare
         self._stop = stop
         self._halted = StopSignal()
-        self._queue: queue.Queue[Any] = queue.Queue(len(sink.writers))
+        self._channel = Channel(len(sink.writers), self._check)
         self._threads: list[threading.Thread] = []
         self.failure: BaseException | None = None
 
     def initialize(self) -> None:
         for writer in self._sink.writers:
-            run = copy_context().run
-            thread = threading.Thread(None, run, "ferry_feed", (self._run, writer), daemon=True)
-            thread.start()
-            self._threads.append(thread)
+            self._threads.append(start_thread("ferry_feed", self._run, writer))
 
     def persist(self, batch: Batch) -> None:
-        self._put(self._prepare(batch))
+        self._channel.put(self._prepare(batch))
 
     def commit(self) -> None:
-        for _ in self._threads:
-            self._put(_END)
+        self._channel.end(len(self._threads))
         for thread in self._threads:
             while thread.is_alive():
                 self._check()
@@ -65,29 +57,12 @@ class Feed(Destination):
 
     def _run(self, writer: Callable[[Iterator[Any]], None]) -> None:
         try:
-            batches = self._batches()
+            batches = iter(self._channel)
             writer(batches)
-            if next(batches, _END) is not _END:
+            for _ in batches:
                 raise FerryError("The destination's writer returned before the last batch.")
         except BaseException as error:
             self.failure = self.failure or error
-
-    def _batches(self) -> Iterator[Any]:
-        while True:
-            self._halted.check()
-            try:
-                payload = self._queue.get(timeout=POLL_SECONDS)
-            except queue.Empty:
-                continue
-            if payload is _END:
-                return
-            yield payload
-
-    def _put(self, payload: Any) -> None:
-        while True:
-            self._check()
-            with suppress(queue.Full):
-                return self._queue.put(payload, timeout=POLL_SECONDS)
 
     def _check(self) -> None:
         self._stop.check()

@@ -110,9 +110,6 @@ class Intake:
     def renamed(self, name: str) -> str:
         return self._renames.get(name, name)
 
-    def source_name(self, name: str) -> str:
-        return next((old for old, new in self._renames.items() if new == name), name)
-
     def window(self, source: TableSource) -> Window:
         name = self.options.incremental_key
         assert name is not None
@@ -266,12 +263,11 @@ def _after(spooling: MoveStats | None, stats: MoveStats) -> MoveStats:
     """The stats of a whole load, from those of its move into the spool and of the one out of it."""
     if spooling is None:
         return replace(stats)
-    skipped = spooling.rows_skipped + stats.rows_skipped
     return MoveStats(
         rows_read=spooling.rows_read,
         rows_written=stats.rows_written,
         rows_filtered=spooling.rows_filtered,
-        rows_skipped=skipped,
+        rows_skipped=spooling.rows_skipped + stats.rows_skipped,
         source_errors=spooling.source_errors + stats.source_errors,
         destination_errors=spooling.destination_errors + stats.destination_errors,
     )

@@ -69,11 +69,6 @@ class LoadOptions:
     def replaces(self) -> bool:
         return self.strategy == "replace" or self.full_refresh
 
-    @property
-    def shapes_columns(self) -> bool:
-        options = self.include_columns, self.exclude_columns, self.rename_columns, self.column_types
-        return any(options)
-
     def _conflicts(self) -> list[tuple[object, str]]:
         key = self.incremental_key
         return [

@@ -5,16 +5,17 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import closing
 
-from airflow_ferry.core.mover import Batch, IterableSource, Source
-from airflow_ferry.core.tables.source import Part
+from airflow_ferry.core.mover import Batch, IterableSource, NativeBatch, Source
+from airflow_ferry.core.tables.source import BATCH_ROWS, Part
 
 
 class PartsSource(Source):
     """Each reading thread takes a part, reads it to its end, and takes the next."""
 
     def __init__(self, parts: Sequence[Part], interrupt: Callable[[], None]) -> None:
-        self._parts = [IterableSource(part) for part in parts]
+        self._parts = [IterableSource(_capped(part)) for part in parts]
         self._waiting = deque(self._parts)
         self._mine = threading.local()
         self._interrupt = interrupt
@@ -34,3 +35,12 @@ class PartsSource(Source):
     def close(self) -> None:
         for part in self._parts:
             part.close()
+
+
+def _capped(part: Part) -> Part:
+    with closing(part):
+        for batch in part:
+            if isinstance(batch, NativeBatch):
+                yield batch
+            else:
+                yield from (batch[n : n + BATCH_ROWS] for n in range(0, len(batch), BATCH_ROWS))

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 from uuid import UUID
 
 import pyarrow as pa
@@ -12,7 +14,7 @@ import pyarrow.compute as pc
 
 from airflow_ferry.core.errors import ConfigError, suggest
 from airflow_ferry.core.values.convert import convert
-from airflow_ferry.core.values.misfit import refuse
+from airflow_ferry.core.values.misfit import in_column, refuse
 from airflow_ferry.core.values.python import MEANING
 from airflow_ferry.core.values.text import each, refuse_each
 from airflow_ferry.core.values.types import (
@@ -99,7 +101,11 @@ class Column:
     def fit(self, values: pa.Array, given: Column) -> pa.Array:
         """Return the values of the column `given` as this one holds them, or raise `Misfit`."""
         values = convert(values, self.type, asked=self.asked)
-        if self.length is not None:
+        # Bytes are counted at once, and no text has more characters than bytes.
+        if (
+            self.length is not None
+            and (pc.max(pc.binary_length(values)).as_py() or 0) > self.length
+        ):
             measure = pc.utf8_length if self.type == TEXT else pc.binary_length
             too_long = pc.greater(measure(values), self.length)
             refuse(values, too_long, f"is longer than the {self.length} that the column holds")
@@ -136,6 +142,23 @@ class Schema:
                 return column
         hint = suggest(name, self.names) or f" Its columns are {', '.join(map(repr, self.names))}."
         raise ConfigError(f"{option} names the column {name!r}, which the source lacks.{hint}")
+
+
+def batch_of(
+    columns: Sequence[Column], values_of: Callable[..., pa.Array], *alongside: Iterable[Any]
+) -> pa.RecordBatch:
+    """Call `values_of` for each column, as `map` would, and name that column in any `Misfit`."""
+    arrays = {}
+    for column, *others in zip(columns, *alongside, strict=True):
+        with in_column(column.name):
+            arrays[column.name] = values_of(column, *others)
+    return pa.record_batch(arrays)
+
+
+def arrays_in(batch: pa.RecordBatch, columns: Iterable[Column]) -> list[pa.Array]:
+    """Each column's values, which are nulls if the batch lacks it."""
+    found = dict(zip(batch.schema.names, batch.columns, strict=True))
+    return [found[c.name] if c.name in found else pa.nulls(len(batch)) for c in columns]
 
 
 def plain_array(values: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Any, TypeAlias, TypeVar
 
 import pyarrow as pa
 
@@ -14,23 +16,51 @@ from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.window import Window
 
+T = TypeVar("T")
+
 BATCH_BYTES = 4 << 20
 """About how large a batch should be."""
+BATCH_ROWS = 16_384
+"""The most rows in one. Narrow rows take far more room as dicts than as bytes."""
 
 Part: TypeAlias = Generator["pa.RecordBatch | NativeBatch", None, None]
 """Some of a source's rows. It does no work until it is iterated, by one thread at a time."""
 
 
-def fetched(fetch: Callable[[int], Sequence[Any]], to_batch: Callable[[Any], Any]) -> Part:
+def fetched(
+    fetch: Callable[[int], Sequence[Any]], to_batch: Callable[[Any], Any], room: int = BATCH_BYTES
+) -> Part:
     """Yield batches from a driver that gives Python rows, asking for fewer if they are large."""
     size = 16
     while rows := fetch(size):
         batch = to_batch(rows)
         sample = rows[:: len(rows) // 16 + 1]
         row_bytes = sum(sys.getsizeof(value) for row in sample for value in row) // len(sample)
-        size = max(1, min(size * 8, BATCH_BYTES // (row_bytes + 64)))
+        size = max(1, min(size * 8, room // (row_bytes + 64)))
         del rows, sample
         yield batch
+
+
+def read_ahead(items: Generator[T, None, None]) -> Generator[T, None, None]:
+    """Yield the same items, while another thread gets the next."""
+    with closing(items), ThreadPoolExecutor(1, "ferry_ahead") as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
+
+
+def gathered(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[list[pa.RecordBatch]]:
+    """Yield the batches in runs of about `size` bytes."""
+    run, filled = [], 0
+    for batch in batches:
+        run.append(batch)
+        filled += batch.nbytes
+        if filled >= size:
+            yield run
+            run, filled = [], 0
+    if run:
+        yield run
 
 
 class TableSource(ABC):

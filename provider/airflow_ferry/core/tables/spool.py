@@ -13,7 +13,7 @@ from pyarrow import types as is_
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.mover import Batch, Destination
 from airflow_ferry.core.tables.batch_file import BatchFile
-from airflow_ferry.core.tables.schema import Column, Schema, plain_array
+from airflow_ferry.core.tables.schema import Column, Schema, arrays_in, batch_of, plain_array
 from airflow_ferry.core.tables.source import Part, TableSource
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.misfit import Misfit, in_column
@@ -68,14 +68,11 @@ class Spool(TableSource):
         return Schema(tuple(columns), key, self.expected.system)
 
     def read(self, columns: Sequence[Column]) -> Part:
+        def typed(column: Column, values: pa.Array) -> pa.Array:
+            return convert(values, column.type, asked=True)
+
         for batch in self._file:
-            arrays = {}
-            for column in columns:
-                has_it = column.name in batch.schema.names
-                with in_column(column.name):
-                    values = batch[column.name] if has_it else pa.nulls(len(batch))
-                    arrays[column.name] = convert(values, column.type, asked=True)
-            yield pa.record_batch(arrays)
+            yield batch_of(columns, typed, arrays_in(batch, columns))
 
     def estimate(self) -> int:
         return self._rows
@@ -113,8 +110,7 @@ class Spool(TableSource):
         type_ = common_type(seen.type, column.type)
         if type_ is None or seen.meaning != column.meaning:
             kinds = (c.meaning or type_name(c.type) for c in (seen, column))
-            with in_column(column.name):
-                raise Misfit(f"it mixes {' and '.join(kinds)}")
+            raise Misfit(f"it mixes {' and '.join(kinds)}", column=column.name)
         return replace(seen, type=type_)
 
     def _final(self, seen: Column) -> Column:

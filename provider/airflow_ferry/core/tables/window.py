@@ -15,6 +15,7 @@ from pyarrow import types as is_
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.interval import Bound
 from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.values.misfit import type_option
 from airflow_ferry.core.values.types import has_zone, is_moment, is_number, type_name
 
 
@@ -31,7 +32,7 @@ class Window:
         if not (is_moment(type_) or is_number(type_) or is_.is_null(type_)):
             raise ConfigError(
                 f"The incremental key {name!r} is {type_name(type_)}, but must be a number, date or"
-                f' timestamp. Say which, as in column_types={{"{name}": "timestamp"}} or'
+                f" timestamp. Say which, as in {type_option(name, 'timestamp')} or"
                 ' "decimal(38,9)". If some values fit no such type, mend them in sql.'
             )
         for bound in (self.start, self.end):

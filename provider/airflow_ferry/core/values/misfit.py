@@ -18,15 +18,23 @@ _SHOWN_CHARACTERS = 60
 class Misfit(FerryError):
     """A value would be changed. The layers that know its column and table fill those in."""
 
-    def __init__(self, reason: str, value: object = None, *, or_as: str | None = None) -> None:
+    def __init__(
+        self,
+        reason: str,
+        value: object = None,
+        *,
+        or_as: str | None = None,
+        column: str | None = None,
+        remedy: str | None = None,
+    ) -> None:
         super().__init__(reason)
         self.reason = reason
         self.value = value
         self.or_as = or_as
         """A name for `column_types` under which the value would be accepted as it is meant."""
-        self.column: str | None = None
+        self.column = column
         self.table: str | None = None
-        self.remedy: str | None = None
+        self.remedy = remedy
 
     def __str__(self) -> str:
         places = [("table", self.table), ("column", self.column)]
@@ -39,11 +47,13 @@ class Misfit(FerryError):
         return f"In {where}: {text}. {self.remedy or self._remedy()}" if where else text
 
     def _remedy(self) -> str:
-        def option(type_name: str) -> str:
-            return f"column_types={json.dumps({self.column: type_name}, ensure_ascii=False)}"
+        other = f", or {type_option(self.column, self.or_as)} to convert it" if self.or_as else ""
+        return f"Pass {type_option(self.column)} to keep it as text{other}."
 
-        other = f", or {option(self.or_as)} to convert it" if self.or_as else ""
-        return f"Pass {option('text')} to keep it as text{other}."
+
+def type_option(column: str | None, type_name: str = "text") -> str:
+    """The argument that gives a column a type, as a remedy spells it."""
+    return f"column_types={json.dumps({column: type_name}, ensure_ascii=False)}"
 
 
 @contextmanager

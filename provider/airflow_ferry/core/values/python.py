@@ -177,6 +177,8 @@ def _json(value: Any) -> str:
     try:
         return to_json(value)
     except (TypeError, ValueError) as error:
-        misfit = Misfit(f"has no JSON form ({error})", value)
-        misfit.remedy = "Give it one in the source or in a transform."
-        raise misfit from None
+        raise Misfit(
+            f"has no JSON form ({error})",
+            value,
+            remedy="Give it one in the source or in a transform.",
+        ) from None

@@ -54,10 +54,8 @@ def check_years(moments: pa.Array) -> None:
     is_date = is_.is_date32(moments.type)
     ticks = moments.view(pa.int32()) if is_date else moments.cast(TIMESTAMP).view(pa.int64())
     per_day = 1 if is_date else 86_400_000_000
-    outside = pc.or_(
-        pc.less(ticks, -719_162 * per_day), pc.greater_equal(ticks, 2_932_897 * per_day)
-    )
-    if outside.true_count:
+    first, last = pc.min_max(ticks).as_py().values()
+    if first is not None and (first < -719_162 * per_day or last >= 2_932_897 * per_day):
         raise Misfit("a value is infinite, or outside the years 1 to 9999")
 
 

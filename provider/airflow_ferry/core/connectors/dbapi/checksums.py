@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from airflow_ferry.core.tables.schema import Column
-from airflow_ferry.core.values.misfit import Misfit
+from airflow_ferry.core.values.misfit import Misfit, type_option
 from airflow_ferry.core.values.python import array_of
 from airflow_ferry.core.values.text import each, to_text
 
@@ -53,10 +53,9 @@ def _sorted_json(document: str) -> str:
 
 
 def _changed(column: Column) -> Misfit:
-    misfit = Misfit("the database stores other values than it was given")
-    misfit.column = column.name
-    misfit.remedy = (
-        "Give the destination's column a type that holds them, or load a new table with"
-        f" column_types={json.dumps({column.name: 'text'}, ensure_ascii=False)}."
+    return Misfit(
+        "the database stores other values than it was given",
+        column=column.name,
+        remedy="Give the destination's column a type that holds them, or load a new table with"
+        f" {type_option(column.name)}.",
     )
-    return misfit

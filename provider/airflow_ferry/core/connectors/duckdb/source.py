@@ -8,15 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_ferry.core.connectors.duckdb.types import HUGE, column_of
-from airflow_ferry.core.tables.schema import Column, Schema, plain_array
-from airflow_ferry.core.tables.source import Part
+from airflow_ferry.core.tables.schema import Column, Schema, batch_of, plain_array
+from airflow_ferry.core.tables.source import BATCH_ROWS, Part
 from airflow_ferry.core.tables.sql.source import SqlSource
 from airflow_ferry.core.values.convert import convert
-from airflow_ferry.core.values.misfit import Misfit, in_column
+from airflow_ferry.core.values.misfit import Misfit
 from airflow_ferry.core.values.python import check_unique
 from airflow_ferry.core.values.types import TEXT, TIME
 
-_BATCH_ROWS = 16_384
 _DAY = 86_400_000_000
 
 
@@ -38,15 +37,11 @@ class DuckDbSource(SqlSource):
 
     def fetch(self, select: str, columns: Sequence[Column], native: bool) -> Part:
         with self.db.connection() as connection:
-            for batch in connection.sql(select).to_arrow_reader(_BATCH_ROWS):
-                arrays = {}
-                for column, values in zip(columns, batch.columns, strict=True):
-                    with in_column(column.name):
-                        arrays[column.name] = _checked(plain_array(values), column)
-                yield pa.record_batch(arrays)
+            for batch in connection.sql(select).to_arrow_reader(BATCH_ROWS):
+                yield batch_of(columns, _checked, map(plain_array, batch.columns))
 
 
-def _checked(values: pa.Array, column: Column) -> pa.Array:
+def _checked(column: Column, values: pa.Array) -> pa.Array:
     if values.type == TIME and pc.equal(values.view(pa.int64()), _DAY).true_count:
         raise Misfit("does not fit time", "24:00:00")
     return convert(values, column.type, asked=True)

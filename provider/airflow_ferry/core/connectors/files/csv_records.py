@@ -92,12 +92,14 @@ class Grammar:
 
     def _is_whole(self, text: bytes, end: int) -> bool:
         """Arrow's search is many times faster than Python's, but tells only yes or no."""
-        # A memoryview would save a copy, but Arrow never lets go of one.
-        return bool(pc.match_substring_regex(pa.scalar(text[:end]), self._records).as_py())
+        offsets = pa.array([0, end], pa.int32()).buffers()[1]
+        uncopied = pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(text)])
+        return bool(pc.match_substring_regex(uncopied, self._records).true_count)
 
 
 def count_lines(text: bytes) -> int:
-    return text.count(b"\n") + (text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else 0)
+    feeds = len(text) - len(text.replace(b"\n", b""))  # Several times faster than `count`.
+    return feeds + (text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else 0)
 
 
 def unquoted(field: bytes) -> bytes:

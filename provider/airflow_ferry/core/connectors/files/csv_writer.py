@@ -172,9 +172,11 @@ class CsvWriter(Writer):
     def _check_no_standard(self, text: pa.Array, pattern: str, kind: str) -> None:
         """Text is written as it is, and `1.234` among decimal commas would be a thousand."""
         if len(found := text.filter(pc.match_substring_regex(text, pattern))):
-            misfit = Misfit(f"is text, and {self.location} spells {kind} another way", found[0])
-            misfit.remedy = "Give the column its type with column_types."
-            raise misfit
+            raise Misfit(
+                f"is text, and {self.location} spells {kind} another way",
+                found[0],
+                remedy="Give the column its type with column_types.",
+            )
 
     def _quoted_where_needed(self, text: pa.Array, is_plain: bool = False) -> pa.Array:
         delimiter = rf"\x{ord(self._layout.delimiter):02x}"

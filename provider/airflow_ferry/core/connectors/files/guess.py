@@ -45,11 +45,12 @@ class Reading:
 
     def _raise_for(self, doubtful: pa.Array) -> None:
         if len(doubtful):
-            misfit = Misfit(f"is ambiguous: {self.doubt}", doubtful[0].as_py())
-            misfit.remedy = (
-                f"Add {self.remedy} to the file's URI, or make the column text with column_types."
+            raise Misfit(
+                f"is ambiguous: {self.doubt}",
+                doubtful[0].as_py(),
+                remedy=f"Add {self.remedy} to the file's URI, or make the column text with"
+                " column_types.",
             )
-            raise misfit
 
 
 class Guess:

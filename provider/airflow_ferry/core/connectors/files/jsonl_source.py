@@ -22,6 +22,7 @@ from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.types import TEXT
 
+_BLOCK_BYTES = 1 << 20  # Its rows take many times the room of their text.
 _KINDS = {'"': "text", "t": "flag", "f": "flag", "{": "nested", "[": "nested"}
 _decode = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -77,7 +78,7 @@ class JsonlSource(TextSource):
 def _chunks(file: Location, encoding: str) -> Iterator[tuple[int, bytes]]:
     """Runs of whole lines, each with the number of its first."""
     line, rest = 1, b""
-    with closing(file.blocks(encoding)) as blocks:
+    with closing(file.blocks(encoding, _BLOCK_BYTES)) as blocks:
         for block in blocks:
             end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
             if end:

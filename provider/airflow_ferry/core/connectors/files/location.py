@@ -21,8 +21,7 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
 from airflow_ferry.core.errors import ConfigError, FerryError
-
-_BLOCK_BYTES = 1 << 20  # Parsing and typing a block takes many times the room of its text.
+from airflow_ferry.core.tables.source import BATCH_BYTES
 
 
 @dataclass(frozen=True)
@@ -131,10 +130,10 @@ class Location:
                 file = stack.enter_context(archive.open(self._only_member(archive)))
             yield cast("IO[bytes]", file)
 
-    def blocks(self, encoding: str) -> Generator[bytes, None, None]:
+    def blocks(self, encoding: str, size: int = BATCH_BYTES) -> Generator[bytes, None, None]:
         """The file's text in UTF-8, without a byte-order mark. What claims to be is not checked."""
         with self.open() as file:
-            blocks: Iterator[bytes] = iter(partial(file.read, _BLOCK_BYTES), b"")
+            blocks: Iterator[bytes] = iter(partial(file.read, size), b"")
             if not codecs.lookup(encoding).name.startswith("utf-8"):
                 blocks = map(str.encode, codecs.iterdecode(blocks, encoding))
             try:

@@ -14,14 +14,12 @@ import pyarrow.parquet as pq
 from airflow_ferry.core.connectors.files.location import Location, cause
 from airflow_ferry.core.connectors.files.source import FileSource, united
 from airflow_ferry.core.errors import FerryError
-from airflow_ferry.core.tables.schema import Column, Schema, plain_array
-from airflow_ferry.core.tables.source import BATCH_BYTES, Part
+from airflow_ferry.core.tables.schema import Column, Schema, arrays_in, batch_of, plain_array
+from airflow_ferry.core.tables.source import BATCH_BYTES, BATCH_ROWS, Part
 from airflow_ferry.core.values.convert import convert
-from airflow_ferry.core.values.misfit import in_column
 from airflow_ferry.core.values.python import MEANING, check_unique
 from airflow_ferry.core.values.types import common_type, is_exact_number, type_name
 
-_MAX_BATCH_ROWS = 65_536
 _PROBE_ROWS = 64
 
 
@@ -31,7 +29,8 @@ class ParquetSource(FileSource):
 
     def read(self, columns: Sequence[Column]) -> Part:
         for file in self._files:
-            yield from self._read(file, columns)
+            for batch in file.batches([c.name for c in columns if c.name in file.columns]):
+                yield batch_of(columns, _typed, arrays_in(batch, columns))
 
     def estimate(self) -> int | None:
         return sum(file.rows for file in self._files)
@@ -60,18 +59,6 @@ class ParquetSource(FileSource):
             meaning = meanings.pop() if len(meanings) == 1 else ""
             column = Column(name, type_, column.nullable or other.nullable, meaning=meaning)
         return replace(column, nullable=column.nullable or len(having) < len(self._files))
-
-    def _read(self, file: ParquetFile, columns: Sequence[Column]) -> Part:
-        for batch in file.batches([c.name for c in columns if c.name in file.columns]):
-            arrays = {}
-            for column in columns:
-                has_it = column.name in file.columns
-                with in_column(column.name):
-                    values = plain_array(batch[column.name]) if has_it else pa.nulls(len(batch))
-                    if values.type != column.type:
-                        values = convert(values, column.type, asked=column.asked)
-                    arrays[column.name] = values
-            yield pa.record_batch(arrays)
 
 
 class ParquetFile:
@@ -122,9 +109,7 @@ class ParquetFile:
         has_nanos = has_far_years = False
         with self._open("ns") as nano:
             groups = range(micro.num_row_groups)
-            readers = [
-                f.reader.iter_batches(_MAX_BATCH_ROWS, groups, leaves) for f in (micro, nano)
-            ]
+            readers = [f.reader.iter_batches(BATCH_ROWS, groups, leaves) for f in (micro, nano)]
             for coarse, fine in zip(*readers, strict=True):
                 for micros, nanos in zip(_ticks(coarse.columns), _ticks(fine.columns), strict=True):
                     # Both sides wrap alike.
@@ -144,6 +129,13 @@ def lossless_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
     return None if mixes_floats else common_type(a, b)
 
 
+def _typed(column: Column, stored: pa.Array) -> pa.Array:
+    values = plain_array(stored)
+    if values.type == column.type:
+        return values
+    return convert(values, column.type, asked=column.asked)
+
+
 def _column_of(field: pa.Field) -> Column:
     column = Column.of_field(field)
     is_jsonb = column.is_json and (field.metadata or {}).get(MEANING) == b"jsonb"
@@ -158,7 +150,7 @@ def _batch_rows(file: pq.ParquetFile, group: int, leaves: list[int]) -> int:
         stored.total_byte_size // max(stored.num_rows, 1),
         probe.nbytes // len(probe) if probe else 0,
     )
-    return int(min(_MAX_BATCH_ROWS, BATCH_BYTES // (row_bytes + 1) + 1))
+    return int(min(BATCH_ROWS, BATCH_BYTES // (row_bytes + 1) + 1))
 
 
 def _ticks(arrays: Sequence[pa.Array]) -> Iterator[pa.Array]:

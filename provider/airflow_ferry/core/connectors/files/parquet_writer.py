@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
 from typing import IO
@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from airflow_ferry.core.connectors.files.destination import Writer
 from airflow_ferry.core.connectors.files.parquet_source import ParquetFile, lossless_type
 from airflow_ferry.core.tables.schema import Column, plain_array
+from airflow_ferry.core.tables.source import gathered
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.misfit import Misfit, attempt, in_column
 from airflow_ferry.core.values.text import each
@@ -47,9 +48,10 @@ class ParquetWriter(Writer):
             with in_column(field.name):
                 values = found.get(field.name, pa.nulls(len(batch)))
                 if values.null_count and not field.nullable:
-                    misfit = Misfit(f"a row has no value, which {self.location} requires")
-                    misfit.remedy = "Give every row a value, or replace the file."
-                    raise misfit
+                    raise Misfit(
+                        f"a row has no value, which {self.location} requires",
+                        remedy="Give every row a value, or replace the file.",
+                    )
                 arrays.append(_stored(values, field.type))
         return pa.record_batch(arrays, schema=self._schema)
 
@@ -60,9 +62,9 @@ class ParquetWriter(Writer):
         with pq.ParquetWriter(
             file, self._schema, compression=compression, dictionary_pagesize_limit=1 << 16
         ) as writer:
-            for group in _groups(chain(map(self.encode, old), encoded)):
-                writer.write_table(group, row_group_size=len(group))
-                del group  # Or it would be held while the next one fills.
+            for group in gathered(chain(map(self.encode, old), encoded), ROW_GROUP_BYTES):
+                writer.write_table(pa.Table.from_batches(group), sum(map(len, group)))
+                group.clear()  # Or it would be held while the next one fills.
 
     def remedy(self, name: str) -> str | None:
         if not self._old or name not in self._old.columns:
@@ -89,8 +91,8 @@ def _field(column: Column) -> pa.Field:
     try:
         pq.ParquetWriter(pa.BufferOutputStream(), pa.schema([field])).close()
     except (pa.ArrowException, OSError):
-        with in_column(column.name):
-            raise Misfit(f"Parquet has no type for {type_name(column.type)}") from None
+        reason = f"Parquet has no type for {type_name(column.type)}"
+        raise Misfit(reason, column=column.name) from None
     return field
 
 
@@ -112,15 +114,3 @@ def _stored(values: pa.Array, type_: pa.DataType) -> pa.Array:
         return stored
 
     return attempt(cast, plain, f"does not fit the file's type {type_}")
-
-
-def _groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    group, size = [], 0
-    for batch in batches:
-        group.append(batch)
-        size += batch.nbytes
-        if size >= ROW_GROUP_BYTES:
-            yield pa.Table.from_batches(group)
-            group, size = [], 0
-    if group:
-        yield pa.Table.from_batches(group)

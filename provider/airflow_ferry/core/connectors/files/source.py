@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Generator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cached_property
 from glob import has_magic
@@ -17,9 +16,8 @@ from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.tables.batch_file import BatchFile
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.schema import Column, Schema
-from airflow_ferry.core.tables.source import Part, TableSource
-from airflow_ferry.core.values.misfit import in_column
+from airflow_ferry.core.tables.schema import Column, Schema, arrays_in, batch_of
+from airflow_ferry.core.tables.source import Part, TableSource, read_ahead
 
 MAX_COLUMNS = 4096
 MAX_ROW_BYTES = 64 << 20
@@ -66,17 +64,13 @@ class TextSource(FileSource):
         return self._schema
 
     def read(self, columns: Sequence[Column]) -> Part:
+        def typed(column: Column, text: pa.Array) -> pa.Array:
+            is_empty = text.null_count == len(text)
+            return pa.nulls(len(text), column.type) if is_empty else self._typed(text, column)
+
         self.describe()
         for batch in self._spool or ():
-            found, arrays = dict(zip(batch.schema.names, batch.columns, strict=True)), {}
-            for column in columns:
-                text = found.get(column.name)
-                if text is None or text.null_count == len(text):
-                    arrays[column.name] = pa.nulls(len(batch), column.type)
-                else:
-                    with in_column(column.name):
-                        arrays[column.name] = self._typed(text, column)
-            yield pa.record_batch(arrays)
+            yield batch_of(columns, typed, arrays_in(batch, columns))
 
     def estimate(self) -> int | None:
         self.describe()
@@ -92,12 +86,9 @@ class TextSource(FileSource):
 
     def survey(self) -> Generator[pa.RecordBatch, None, None]:
         """See every value, while another thread reads the next batch."""
-        with closing(self._scan()) as batches, ThreadPoolExecutor(1, "ferry_scan") as reader:
-            coming = reader.submit(next, batches, None)
-            while (scanned := coming.result()) is not None:
-                file, batch = scanned
+        with closing(read_ahead(self._scan())) as batches:
+            for file, batch in batches:
                 self._stop.check()
-                coming = reader.submit(next, batches, None)
                 for name, text in zip(batch.schema.names, batch.columns, strict=True):
                     self._see(name, text, file)
                 yield batch

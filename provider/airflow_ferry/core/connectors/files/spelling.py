@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from airflow_ferry.core.values.lines import joined
 from airflow_ferry.core.values.parse import parse
 from airflow_ferry.core.values.text import to_text
 from airflow_ferry.core.values.types import TEXT, TIME
@@ -60,13 +61,12 @@ def all_match(text: pa.Array, pattern: str) -> bool:
     """Whether every value that is not null is the pattern, which matches no line break."""
     if pc.match_substring_regex(text[:8], f"^(?:{pattern})$").false_count:
         return False
-    # One search through all the values is several times faster than one for each.
     text = text.drop_null()
-    lines = one_value(text, "\n")
-    if pc.count_substring(lines, "\n")[0].as_py() != max(len(text) - 1, 0):
+    if b"\n" in bytes(joined(text)):
         return False
+    # One search through all the values is several times faster than one for each.
     whole = f"^(?:{pattern})(?:\n(?:{pattern}))*$"
-    return not len(text) or bool(pc.match_substring_regex(lines, whole).true_count)
+    return not len(text) or bool(pc.match_substring_regex(one_value(text, "\n"), whole).true_count)
 
 
 def one_value(text: pa.Array, separator: str) -> pa.Array:

@@ -40,6 +40,8 @@ def check_encodable(text: pa.Array, encoding: str) -> None:
         return
     for value in text.drop_null().to_pylist():
         if value.encode(encoding, "replace").decode(encoding) != value:
-            misfit = Misfit(f"cannot be written in {encoding}", value)
-            misfit.remedy = "Leave out the option encoding, to write UTF-8."
-            raise misfit
+            raise Misfit(
+                f"cannot be written in {encoding}",
+                value,
+                remedy="Leave out the option encoding, to write UTF-8.",
+            )

@@ -10,14 +10,16 @@ import pyarrow as pa
 from MySQLdb.constants import FIELD_TYPE, FLAG
 
 from airflow_ferry.core.connectors.mysql.types import column_of, kind_of
-from airflow_ferry.core.tables.schema import Column, Schema
-from airflow_ferry.core.tables.source import Part, fetched
+from airflow_ferry.core.tables.schema import Column, Schema, batch_of
+from airflow_ferry.core.tables.source import BATCH_BYTES, Part, fetched, gathered
 from airflow_ferry.core.tables.sql.source import SqlSource
-from airflow_ferry.core.values.misfit import attempt, in_column
+from airflow_ferry.core.values.misfit import attempt
 from airflow_ferry.core.values.parse import parse
 from airflow_ferry.core.values.text import to_text
 from airflow_ferry.core.values.types import TEXT, TIME, TIMESTAMP, has_zone, type_name
 
+# Python's rows are far cheaper to make and to read while they fit the processor's cache.
+_FETCH_BYTES = 512 << 10
 _KINDS = {
     FIELD_TYPE.TINY: "tinyint",
     FIELD_TYPE.SHORT: "smallint",
@@ -70,22 +72,20 @@ class MySqlSource(SqlSource):
         row_type = pa.struct((str(number), pa.binary()) for number in range(len(columns)))
         declared = [self.describe().column(column.name).type for column in columns]
 
-        def to_batch(rows: Any) -> pa.RecordBatch:
-            arrays = {}
-            raw = pa.array(rows, row_type).flatten()
-            for column, type_, values in zip(columns, declared, raw, strict=True):
-                with in_column(column.name):
-                    arrays[column.name] = _cast(values, type_, column.type)
-            return pa.record_batch(arrays)
+        def as_bytes(rows: Any) -> pa.RecordBatch:
+            return pa.RecordBatch.from_struct_array(pa.array(rows, row_type))
 
         with self.db.connection() as connection:
             self.db.execute("START TRANSACTION READ ONLY", connection)
             connection.converter = {}
             connection.query(select)
-            yield from fetched(connection.use_result().fetch_row, to_batch)
+            pieces = fetched(connection.use_result().fetch_row, as_bytes, _FETCH_BYTES)
+            for raw in map(pa.concat_batches, gathered(pieces, BATCH_BYTES // 2)):
+                yield batch_of(columns, _cast, raw.columns, declared)
 
 
-def _cast(raw: pa.Array, declared: pa.DataType, wanted: pa.DataType) -> pa.Array:
+def _cast(column: Column, raw: pa.Array, declared: pa.DataType) -> pa.Array:
+    wanted = column.type
     if declared == pa.binary():
         return to_text(raw) if wanted == TEXT else raw
     text = attempt(lambda part: part.cast(TEXT), raw, "is not valid text")

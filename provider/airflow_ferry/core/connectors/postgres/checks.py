@@ -24,9 +24,10 @@ def spelt_for(text: pa.Array, column: Column) -> pa.Array:
 def check_text(text: pa.Array, column: Column, echo: Callable[[list[str], str], list[str]]) -> None:
     """:param echo: has the server read texts as a type, and print them again."""
     if b"\0" in bytes(joined(text)):
-        misfit = Misfit("a value has a NUL character, which PostgreSQL's text cannot hold")
-        misfit.remedy = "Take it out with a transform, or pass the column in exclude_columns."
-        raise misfit
+        raise Misfit(
+            "a value has a NUL character, which PostgreSQL's text cannot hold",
+            remedy="Take it out with a transform, or pass the column in exclude_columns.",
+        )
     kind = kind_of(column.native)
     if column.meaning == "jsonb":
         refuse_each(text, repeats_a_key, "repeats a key, of which jsonb would keep the last")

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import select
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from typing import Any
 
 import psycopg
 
-from airflow_ferry.core.tables.source import BATCH_BYTES
+from airflow_ferry.core.tables.source import BATCH_BYTES, BATCH_ROWS
 
 BINARY_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 BINARY_TRAILER = b"\xff\xff"
 _PIECE_BYTES = 512 << 10
-_BATCH_ROWS = 16_384  # Narrow rows take far more room as dicts than as bytes.
 
 
 def copy_out(
     connection: psycopg.Connection[Any], select: str, form: str
-) -> Iterator[tuple[bytearray, int]]:
+) -> Generator[tuple[bytearray, int], None, None]:
     """Yield whole rows and their number, a batch at a time, without binary COPY's framing."""
     pgconn, is_binary = connection.pgconn, form == "binary"
     pgconn.send_query(f"COPY ({select}) TO STDOUT (FORMAT {form})".encode())
@@ -31,7 +30,7 @@ def copy_out(
     while True:
         length, message = receive(1)
         if length > 0:
-            if len(data) >= BATCH_BYTES or messages == _BATCH_ROWS:
+            if len(data) >= BATCH_BYTES or messages == BATCH_ROWS:
                 del data[:header]
                 yield data, messages
                 data, messages, header = bytearray(), 0, 0

@@ -26,7 +26,7 @@ from airflow_ferry.core.tables.sql import stage as stages
 from airflow_ferry.core.tables.sql.database import ROW, Database, digest
 from airflow_ferry.core.uri import parse
 from airflow_ferry.core.values.lines import to_lines
-from airflow_ferry.core.values.misfit import Misfit, in_column
+from airflow_ferry.core.values.misfit import Misfit
 from airflow_ferry.core.values.text import to_text
 from airflow_ferry.core.values.types import TEXT
 
@@ -155,8 +155,8 @@ class Postgres(Database):
 
     def adopt(self, column: Column) -> Column:
         if not self.execute(f"SELECT to_regtype({self.literal(column.native)})")[0][0]:
-            with in_column(column.name):
-                raise Misfit(f"its type {column.native} has yet to be created in {self.name}")
+            reason = f"its type {column.native} has yet to be created in {self.name}"
+            raise Misfit(reason, column=column.name)
         return column
 
     def check(self, values: pa.Array, column: Column) -> None:
@@ -288,7 +288,8 @@ class Postgres(Database):
             "SELECT set_config('work_mem', '64MB', false) FROM pg_settings"
             " WHERE name = 'work_mem' AND setting::int < 65536"
         )
-        self.execute(f"ANALYZE {stage.sql}")
+        # The planner needs little more than the size, which a small sample gives.
+        self.execute(f"SET default_statistics_target = 10; ANALYZE {stage.sql}")
 
     def drop_stage(self, stage: stages.Stage) -> None:
         if stage.shared:

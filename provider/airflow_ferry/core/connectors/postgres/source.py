@@ -1,22 +1,22 @@
-"""Reads PostgreSQL: as COPY's own bytes for another PostgreSQL, else as CSV parsed by Arrow."""
+"""Reads PostgreSQL: as COPY's own bytes for another PostgreSQL, else as text parsed by Arrow."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import closing
 from itertools import pairwise
 
 import pyarrow as pa
 
 from airflow_ferry.core.connectors.postgres import catalogue
 from airflow_ferry.core.connectors.postgres.copy import copy_out
+from airflow_ferry.core.connectors.postgres.text import decode
 from airflow_ferry.core.mover import NativeBatch
 from airflow_ferry.core.tables.schema import Column, Schema
-from airflow_ferry.core.tables.source import Part
+from airflow_ferry.core.tables.source import Part, read_ahead
 from airflow_ferry.core.tables.sql.source import SqlSource
 from airflow_ferry.core.tables.window import Window
-from airflow_ferry.core.values.misfit import in_column
-from airflow_ferry.core.values.parse import parse
-from airflow_ferry.core.values.types import TEXT, TIMESTAMP, has_zone
+from airflow_ferry.core.values.types import has_zone
 
 # More ranges than readers, so that gaps in the keys do not leave one reader with all the work.
 _RANGES_FOR_EACH_READER = 4
@@ -78,57 +78,17 @@ class PostgresSource(SqlSource):
         return [f"{key} < {edges[0]}", *middle, f"{key} >= {edges[-1]}"]
 
     def fetch(self, select: str, columns: Sequence[Column], native: bool) -> Part:
-        db, form = self.db, "csv"
-        if native:
-            is_portable = catalogue.has_portable_binary(db, {str(c.native) for c in columns})
-            form = "binary" if is_portable else "text"
+        db = self.db
+        is_binary = native and catalogue.has_portable_binary(db, {str(c.native) for c in columns})
+        form = "binary" if is_binary else "text"
         with db.connection() as connection:
             connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             if self.snapshot:
                 connection.execute(f"SET TRANSACTION SNAPSHOT {db.literal(self.snapshot)}")
-            for data, rows in copy_out(connection, select, form):
-                yield NativeBatch(form, data, rows) if native else _parse_csv(data, columns)
-
-
-def _parse_csv(lines: bytearray, columns: Sequence[Column]) -> pa.RecordBatch:
-    # A first line to skip, or Arrow would take a value's leading U+FEFF for a byte-order mark.
-    data = b"-\n" + lines
-    try:
-        arrays = _read_csv(data, [_csv_type(column.type) for column in columns])
-    except pa.ArrowInvalid:  # Read as text, the value at fault can be found and named.
-        arrays = _read_csv(data, [TEXT] * len(columns))
-    typed = {}
-    for values, column in zip(arrays, columns, strict=True):
-        with in_column(column.name):
-            if values.type == TEXT != column.type:
-                values = parse(values, column.type, asked=True)
-            typed[column.name] = values.view(column.type)
-    return pa.record_batch(typed)
-
-
-def _csv_type(type_: pa.DataType) -> pa.DataType:
-    if pa.types.is_binary(type_) or pa.types.is_decimal256(type_):
-        return TEXT
-    return TIMESTAMP if has_zone(type_) else type_
-
-
-def _read_csv(data: bytes, types: Sequence[pa.DataType]) -> list[pa.Array]:
-    from pyarrow import csv
-
-    names = [str(number) for number in range(len(types))]
-    table = csv.read_csv(
-        pa.py_buffer(data),
-        csv.ReadOptions(
-            column_names=names, skip_rows=1, block_size=len(data) + 1, use_threads=False
-        ),
-        csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
-        csv.ConvertOptions(
-            column_types=dict(zip(names, types, strict=True)),
-            null_values=[""],
-            true_values=["t"],
-            false_values=["f"],
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=False,
-        ),
-    )
-    return [column.combine_chunks() for column in table.columns]
+            chunks = copy_out(connection, select, form)
+            if native:
+                yield from (NativeBatch(form, data, rows) for data, rows in chunks)
+                return
+            # Or the server would stand idle while each chunk is decoded.
+            with closing(read_ahead(chunks)) as ahead:
+                yield from (decode(data, columns) for data, _ in ahead)

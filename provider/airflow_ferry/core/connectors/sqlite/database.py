@@ -193,7 +193,7 @@ def _is_storable(type_: pa.DataType) -> bool:
 
 
 def _is_rounded(number: Decimal) -> bool:
-    return len(number.normalize().as_tuple().digits) > 15
+    return Decimal(f"{number:.15g}") != number
 
 
 def _is_respelt(text: str) -> bool:

@@ -12,10 +12,9 @@ import pyarrow as pa
 from airflow_ferry.core.connectors.sqlite.types import STORAGE_TYPES, column_of
 from airflow_ferry.core.mover import NativeBatch
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.schema import Column, Schema, batch_of
 from airflow_ferry.core.tables.source import Part, fetched
 from airflow_ferry.core.tables.sql.source import SqlSource
-from airflow_ferry.core.values.misfit import in_column
 from airflow_ferry.core.values.python import array_of, check_unique
 from airflow_ferry.core.values.types import TIMESTAMP, TIMESTAMPTZ
 
@@ -36,12 +35,11 @@ class SqliteSource(SqlSource):
         return Schema(tuple(map(self._settled, columns)), system=self.db.system)
 
     def fetch(self, select: str, columns: Sequence[Column], native: bool) -> Part:
+        def typed(column: Column, values: Sequence[Any]) -> pa.Array:
+            return array_of(values, column.type, asked=column.asked)[0]
+
         def to_batch(rows: list[tuple[Any, ...]]) -> pa.RecordBatch:
-            arrays = {}
-            for column, values in zip(columns, zip(*rows, strict=True), strict=True):
-                with in_column(column.name):
-                    arrays[column.name] = array_of(values, column.type, asked=column.asked)[0]
-            return pa.record_batch(arrays)
+            return batch_of(columns, typed, zip(*rows, strict=True))
 
         def as_they_are(rows: list[tuple[Any, ...]]) -> NativeBatch:
             return NativeBatch("rows", rows, len(rows))

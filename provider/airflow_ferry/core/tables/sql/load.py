@@ -185,8 +185,9 @@ class Load:
         db, intake, columns = self.db, self.intake, plan.written
 
         def is_widenable(error: Exception) -> bool:
-            is_open = isinstance(error, Misfit) and error.column and not error.remedy
-            return bool(is_open and intake.renamed(error.column) in plan.widenable)  # type: ignore[attr-defined]
+            if not isinstance(error, Misfit) or error.remedy:
+                return False
+            return intake.renamed(error.column or "") in plan.widenable
 
         sink = Sink(
             columns=columns,
@@ -279,8 +280,9 @@ class Load:
 
     def _refuse_self_copy(self) -> None:
         source = self.intake.source
-        is_here = isinstance(source, SqlSource) and source.db.location == self.db.location
-        if is_here and source.table and source.db.resolve(source.table) == self.table:  # type: ignore[union-attr]
+        if not isinstance(source, SqlSource) or source.db.location != self.db.location:
+            return
+        if source.table and source.db.resolve(source.table) == self.table:
             raise ConfigError(
                 f"The source and the destination are both {self.table} in {self.db.name}."
                 " Give destination_table."

@@ -13,7 +13,7 @@ from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.sql.database import Database
-from airflow_ferry.core.values.misfit import Misfit
+from airflow_ferry.core.values.misfit import Misfit, type_option
 from airflow_ferry.core.values.types import TEXT, common_type, decimal, is_exact_number, is_moment
 
 
@@ -80,9 +80,10 @@ class Plan:
 
     def check(self, values: pa.Array, column: Column) -> None:
         if values.null_count and not column.nullable:
-            misfit = Misfit("a value is null, but the destination's column is NOT NULL")
-            misfit.remedy = "Fill it in at the source, or let the column hold nulls."
-            raise misfit
+            raise Misfit(
+                "a value is null, but the destination's column is NOT NULL",
+                remedy="Fill it in at the source, or let the column hold nulls.",
+            )
         if column.name not in self._verbatim:
             self.db.check(values, column)
 
@@ -92,14 +93,12 @@ class Plan:
             return None
         given = self.incoming.column(name)
         if given.length is None and self._own(given).length:
-            longer = json.dumps({source_name: "varchar(768)"}, ensure_ascii=False)
-            return (
-                f"A key needs a stated length: pass one that holds it, as in column_types={longer}."
-            )
+            longer = type_option(source_name, "varchar(768)")
+            return f"A key needs a stated length: pass one that holds it, as in {longer}."
         there = self._match(name)
         if there is None:
             return None
-        as_text = f"column_types={json.dumps({source_name: 'text'}, ensure_ascii=False)}"
+        as_text = type_option(source_name)
         if not self._evolve:
             return (
                 "The destination's columns are frozen: change this one to a type that holds the"

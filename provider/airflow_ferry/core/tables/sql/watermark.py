@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
+from decimal import MAX_PREC, Decimal, localcontext
 from typing import Any
 
 from pyarrow import types as is_
@@ -54,7 +54,8 @@ class Watermark:
         # yet does not count: one mistyped year would hide every later row.
         now = datetime.now(UTC) if is_moment(self._key.type) else None
         if self._entry:
-            start = _value(self._entry) - self._lookback
+            with localcontext(prec=MAX_PREC):  # Rounded up, the start would pass over rows.
+                start = _value(self._entry) - self._lookback
             self.highest = highest_key(source, Window(self._key, start, now))
             if self.highest is not None:
                 intake.bounds = Interval(start, None)
