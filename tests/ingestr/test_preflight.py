@@ -1,8 +1,8 @@
 """What the real ingestr would get wrong is refused, and each remedy works."""
 
-import signal
 import sqlite3
-import threading
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from decimal import Decimal
@@ -12,7 +12,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from airflow_ferry.core.errors import ConfigError, FerryError
-from airflow_ferry.core.mover.stop import MoveStopped
 from airflow_ferry.operators.ingestr import IngestrOperator
 from tests.support.programs import wait_until
 
@@ -130,39 +129,25 @@ def test_a_kill_ends_a_scan(ingestr, connect, postgres, warehouse, context):
     wait_until(lambda: not postgres.run(sleeping, [postgres.name]), "the scan to end")
 
 
-def test_a_signal_is_handled_during_a_scan_that_blocks_in_its_driver(
-    ingestr, connect, mariadb, warehouse, context
-):
-    mariadb.run("CREATE TABLE p (id int, email text)")
-    operator = IngestrOperator(
-        task_id="t",
-        source_conn_id=connect(mariadb),
-        destination_conn_id=connect(warehouse),
-        sql="SELECT * FROM p",
-        **INTO_T,
-    )
-    waiting = "SELECT 1 FROM information_schema.processlist WHERE db = %s AND state LIKE %s"
+def test_a_signal_ends_a_scan_that_never_leaves_the_driver(ingestr, database, tmp_path):
+    source = database("sqlite", "CREATE TABLE n (v int); INSERT INTO n VALUES (1)")
+    code = """
+import signal, sys
+from airflow_ferry.core.ingestr import Load, Program, Run
+from airflow_ferry.core.ingestr.preflight import database
 
-    def is_waiting():
-        return mariadb.run(waiting, [mariadb.name, "%metadata lock"])
+def endless(source, condition):
+    signal.alarm(1)
+    source.db.execute("WITH c AS (SELECT 1 UNION ALL SELECT 1 FROM c) SELECT count(*) FROM c")
 
-    def terminate(holder):
-        with closing(holder):
-            wait_until(is_waiting, "the scan to wait")
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
-            wait_until(lambda: not is_waiting(), "the scan to end")
-
-    holder = mariadb.connect()
-    holder.cursor().execute("LOCK TABLES p WRITE")
-    usual = signal.signal(signal.SIGUSR1, lambda *_: operator.on_kill())
-    try:
-        with ThreadPoolExecutor() as pool:
-            ended = pool.submit(terminate, holder)
-            with pytest.raises(MoveStopped):
-                operator.execute(context)
-            ended.result()
-    finally:
-        signal.signal(signal.SIGUSR1, usual)
+database.has_row = endless
+run = Run(*sys.argv[1:], Load(table="n", strategy="append"))
+signal.signal(signal.SIGALRM, lambda *_: run.stop())
+run.execute(Program.find(), print)
+"""
+    command = [sys.executable, "-c", code, source, f"sqlite:///{tmp_path}/copy.db"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert "MoveStopped" in done.stderr
 
 
 @pytest.mark.parametrize(
