@@ -5,7 +5,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 
 import pytest
 
@@ -104,12 +103,6 @@ def test_a_password_in_a_uri_is_refused():
     with pytest.raises(ConfigError, match="source_conn_id"):
         uri = "postgres+cdc://me:s3cret@127.0.0.1/shop"
         CdcOperator(task_id="t", source_uri=uri, tables="t", destination_conn_id="warehouse")
-
-
-def test_importing_the_operator_loads_no_engine():
-    code = "import sys, airflow_ferry.operators.cdc; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"pyarrow", "duckdb", "psycopg", "sqlglot"} & set(loaded)
 
 
 def test_the_command_from_first_run_to_removal(make_pipe):

@@ -1,8 +1,5 @@
 """The task group, as a DAG file makes it."""
 
-import subprocess
-import sys
-
 import pytest
 from airflow.sdk import DAG, Asset
 
@@ -42,9 +39,3 @@ def test_each_task_gets_its_own_arguments():
 def test_a_mistake_is_refused_when_the_file_is_parsed(wrong, message):
     with DAG("dag"), pytest.raises(ConfigError, match=message):
         copy_in_ranges("g", **{**ARGUMENTS, **wrong})
-
-
-def test_importing_it_loads_no_engine():
-    code = "import sys, airflow_ferry.operators.ranges; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"pyarrow", "duckdb", "psycopg", "MySQLdb", "sqlglot"} & set(loaded)

@@ -9,7 +9,7 @@ from airflow.sdk.exceptions import (
 )
 
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.treasure_data.errors import JobFailed, TreasureDataError
+from airflow_ferry.core.treasure_data.errors import JobFailed, ResultGone, TreasureDataError
 from airflow_ferry.sensors.treasure_data import (
     TreasureDataJobSensor,
     TreasureDataQuerySensor,
@@ -112,6 +112,19 @@ def test_a_query_is_run_again_until_it_is_true(td):
     assert len(td.jobs) == 2
     assert td.jobs[1].created_at >= td.jobs[0].ended_at + 1
     assert "time" in [trigger.wait.kind for trigger in task.triggers]
+
+
+def test_an_answer_that_expired_unread_is_asked_for_again(td):
+    td.hold()
+    task = Task(TreasureDataQuerySensor, database="web", sql="SELECT 1")
+    trigger = task.defer()
+    td.release()
+    event = fire(trigger)
+    td.jobs[0].result.path.unlink()
+    with pytest.raises(ResultGone):
+        task.run(event)
+    task.retry().run()
+    assert len(td.jobs) == 2
 
 
 def test_a_query_sensor_kills_its_own_query_at_the_timeout(td):

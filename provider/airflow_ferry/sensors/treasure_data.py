@@ -13,6 +13,7 @@ from airflow.sdk.exceptions import AirflowSensorTimeout, AirflowSkipException
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.treasure_data import catalog
+from airflow_ferry.core.treasure_data.errors import ResultGone
 from airflow_ferry.core.treasure_data.jobs import check_job_id
 from airflow_ferry.core.treasure_data.sql import quote_name
 from airflow_ferry.core.treasure_data.waits import Pending, Wait
@@ -71,8 +72,12 @@ class TreasureDataSensor(TreasureDataTask, BaseSensorOperator):
 
         while True:
             job = run.complete(query.call())
-            with closing(read_rows(run.client, job)) as rows:
-                answer = next(rows, [None])[0]
+            try:
+                with closing(read_rows(run.client, job)) as rows:
+                    answer = next(rows, [None])[0]
+            except ResultGone:
+                run.spend()  # So that the next try asks again.
+                raise
             if isinstance(answer, str) and job.columns and job.columns[0][1].startswith("decimal"):
                 answer = Decimal(answer)
             if answer is not None and answer != 0:  # False equals 0.
