@@ -28,6 +28,7 @@ from airflow_ferry.core.values.text import to_text
 from airflow_ferry.core.values.types import TEXT, plain_type, type_name
 
 _DIALECTS = {"mssql": "tsql", "postgresql": "postgres", "mariadb": "mysql", "hiveserver2": "hive"}
+_UPDATE_FROM = ("postgres", "redshift", "snowflake", "tsql", "sqlite", "duckdb")
 _TYPED_TIME_LITERALS = ("oracle", "trino", "presto", "athena")
 
 
@@ -172,7 +173,10 @@ class DbApi(Database):
         connection.commit()
 
     def update(self, table: TableName, columns: Sequence[Column], rows: str, on: str) -> None:
-        """With subqueries, since every system has another form of UPDATE with a join."""
+        """Where UPDATE has no FROM, with subqueries: standard SQL, but slow on many rows."""
+        if self.system in _UPDATE_FROM:
+            super().update(table, columns, rows, on)
+            return
         names = [self.quote(column.name) for column in columns]
         sets = ", ".join(f"{name} = (SELECT {ROW}.{name} FROM {rows} WHERE {on})" for name in names)
         self.execute(
