@@ -7,7 +7,7 @@ from contextlib import closing
 from benchmarks.peers import report
 from benchmarks.peers.data import benchmark_data
 from benchmarks.peers.measure import Measurement
-from benchmarks.peers.paths import PATHS, Trial
+from benchmarks.peers.paths import PATHS, Trial, keyless
 
 ROWS = 1_000_000
 
@@ -23,8 +23,8 @@ with benchmark_data(options.rows) as data:
     for path, tools in PATHS.items():
         if options.paths and path.__name__ not in options.paths:
             continue
-        # The largest table takes minutes. The first path also warms the server up.
-        rounds = {"tenfold": 1, "keyless": options.rounds + 2}.get(path.__name__, options.rounds)
+        # The first path is short, its margin is thin, and it also warms the server up.
+        rounds = options.rounds * (3 if path is keyless else 1)
         for tool in [tool for tool in tools if tool in (options.tools or tools)] * rounds:
             with closing(Trial(data, tool)) as trial:
                 for name, result in path(trial):

@@ -27,6 +27,7 @@ class Measurement:
     cpu_seconds: float
     megabytes: float
     """The peak resident memory of the largest process."""
+    slowest_seconds: float = 0.0
 
     @classmethod
     def best(cls, runs):
@@ -35,6 +36,7 @@ class Measurement:
             min(run.seconds for run in runs),
             min(run.cpu_seconds for run in runs),
             max(run.megabytes for run in runs),
+            max(run.seconds for run in runs),
         )
 
 

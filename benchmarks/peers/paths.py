@@ -26,9 +26,8 @@ class Trial:
 
     def copy(self, source, table, destination, strategy):
         self.db.run("CHECKPOINT")
-        return measure(getattr(tools, self.tool)(source, table, destination, strategy), self.home)[
-            0
-        ]
+        command = getattr(tools, self.tool)(source, table, destination, strategy)
+        return measure(command, self.home)[0]
 
     def into_postgres(self, source, table, strategy, like=None):
         result = self.copy(source, table, self.db.uri, strategy)

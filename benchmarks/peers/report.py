@@ -36,8 +36,8 @@ SPEED_TARGETS = {
 
 def tables(results):
     """`results` maps a path to each tool's measurement."""
-    lines = ["| Path | Tool | Wall s | CPU s | Peak MB | Ferry's speed-up | Target |"]
-    lines.append("|---|---|--:|--:|--:|--:|---|")
+    lines = ["| Path | Tool | Wall s | Slowest s | CPU s | Peak MB | Ferry's speed-up | Target |"]
+    lines.append("|---|---|--:|--:|--:|--:|--:|---|")
     for path in filter(results.get, TITLES):
         for tool, result in results[path].items():
             ratio = target = ""
@@ -49,11 +49,12 @@ def tables(results):
                 ratio, target = f"{times:.2f}", f"{wanted:.2g}, {_verdict(times >= wanted)}"
             title = TITLES[path] if tool == "ferry" else ""
             memory = f"{result.megabytes:.0f}" if result.megabytes else ""
-            figures = f"{result.seconds:.1f} | {result.cpu_seconds:.1f} | {memory}"
+            seconds = (result.seconds, result.slowest_seconds, result.cpu_seconds)
+            figures = " | ".join([*(f"{s:.1f}" for s in seconds), memory])
             lines.append(f"| {title} | {NAMES.get(tool, tool)} | {figures} | {ratio} | {target} |")
     lines += ["", "| Ratio | Measured | Target |", "|---|--:|---|"]
     for title, value, limit in _ratios(results):
-        lines.append(f"| {title} | {value:.2f} | at most {limit:.3g}, {_verdict(value <= limit)} |")
+        lines.append(f"| {title} | {value:.3g} | at most {limit:.3g}, {_verdict(value <= limit)} |")
     return "\n".join(lines)
 
 
