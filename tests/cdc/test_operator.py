@@ -116,7 +116,12 @@ def test_the_command_from_first_run_to_removal(make_pipe):
     pipe.source.run("DELETE FROM orders")
     assert ferry_cdc(pipe, *args).stdout.startswith("Applied 1 changes")
 
-    assert "Dropped the slot ferry_" in ferry_cdc(pipe, *args, "--remove").stdout
+    [slot] = pipe.slots()
+    missed = ferry_cdc(pipe, "--table", "orders", "--destination-table", "other", "--remove")
+    assert (missed.returncode, slot in missed.stderr, pipe.slots()) == (1, True, [slot])
+    removed = ferry_cdc(pipe, "--table", "orders", "--remove")
+    assert f"Dropped the slot {slot}" in removed.stdout
+    assert "customers is no longer captured" in removed.stderr
     assert pipe.slots() == pipe.publications() == pipe.rows(table="_ferry_state") == []
     assert pipe.rows(table="customers") == [(1, "Ada")]
     assert "--full-refresh" in ferry_cdc(pipe, *args).stderr

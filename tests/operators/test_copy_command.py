@@ -33,6 +33,7 @@ def test_it_creates_a_table_and_then_wants_a_strategy(ferry, shop, tmp_path):
     again = ferry(shop.uri, other.uri, "--table", "t")
     assert again.exit_code == 1
     assert "append, replace, merge or delete+insert" in again.stderr
+    assert "Pass --primary-key," in ferry("--table", "t", "--strategy", "merge", env=uris).stderr
     merged = ferry("--table", "t", "--strategy", "merge", "--primary-key", "id", env=uris)
     assert merged.stdout.startswith("Copied 2 rows")
     assert other.run("SELECT * FROM t") == shop.run("SELECT * FROM t")
@@ -52,7 +53,11 @@ def test_a_remedy_is_given_as_an_option_that_works(ferry, shop, tmp_path):
         ("postgresql://u:hunter2@127.0.0.1:{port}/db", ["--table", "t"], "refused"),
         ("orders.csv", [], "orders.csv"),
         ("sqlite:///{folder}/absent.db", ["--table", "t"], "absent.db"),
-        ("sqlite:///{folder}/shop.db", [], "Give table or sql"),
+        ("sqlite:///{folder}/shop.db", [], "Give --table or --sql"),
+        ("sqlite:///{folder}/shop.db", ["--sql", "SELECT 1"], "Give --destination-table:"),
+        ("sqlite:///{folder}/shop.db", ["--table", "t", "--lookback", "soon"], "such as 30m"),
+        ("sqlite:///{folder}/shop.db", ["--table", "primary_key"], "no table 'primary_key'"),
+        ("sqlite:///absent/shop.db", ["--table", "t"], "sqlite:///./data/shop.db"),
         ("sqlite:///{folder}/shop.db", ["--table", "tt"], "'tt'"),
         ("sqlite:///{folder}/shop.db", ["--table", "t", "--primary-key", "idd"], "'idd'"),
         (

@@ -61,5 +61,10 @@ def test_an_installed_ferry_runs_its_command_and_a_dag(how, repository, tmp_path
     assert "airflow-provider-ferry" in run(
         venv / "bin/airflow", "providers", "list", "-o", "json", **outside
     )
+    # Airflow's default, under which it looks for every provider's example DAGs.
+    find_examples = "import airflow.dag_processing.bundles.manager as m; m.DagBundlesManager()"
+    default = {"env": {**airflow.env, "AIRFLOW__CORE__LOAD_EXAMPLES": "True"}, "cwd": home}
+    logged = run(venv / "bin/python", "-c", find_examples, stderr=subprocess.STDOUT, **default)
+    assert "Traceback" not in logged
     run(venv / "bin/airflow", "dags", "test", "installed", **outside)
     assert (home / "b.csv").read_text().replace('"', "").split() == ["id,code", "1,007"]

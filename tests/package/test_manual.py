@@ -54,10 +54,9 @@ def test_getting_started(make_airflow):
     (airflow.dags / "orders.py").write_text(*blocks("docs/index.md"))
     install, *steps = blocks("docs/index.md", "sh")
     assert install.startswith("pip install")
-    script = "".join(steps).replace("airflow db", "rm warehouse.duckdb; airflow db")
-    subprocess.run(["sh", "-ec", script], cwd=airflow.home, env=airflow.env, check=True)
-    rows = DuckDbFile(airflow.home / "warehouse.duckdb").run("SELECT zip, total::text FROM orders")
-    assert rows == [("01234", "9.90"), ("98765", "12.50")]
+    subprocess.run(["sh", "-ec", "".join(steps)], cwd=airflow.home, env=airflow.env, check=True)
+    _, *rows = (airflow.home / "result.csv").read_text().split()
+    assert sorted(rows) == ["1,01234,9.90", "2,98765,12.50", "3,00501,7.25"]
 
 
 def test_the_readme(run_page):

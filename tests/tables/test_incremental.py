@@ -150,7 +150,7 @@ class TestTheWatermark:
         assert [sync(transform=lambda rows: []) for _ in range(2)] == [2, 1]
 
     def test_lookback_can_be_set(self, sync):
-        assert sync(lookback=timedelta(hours=9)) == 2
+        assert sync(lookback=timedelta(hours=9)) == sync(lookback="9h") == 2
         with pytest.raises(ConfigError, match="give a timedelta"):
             sync(lookback=5)
 

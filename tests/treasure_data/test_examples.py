@@ -27,8 +27,10 @@ def test_the_ported_digdag_workflow(make_airflow, td_server):
 
 
 def test_the_manuals_way_to_test_a_dag(make_airflow, tmp_path):
-    dag, conftest, test = python_blocks("testing.md")[:3]
+    conftest, test_orders, dag, test, _ = python_blocks("testing.md")
     (tmp_path / "dags").mkdir()
+    (tmp_path / "dags/orders.py").write_text(*python_blocks("index.md"))
+    (tmp_path / "test_orders.py").write_text(test_orders)
     (tmp_path / "dags/visits.py").write_text(dag)
     (tmp_path / "conftest.py").write_text(conftest)
     (tmp_path / "test_visits.py").write_text(test)
@@ -40,7 +42,18 @@ def test_the_manuals_way_to_test_a_dag(make_airflow, tmp_path):
         capture_output=True,
         text=True,
     )
-    assert "2 passed" in done.stdout, done.stdout[-5000:]
+    assert "3 passed" in done.stdout, done.stdout[-5000:]
+
+
+def test_the_manuals_first_query_on_an_empty_stand_in(make_airflow, td_server):
+    td_server.create_database("web")
+    airflow = make_airflow()
+    airflow.add_connection("treasure_data_default", td_server.connection())
+    tasks = python_blocks("testing.md")[-1] + python_blocks("treasure-data.md")[0]
+    tasks += "dag.get_task('seed') >> dag.get_task('count')"
+    code = f"from airflow.sdk import DAG\nwith DAG('first') as dag:\n{indent(tasks, '    ')}"
+    (airflow.dags / "first.py").write_text(code)
+    assert "/shop 1" in airflow.test_dag("first").stdout
 
 
 def test_the_manuals_examples(make_airflow, td, tmp_path):

@@ -1,4 +1,4 @@
-"""The `ferry` command. Each module here is one subcommand, imported only when it is called."""
+"""The `ferry` command. Each public module here is a subcommand, imported when it is called."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from typing import Any, cast
 
 import click
 
+from airflow_ferry.cli._remedies import as_options
 from airflow_ferry.core.errors import FerryError
 
 
 class _Subcommands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [module.name.replace("_", "-") for module in iter_modules(__path__)]
+        names = (module.name for module in iter_modules(__path__))
+        return [name.replace("_", "-") for name in names if not name.startswith("_")]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
@@ -27,10 +29,11 @@ class _Subcommands(click.Group):
         try:
             return super().invoke(ctx)
         except FerryError as error:
-            raise click.ClickException(str(error)) from None
+            command = self.get_command(ctx, str(ctx.invoked_subcommand)) or self
+            raise click.ClickException(as_options(str(error), command)) from None
 
 
-@click.group(cls=_Subcommands)
+@click.group(cls=_Subcommands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="airflow-provider-ferry")
 def main() -> None:
     """Move data between databases and files, fast and exactly."""

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 import logging
-import re
-import shlex
 import signal
 from collections.abc import Sequence
 from typing import Any
@@ -13,27 +11,24 @@ from typing import Any
 import click
 
 from airflow_ferry.core.cdc.options import CdcOptions
-from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.mover import StopSignal
 
-_FLAGS = {
-    "full_refresh=True": "--full-refresh",
-    "soft_delete=True": "--soft-delete",
-    " publication=": " --publication ",
-    "raise lock_timeout": "raise --lock-timeout",
-}
 
-
-@click.command()
+@click.command(short_help="Apply PostgreSQL's changes to copies of its tables.")
 @click.argument("source_uri", envvar="FERRY_SOURCE_URI")
 @click.argument("destination_uri", envvar="FERRY_DESTINATION_URI")
 @click.option("--table", "tables", multiple=True, required=True, help="A table; may repeat.")
-@click.option("--destination-schema", help="The schema of the copies; by default, the source's.")
+@click.option(
+    "--destination-schema",
+    help="The schema of the copies; by default the one in --table, or else the destination's own.",
+)
 @click.option("--destination-table", multiple=True, metavar="TABLE=NAME", help="A copy's name.")
 @click.option("--include-column", multiple=True, metavar="TABLE.COLUMN", help="Copy only these.")
 @click.option("--exclude-column", multiple=True, metavar="TABLE.COLUMN", help="Never copy these.")
-@click.option("--rename-column", multiple=True, metavar="TABLE.OLD=NEW")
-@click.option("--column-type", multiple=True, metavar="TABLE.COLUMN=TYPE")
+@click.option(
+    "--rename-column", multiple=True, metavar="TABLE.OLD=NEW", help="A column's new name."
+)
+@click.option("--column-type", multiple=True, metavar="TABLE.COLUMN=TYPE", help="A column's type.")
 @click.option("--soft-delete", is_flag=True, help="Keep deleted rows, marked in _cdc_deleted.")
 @click.option("--full-refresh", is_flag=True, help="Start again, with a new slot and snapshot.")
 @click.option("--publication", help="The publication to read; by default, Ferry keeps one.")
@@ -66,17 +61,14 @@ def command(
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     logging.basicConfig(format="%(message)s")
     logging.getLogger("airflow_ferry").setLevel(logging.INFO)
-    try:
-        options = _options(**given)
-        if remove:
-            dropped = remove_capture(source_uri, destination_uri, options, stop=stop)
-            text = f"Dropped {' and '.join(dropped)}." if dropped else "These tables have no slot."
-            click.echo(json.dumps({"dropped": dropped}) if as_json else text)
-        else:
-            stats = capture_changes(source_uri, destination_uri, options, stop=stop)
-            click.echo(json.dumps(stats.to_json()) if as_json else f"Applied {stats}.")
-    except FerryError as error:
-        raise click.ClickException(_with_flags(str(error))) from None
+    options = _options(**given)
+    if remove:
+        dropped = remove_capture(source_uri, destination_uri, options, stop=stop)
+        text = f"Dropped {' and '.join(dropped)}." if dropped else "These tables have no slot."
+        click.echo(json.dumps({"dropped": dropped}) if as_json else text)
+    else:
+        stats = capture_changes(source_uri, destination_uri, options, stop=stop)
+        click.echo(json.dumps(stats.to_json()) if as_json else f"Applied {stats}.")
 
 
 def _options(tables: Sequence[str], **given: Any) -> CdcOptions:
@@ -111,19 +103,3 @@ def _only(tables: Sequence[str], text: str, form: str) -> str:
     if len(tables) > 1:
         raise click.BadParameter(f"With several tables, write {text!r} as {form}.")
     return tables[0]
-
-
-def _with_flags(message: str) -> str:
-    """Spell the remedies that a message gives as Python arguments as this command's options."""
-
-    def flag(match: re.Match[str]) -> str:
-        [(table, value)] = json.loads(match[2]).items()
-        [column] = map("=".join, value.items()) if isinstance(value, dict) else value
-        return f"--{match[1].replace('_', '-')} {shlex.quote(f'{table}.{column}')}"
-
-    text = r'"(?:[^"\\]|\\["\\bfnrtu])*"'
-    literal = rf"\{{{text}: (?:\{{{text}: {text}\}}|\[{text}\])\}}"
-    message = re.sub(rf"(column_type|rename_column|exclude_column)s=({literal})", flag, message)
-    for argument, option in _FLAGS.items():
-        message = message.replace(argument, option)
-    return message

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import json
-import re
-import shlex
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.mover import MoveStats, StopSignal
 from airflow_ferry.core.tables.options import STRATEGIES, LoadOptions
 
@@ -29,16 +25,7 @@ def _pairs(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) 
     return {name: value for name, _, value in (pair.rpartition("=") for pair in pairs)}
 
 
-def _lookback(ctx: click.Context, option: click.Parameter, text: str | None) -> Any:
-    if text is None:
-        return None
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd]?)", text)):
-        raise click.BadParameter(f"{text!r} is neither a number nor a time such as 30m.")
-    seconds = {"s": 1, "m": 60, "h": 3600, "d": 86400}.get(match[2])
-    return timedelta(seconds=float(match[1]) * seconds) if seconds else float(match[1])
-
-
-@click.command()
+@click.command(short_help="Copy a table, a query or files.")
 @click.argument("source_uri", envvar="FERRY_SOURCE_URI")
 @click.argument("destination_uri", envvar="FERRY_DESTINATION_URI")
 @click.option("--table", help="The table to read.")
@@ -53,7 +40,6 @@ def _lookback(ctx: click.Context, option: click.Parameter, text: str | None) -> 
 @click.option("--incremental-key", help="The column that rises when a row changes.")
 @click.option(
     "--lookback",
-    callback=_lookback,
     help="How far behind the watermark to start: a number, or a time such as 90s, 30m, 2h or 1d.",
 )
 @click.option("--interval-start", help="Read rows whose incremental key is at least this.")
@@ -62,15 +48,34 @@ def _lookback(ctx: click.Context, option: click.Parameter, text: str | None) -> 
 @click.option("--include-column", "include_columns", multiple=True, help="Read only these.")
 @click.option("--exclude-column", "exclude_columns", multiple=True, help="Never read these.")
 @click.option(
-    "--rename-column", "rename_columns", multiple=True, metavar="OLD=NEW", callback=_pairs
+    "--rename-column",
+    "rename_columns",
+    multiple=True,
+    metavar="OLD=NEW",
+    callback=_pairs,
+    help="A column's name in the destination.",
 )
-@click.option("--column-type", "column_types", multiple=True, metavar="NAME=TYPE", callback=_pairs)
-@click.option("--schema-contract", type=click.Choice(["evolve", "freeze"]), default="evolve")
+@click.option(
+    "--column-type",
+    "column_types",
+    multiple=True,
+    metavar="NAME=TYPE",
+    callback=_pairs,
+    help="A column's type, such as text, bigint, timestamptz or decimal(18,2).",
+)
+@click.option(
+    "--schema-contract",
+    type=click.Choice(["evolve", "freeze"]),
+    default="evolve",
+    help="Add and widen columns as needed (the default), or fail instead.",
+)
 @click.option("--source-parallelism", type=click.IntRange(1), default=1, help="Reading threads.")
 @click.option(
     "--destination-parallelism", type=click.IntRange(1), default=1, help="Writing threads."
 )
-@click.option("--lock-timeout", type=click.FloatRange(0), default=600, help="In seconds.")
+@click.option(
+    "--lock-timeout", type=click.FloatRange(0), default=600, help="Seconds to wait for a lock."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the stats as JSON.")
 def command(source_uri: str, destination_uri: str, as_json: bool, **options: Any) -> None:
     """Copy a table, a query or files: exactly, and all or nothing.
@@ -86,28 +91,11 @@ def command(source_uri: str, destination_uri: str, as_json: bool, **options: Any
     stop = StopSignal()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     options["include_columns"] = options["include_columns"] or None
-    try:
-        with _progress_bar() as show:
-            stats = copy_table(
-                source_uri, destination_uri, LoadOptions(**options), stop=stop, on_progress=show
-            )
-    except FerryError as error:
-        raise click.ClickException(_with_flags(str(error))) from None
+    with _progress_bar() as show:
+        stats = copy_table(
+            source_uri, destination_uri, LoadOptions(**options), stop=stop, on_progress=show
+        )
     click.echo(json.dumps(stats.to_json()) if as_json else f"Copied {stats}.")
-
-
-def _with_flags(message: str) -> str:
-    """Spell the remedies that a message gives as Python arguments as this command's options."""
-
-    def flag(match: re.Match[str]) -> str:
-        value = json.loads(match[2])
-        if isinstance(value, dict):
-            value = [f"{name}={given}" for name, given in value.items()]
-        return f"--{match[1].replace('_', '-')} {shlex.quote(value[0])}"
-
-    text = r'"(?:[^"\\]|\\["\\bfnrtu])*"'
-    literal = rf"\{{{text}: {text}\}}|\[{text}\]"
-    return re.sub(rf"(column_type|rename_column|exclude_column)s=({literal})", flag, message)
 
 
 @contextmanager

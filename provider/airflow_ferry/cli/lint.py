@@ -13,7 +13,7 @@ from airflow_ferry.core.jobs.lint import load_specs
 from airflow_ferry.core.jobs.spec import errors_in
 
 
-@click.command("lint")
+@click.command(short_help="Check request specs.")
 @click.argument("specs_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option(
     "--jobs",

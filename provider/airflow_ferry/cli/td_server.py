@@ -13,9 +13,15 @@ from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.treasure_data.catalog import check_database
 
 
-@click.command()
-@click.option("--port", type=click.IntRange(0, 65535), default=8765, help="0 takes a free one.")
-@click.option("--host", default="127.0.0.1", help="The address to listen on.")
+@click.command(short_help="Run a local stand-in for Treasure Data.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8765,
+    show_default=True,
+    help="0 takes a free one.",
+)
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--database", "databases", multiple=True, help="Start with this empty database.")
 @click.option(
     "--api-key", envvar="FERRY_TD_API_KEY", help="Accept only this key, not any well-formed one."

@@ -36,8 +36,9 @@ class DataMoverOperator(SourceOperator):
     :param strategy: `append`, `replace`, `merge` or `delete+insert`. Required, unless the
         destination is your own `Destination`. (templated)
     :param primary_key: the columns that identify a row; by default, the table's own. (templated)
-    :param lookback: how far behind the watermark an incremental load starts reading. The default
-        is an hour for timestamps, a day for dates and 0 for numbers.
+    :param lookback: how far behind the watermark an incremental load starts reading: a number, a
+        `timedelta`, or text such as `"2h"`. The default is an hour for timestamps, a day for dates
+        and 0 for numbers.
     :param full_refresh: ignore the watermark and replace the table's rows. (templated)
     :param schema_contract: `evolve` adds and widens columns as needed; `freeze` fails instead.
     :param preoperator: SQL to run first in the destination, in the load's transaction. (templated)
@@ -68,7 +69,7 @@ class DataMoverOperator(SourceOperator):
         destination_table: str | None = None,
         strategy: str | None = None,
         primary_key: str | Sequence[str] | None = None,
-        lookback: timedelta | float | None = None,
+        lookback: timedelta | float | str | None = None,
         full_refresh: bool | str = False,
         schema_contract: str = "evolve",
         preoperator: str | Sequence[str] | None = None,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
@@ -19,6 +20,8 @@ from airflow_ferry.core.uri import cdc_scheme, normalize, parse, with_params
 if TYPE_CHECKING:
     from airflow_ferry.core.cdc.ends import Ends
     from airflow_ferry.core.cdc.replica import Replica
+
+log = logging.getLogger(__name__)
 
 _URI_OPTIONS = {"publication": "publication", "slot": "slot", "dest_schema": "destination_schema"}
 
@@ -69,9 +72,16 @@ def remove_capture(
                 f"the slot {ends.slot.name}": ends.slot.drop(),
                 f"the publication {ends.publication.name}": ends.publication.drop(),
             }
+            if not (tables or any(dropped.values())) and (others := ends.slot.others()):
+                raise ConfigError(
+                    f"No capture has the copy {next(iter(ends.loads))}, but the source keeps its"
+                    f" log for {', '.join(others)}. To remove one of those, give the tables and"
+                    " the destination as that capture did."
+                )
             for table in tables:
                 with ends.db.transaction(table):
                     State(ends.db, table).start_over()
+                log.info("%s is no longer captured.", table)
         return [name for name, was_there in dropped.items() if was_there]
 
     return run_stoppably(remove, stop, ends.interrupt)

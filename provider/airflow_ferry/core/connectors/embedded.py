@@ -26,9 +26,10 @@ class EmbeddedDatabase(Database):
         return name.translate(_ASCII_LOWERCASE)
 
     def check_path(self) -> None:
-        if self.is_source and not self.path.is_file():
-            raise ConfigError(f"There is no database file {self.name}.")
         if not self.path.parent.is_dir():
             raise ConfigError(
-                f"There is no folder {self.path.parent} for {self.path.name}. Make it."
+                f"There is no folder {self.path.parent} for {self.path.name}. Make it. A path from"
+                f" the working directory is written {self.system}:///./data/{self.path.name}"
             )
+        if self.is_source and not self.path.is_file():
+            raise ConfigError(f"There is no database file {self.name}.")

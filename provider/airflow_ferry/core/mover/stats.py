@@ -32,9 +32,8 @@ class MoveStats:
         return {**asdict(self), "rows_per_second": self.rows_per_second}
 
     def __str__(self) -> str:
-        text = (
-            f"{self.rows_written:,} rows in {self.duration:.1f} s ({self.rows_per_second:,.0f}/s)"
-        )
+        rows = "1 row" if self.rows_written == 1 else f"{self.rows_written:,} rows"
+        text = f"{rows} in {self.duration:.1f} s ({self.rows_per_second:,.0f}/s)"
         if self.has_skips:
             text += f", {self.source_errors + self.destination_errors:,} batches skipped"
         return text

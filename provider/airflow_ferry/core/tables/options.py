@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -25,6 +26,13 @@ def check_strategy(strategy: str) -> None:
         raise ConfigError(f"There is no strategy {strategy!r}. Use {STRATEGY_LIST}.{hint}")
 
 
+def parse_lookback(text: str) -> timedelta | float:
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd]?)", text.strip())):
+        raise ConfigError(f"lookback is {text!r}. Give a number, or a time such as 30m, 2h or 1d.")
+    seconds = {"s": 1, "m": 60, "h": 3600, "d": 86400}.get(match[2])
+    return timedelta(seconds=float(match[1]) * seconds) if seconds else float(match[1])
+
+
 @dataclass(kw_only=True)
 class LoadOptions:
     """The options of one load. `DataMoverOperator` describes each."""
@@ -36,7 +44,7 @@ class LoadOptions:
     """None only creates a table that is not there yet."""
     primary_key: str | Sequence[str] | None = None
     incremental_key: str | None = None
-    lookback: timedelta | int | float | None = None
+    lookback: timedelta | float | str | None = None
     interval_start: RawBound = None
     interval_end: RawBound = None
     full_refresh: bool = False
@@ -59,6 +67,8 @@ class LoadOptions:
 
     def __post_init__(self) -> None:
         self.interval = Interval.of(self.interval_start, self.interval_end)
+        if isinstance(self.lookback, str):
+            self.lookback = parse_lookback(self.lookback)
         if self.strategy is not None:
             check_strategy(self.strategy)
         for is_wrong, message in self._conflicts():

@@ -151,7 +151,8 @@ class Plan:
         if not self._evolve:
             raise ConfigError(
                 f"{self.table} has no column {given.name!r}, and its columns are frozen. Add it,"
-                f' pass exclude_columns=["{given.name}"], or pass schema_contract="evolve".'
+                f" pass exclude_columns={json.dumps([given.name], ensure_ascii=False)}, or pass"
+                ' schema_contract="evolve".'
             )
         self.added.append(replace(column, nullable=True))
         return self.added[-1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -21,6 +22,8 @@ from airflow_ferry.core.tables.sql.database import Database
 from airflow_ferry.core.tables.sql.state import State
 from airflow_ferry.core.tables.window import Window
 from airflow_ferry.core.values.types import is_moment, is_number
+
+log = logging.getLogger(__name__)
 
 _KIND = "watermark"
 DEFAULT_LOOKBACK = timedelta(hours=1)
@@ -58,6 +61,9 @@ class Watermark:
                 start = _value(self._entry) - self._lookback
             self.highest = highest_key(source, Window(self._key, start, now))
             if self.highest is not None:
+                log.info(
+                    "Reading from %s = %s: the watermark less lookback.", self._key.name, start
+                )
                 intake.bounds = Interval(start, None)
                 return
         # Also if the source has nothing that recent: it was rebuilt, and its keys start again.
@@ -125,7 +131,7 @@ def _value(entry: dict[str, Any]) -> Any:
     return read(entry["value"])
 
 
-def _lookback(key: Column, given: timedelta | float | None) -> timedelta | Decimal:
+def _lookback(key: Column, given: timedelta | float | str | None) -> timedelta | Decimal:
     if given is None:
         # Rows commit some time after they are stamped.
         if is_moment(key.type):
@@ -135,5 +141,5 @@ def _lookback(key: Column, given: timedelta | float | None) -> timedelta | Decim
         return given
     if isinstance(given, int | float) and not is_moment(key.type) and given >= 0:
         return Decimal(str(given))
-    kind = "a timedelta" if is_moment(key.type) else "a number"
-    raise ConfigError(f"lookback is {given!r}. For the key {key.name!r}, give {kind}, 0 or more.")
+    kind = "a timedelta or a time such as 2h" if is_moment(key.type) else "a number"
+    raise ConfigError(f"lookback is {given!r}. For the key {key.name!r}, give {kind}, not below 0.")
