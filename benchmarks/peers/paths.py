@@ -25,6 +25,8 @@ class Trial:
         self.db = data.server.create_database()
 
     def copy(self, source, table, destination, strategy):
+        if self.tool == "psql":
+            self.db.run(CREATE.replace("PRIMARY KEY", ""))
         self.db.run("CHECKPOINT")
         command = getattr(tools, self.tool)(source, table, destination, strategy)
         return measure(command, self.home)[0]
@@ -45,8 +47,6 @@ class Trial:
 
 
 def keyless(trial):
-    if trial.tool == "psql":
-        trial.db.run(CREATE.replace("PRIMARY KEY", ""))
     yield "keyless", trial.into_postgres(trial.data.postgres.uri, "keyless", "append", "bench")
 
 
@@ -56,7 +56,7 @@ def keyed(trial):
         yield "new", _generic_transfer(trial)
         return
     yield "new", trial.into_postgres(source, "bench", "replace")
-    if trial.tool != "sling":
+    if trial.tool not in ("sling", "psql"):
         yield "existing", trial.into_postgres(source, "bench", "replace")
         yield "merge", trial.into_postgres(source, "changed", "merge")
 
@@ -124,12 +124,12 @@ def _generic_transfer(trial):
 
 PATHS = {
     keyless: ["ferry", "psql", "ingestr"],
-    keyed: ["ferry", "ingestr", "dlt", "sling", "generic_transfer"],
+    keyed: ["ferry", "psql", "ingestr", "dlt", "sling", "generic_transfer"],
     mariadb: ["ferry", "ingestr", "dlt"],
     # ingestr would have to download a driver for DuckDB.
     duckdb: ["ferry", "dlt"],
     csv: ["ferry", "ingestr", "dlt"],
     parquet: ["ferry", "ingestr", "dlt"],
-    tenfold: ["ferry"],
+    tenfold: ["ferry", "psql"],
     waiting: ["ferry"],
 }

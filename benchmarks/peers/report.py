@@ -11,7 +11,7 @@ TITLES = {
     "keyless": "PostgreSQL to PostgreSQL, no key",
     "new": "PostgreSQL to PostgreSQL, key, new table",
     "existing": "PostgreSQL to PostgreSQL, key, existing table",
-    "merge": "PostgreSQL to PostgreSQL, merge that changes 10%",
+    "merge": "PostgreSQL to PostgreSQL, merge of a 10% change",
     "mariadb": "MariaDB to PostgreSQL",
     "duckdb": "PostgreSQL to DuckDB",
     "csv": "CSV to PostgreSQL",
@@ -42,11 +42,10 @@ def tables(results):
         for tool, result in results[path].items():
             ratio = target = ""
             if tool != "ferry" and "ferry" in results[path]:
-                times, wanted = (
-                    result.seconds / results[path]["ferry"].seconds,
-                    SPEED_TARGETS[path][tool],
-                )
-                ratio, target = f"{times:.2f}", f"{wanted:.2g}, {_verdict(times >= wanted)}"
+                times = result.seconds / results[path]["ferry"].seconds
+                ratio = f"{times:.2f}"
+                if wanted := SPEED_TARGETS.get(path, {}).get(tool):
+                    target = f"{wanted:.2g}, {_verdict(times >= wanted)}"
             title = TITLES[path] if tool == "ferry" else ""
             memory = f"{result.megabytes:.0f}" if result.megabytes else ""
             seconds = (result.seconds, result.slowest_seconds, result.cpu_seconds)

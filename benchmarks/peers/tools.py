@@ -42,10 +42,15 @@ def sling(source, table, destination, strategy):
 
 
 def psql(source, table, destination, strategy):
-    def copy(uri, what):
-        return shlex.join([str(require("psql")), uri, "-c", f"COPY {what} (FORMAT binary)"])
+    """What the server's own work takes: a binary pipe, and for a replace the key's index."""
 
-    pipe = f"{copy(source, f'{table} TO STDOUT')} | {copy(destination, 'bench FROM STDIN')}"
+    def run(uri, sql):
+        return shlex.join([str(require("psql")), uri, "-c", sql])
+
+    pipe = run(source, f"COPY {table} TO STDOUT (FORMAT binary)")
+    pipe += " | " + run(destination, "COPY bench FROM STDIN (FORMAT binary)")
+    if strategy == "replace":
+        pipe += " && " + run(destination, "ALTER TABLE bench ADD PRIMARY KEY (id)")
     return [require("bash"), "-o", "pipefail", "-c", pipe]
 
 

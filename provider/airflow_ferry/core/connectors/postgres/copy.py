@@ -16,11 +16,11 @@ _PIECE_BYTES = 512 << 10
 
 
 def copy_out(
-    connection: psycopg.Connection[Any], select: str, form: str
+    connection: psycopg.Connection[Any], query: str, form: str
 ) -> Generator[tuple[bytearray, int], None, None]:
     """Yield whole rows and their number, a batch at a time, without binary COPY's framing."""
     pgconn, is_binary = connection.pgconn, form == "binary"
-    pgconn.send_query(f"COPY ({select}) TO STDOUT (FORMAT {form})".encode())
+    pgconn.send_query(f"COPY ({query}) TO STDOUT (FORMAT {form})".encode())
     _flush(connection)
     _result(connection)
     receive = pgconn.get_copy_data
