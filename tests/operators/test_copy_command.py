@@ -1,9 +1,10 @@
 import json
 import os
 import pty
+import sqlite3
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 from click.testing import CliRunner
@@ -43,6 +44,50 @@ def test_a_remedy_is_given_as_an_option_that_works(ferry, shop, tmp_path):
     arguments = shop.uri, f"parquet://{tmp_path}/t.parquet", "--table", "t"
     assert "Pass --column-type v=text to" in ferry(*arguments).stderr
     assert ferry(*arguments, "--column-type", "v=text").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("prepare", "options", "said"),
+    [
+        ("", ["--sql", "SELECT primary_key FROM t"], "no such column: primary_key\n"),
+        ("CREATE VIEW w AS SELECT full_refresh FROM t", ["--table", "w"], "column: full_refresh"),
+        ("", ["--table", "a table or sql"], "no table 'a table or sql'"),
+        (
+            "UPDATE t SET v = 'a full_refresh or so' WHERE id = 2",
+            ["--table", "t"],
+            "the value 'a full_refresh or so' ",
+        ),
+        (
+            "UPDATE t SET v = 'Bob''s full_refresh is on' WHERE id = 2",
+            ["--table", "t"],
+            'the value "Bob\'s full_refresh is on" ',
+        ),
+        (
+            "CREATE TABLE k (id TEXT, v INT); INSERT INTO k SELECT 'a. full_refresh b', id FROM t",
+            ["--table", "k", "--strategy", "merge", "--primary-key", "id"],
+            "a. full_refresh b",
+        ),
+    ],
+)
+def test_the_users_own_text_is_not_taken_for_an_argument(
+    ferry, shop, tmp_path, prepare, options, said
+):
+    shop.run(prepare)
+    result = ferry(shop.uri, f"duckdb:///{tmp_path}/o.duckdb", "--destination-table", "o", *options)
+    assert said in result.stderr
+
+
+def test_a_path_is_not_taken_for_an_argument(ferry, tmp_path):
+    path = f"{tmp_path}/a full_refresh b.db"
+    assert path in ferry(f"sqlite:///{path}", f"csv://{tmp_path}/x.csv", "--table", "t").stderr
+
+
+def test_a_remedy_after_a_databases_words_is_an_option(ferry, shop, tmp_path):
+    other = SqliteFile(tmp_path / "other.db")
+    with closing(sqlite3.connect(other.path)) as holder:
+        holder.execute("BEGIN EXCLUSIVE")
+        result = ferry(shop.uri, other.uri, "--table", "t", "--lock-timeout", "0")
+    assert result.stderr.endswith("or raise --lock-timeout.\n")
 
 
 @pytest.mark.parametrize(

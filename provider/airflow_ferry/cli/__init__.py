@@ -26,11 +26,12 @@ class _Subcommands(click.Group):
         return cast(click.Command, module.command)
 
     def invoke(self, ctx: click.Context) -> Any:
+        typed = list(ctx.args)  # Click empties them.
         try:
             return super().invoke(ctx)
         except FerryError as error:
             command = self.get_command(ctx, str(ctx.invoked_subcommand)) or self
-            raise click.ClickException(as_options(str(error), command)) from None
+            raise click.ClickException(as_options(str(error), command, typed)) from None
 
 
 @click.group(cls=_Subcommands, context_settings={"help_option_names": ["-h", "--help"]})
