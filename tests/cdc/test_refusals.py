@@ -205,3 +205,28 @@ def test_a_file_is_no_destination(tmp_path):
     with pytest.raises(ConfigError, match="SQL database"):
         uris = "postgresql://127.0.0.1/shop", f"csv://{tmp_path}/t.csv"
         capture_changes(*uris, CdcOptions(tables="t"))
+
+
+def test_a_removal_that_misses_names_a_slot_that_the_user_named(pipe, t):
+    slot = f"mine_{uuid4().hex}"
+    pipe.run(slot=slot)
+    with pytest.raises(ConfigError, match=f"keeps its log for {slot}"):
+        pipe.remove(destination_table="typo")
+    assert pipe.remove() == [f"the slot {slot}", f"the publication {slot}"]
+
+
+def test_a_removal_takes_every_capture_of_its_tables_and_no_other(pipe, t):
+    pipe.source.run("CREATE TABLE u (id int PRIMARY KEY); CREATE TABLE w (id int PRIMARY KEY)")
+    *gone, kept = (pipe.run(table).slot for table in "tuw")
+    dropped = {f"the {kind} {name}" for kind in ("slot", "publication") for name in gone}
+    assert set(pipe.remove(["t", "u"])) == dropped
+    assert pipe.slots() == pipe.publications() == [kept]
+
+
+def test_a_value_that_looks_like_a_remedy_is_shown_as_it_is(pipe, t):
+    value = 'exclude_columns=["a"]'
+    pipe.source.run("UPDATE t SET v = %s", [value])
+    with pytest.raises(FerryError) as refusal:
+        pipe.run(column_types={"v": "integer"})
+    assert repr(value) in str(refusal.value)
+    assert 'column_types={"t": {"v": "text"}}' in str(refusal.value)

@@ -35,6 +35,7 @@ from airflow_ferry.core.mover import StopSignal
 @click.option("--slot", help="The replication slot's name; by default, Ferry chooses one.")
 @click.option(
     "--lock-timeout",
+    type=click.FloatRange(0),
     default=CdcOptions.lock_timeout,
     metavar="SECONDS",
     help="How long to wait for a lock or another run.",

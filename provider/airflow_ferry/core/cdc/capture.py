@@ -54,37 +54,48 @@ def remove_capture(
     *,
     stop: StopSignal | None = None,
 ) -> list[str]:
-    """Drop the tables' slot and Ferry's own publication, and name those dropped. The rows stay."""
+    """Drop the tables' slots and Ferry's own publications, and name them. The rows stay."""
     stop = stop or StopSignal()
     ends = _ends(source, destination, options, stop)
 
     def remove() -> list[str]:
-        with ends.opened():
-            if ends.options.slot and not ends.own and ends.slot.exists:
-                raise ConfigError(
-                    f"These tables have no position in the slot {ends.slot.name!r}, so it may be"
-                    " another program's. If it is not, run"
-                    f" SELECT pg_drop_replication_slot('{ends.slot.name}');"
-                )
-            tables = [*ends.own, *ends.former_members()]
-            ends.db.close()
-            dropped = {
-                f"the slot {ends.slot.name}": ends.slot.drop(),
-                f"the publication {ends.publication.name}": ends.publication.drop(),
-            }
-            if not (tables or any(dropped.values())) and (others := ends.slot.others()):
-                raise ConfigError(
-                    f"No capture has the copy {next(iter(ends.loads))}, but the source keeps its"
-                    f" log for {', '.join(others)}. To remove one of those, give the tables and"
-                    " the destination as that capture did."
-                )
-            for table in tables:
-                with ends.db.transaction(table):
-                    State(ends.db, table).start_over()
-                log.info("%s is no longer captured.", table)
-        return [name for name, was_there in dropped.items() if was_there]
+        dropped: list[str] = []
+        while True:
+            with ends.opened():
+                dropped += _remove_one(ends)
+            # The tables may belong to several captures, and a slot left behind fills the disk.
+            slots = {m.slot for m in ends.bookmarks.values() if m and m.source == ends.identity}
+            if ends.options.slot or slots <= {None, ends.slot.name}:
+                return dropped
 
     return run_stoppably(remove, stop, ends.interrupt)
+
+
+def _remove_one(ends: Ends) -> list[str]:
+    if ends.options.slot and not ends.own and ends.slot.exists:
+        raise ConfigError(
+            f"These tables have no position in the slot {ends.slot.name!r}, so it may be"
+            " another program's. If it is not, run"
+            f" SELECT pg_drop_replication_slot('{ends.slot.name}');"
+        )
+    tables = [*ends.own, *ends.former_members()]
+    ends.db.close()
+    dropped = {
+        f"the slot {ends.slot.name}": ends.slot.drop(),
+        f"the publication {ends.publication.name}": ends.publication.drop(),
+    }
+    if not (tables or any(dropped.values())) and (others := ends.slot.others()):
+        raise ConfigError(
+            f"No capture has the copy {next(iter(ends.loads))} in {ends.db.name}, but the source"
+            f" keeps its log for {', '.join(others)}. To remove one of those, give the tables and"
+            " the destination as that capture did. If its destination is gone, see Removing a"
+            " capture in the manual."
+        )
+    for table in tables:
+        with ends.db.transaction(table):
+            State(ends.db, table).start_over()
+        log.info("%s is no longer captured.", table)
+    return [name for name, was_there in dropped.items() if was_there]
 
 
 def _ends(

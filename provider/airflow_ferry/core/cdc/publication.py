@@ -9,6 +9,8 @@ from airflow_ferry.core.cdc.server import Server
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.tables.names import TableName
 
+MARK = "Kept by Ferry for the replication slot "
+
 
 class Publication:
     """One that Ferry made for this slot follows the list of tables. Any other is never altered."""
@@ -17,7 +19,7 @@ class Publication:
         self.server, self.name = server, name
         self._sql = server.quote(name)
         self._is_named = f"pubname = {server.literal(name)}"
-        self._mark = server.literal(f"Kept by Ferry for the replication slot {slot}")
+        self._mark = server.literal(MARK + slot)
 
     @property
     def oid(self) -> int | None:

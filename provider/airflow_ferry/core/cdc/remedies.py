@@ -12,7 +12,9 @@ from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.values.misfit import Misfit
 
 _TEXT = r'"(?:[^"\\]|\\.)*"'
-_REMEDY = re.compile(rf"\b({'|'.join(PER_TABLE)})=(\{{{_TEXT}: {_TEXT}\}}|\[{_TEXT}\])")
+_REMEDY = rf"\b({'|'.join(PER_TABLE)})=(\{{{_TEXT}: {_TEXT}\}}|\[{_TEXT}\])"
+# A value in quotes is passed over, whatever it looks like.
+_PART = re.compile(rf"(?<!\w)'(?:[^'\\]|\\.)*'|{_TEXT}|{_REMEDY}")
 
 
 @contextmanager
@@ -21,7 +23,7 @@ def naming(table: str) -> Iterator[None]:
 
     def reworded(error: Exception) -> str:
         name = json.dumps(table, ensure_ascii=False)
-        return _REMEDY.sub(lambda match: f"{match[1]}={{{name}: {match[2]}}}", str(error))
+        return _PART.sub(lambda m: f"{m[1]}={{{name}: {m[2]}}}" if m[1] else m[0], str(error))
 
     try:
         yield

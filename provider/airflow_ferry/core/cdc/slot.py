@@ -9,6 +9,7 @@ from typing import Any
 from uuid import uuid4
 
 from airflow_ferry.core.cdc.errors import NeedsFullRefresh
+from airflow_ferry.core.cdc.publication import MARK
 from airflow_ferry.core.cdc.server import Replication, Server, lsn_of, lsn_text
 from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.tables.sql.database import digest
@@ -101,10 +102,13 @@ class Slot:
             )
 
     def others(self) -> list[str]:
-        """The slots that Ferry named for other captures of this database."""
+        """The slots of this database's other captures, known by their name or their publication."""
         rows = self.server.execute(f"""
             SELECT slot_name FROM pg_replication_slots WHERE database = current_database()
-                AND slot_name ~ '^ferry_[0-9a-f]+$' AND slot_name <> {self._literal} ORDER BY 1""")
+                AND slot_name <> {self._literal}
+                AND (slot_name ~ '^ferry_[0-9a-f]+$' OR '{MARK}' || slot_name
+                    IN (SELECT obj_description(oid, 'pg_publication') FROM pg_publication))
+            ORDER BY 1""")
         return [name for (name,) in rows]
 
     def start_at(self, snapshot: Snapshot) -> None:
