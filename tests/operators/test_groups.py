@@ -59,7 +59,38 @@ def test_a_schema_is_not_loaded_into_one_table():
     with DAG("dag"):
         with pytest.raises(ConfigError, match="into one table, 'x'"):
             copy_tables("all", schema="public", destination_table="x", **ENDS)
-        copy_tables("all", schema="public", destination_table="{{ task.table }}_copy", **ENDS)
+        with pytest.raises(ConfigError, match="into one table, 't_"):
+            copy_tables("all", schema="public", destination_table="t_{{ ds }}", **ENDS)
+        with pytest.raises(ConfigError, match="not both"):
+            copy_tables("a", tables=["a"], destination_table="x", destination_schema="raw", **ENDS)
+
+
+@pytest.mark.parametrize(
+    "which", [{"tables": ["a", "b"]}, {"schema": "s", "overrides": {"a": {}, "b": {}}}]
+)
+def test_a_template_may_name_each_copy_after_its_table(which):
+    with DAG("dag") as dag:
+        copy_tables("all", destination_table="{{ task.table }}_copy", **which, **ENDS)
+    task = dag.get_task("all.b")
+    task.render_template_fields({"task": task})
+    assert task.destination_table == ("s.b_copy" if "schema" in which else "b_copy")
+
+
+def test_a_trigger_rule_goes_to_the_tasks_that_start_the_group():
+    with DAG("dag") as dag:
+        copy_tables("all", schema="s", overrides={"a": {}}, trigger_rule="one_failed", **ENDS)
+    assert {task.task_id: task.trigger_rule for task in dag.tasks} == {
+        "all.a": "one_failed",
+        "all.list_tables": "one_failed",
+        "all.copy": "all_success",
+    }
+
+
+def test_a_failed_listing_is_reported_as_a_failed_copy_is():
+    with DAG("dag") as dag:
+        copy_tables("all", schema="s", on_failure_callback=print, run_as_user="etl", **ENDS)
+    listing = dag.get_task("all.list_tables")
+    assert (listing.on_failure_callback, listing.run_as_user) == ([print], "etl")
 
 
 def test_a_schema_is_listed_where_its_tables_are_copied():

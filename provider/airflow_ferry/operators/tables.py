@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 # The task that lists a schema must reach the source as, where and when the copies do.
 _LISTING_ARGUMENTS = {
     *("source_conn_id", "source_uri", "source_hook_params", "dag", "default_args", "params"),
-    *("queue", "executor", "executor_config", "pool", "retries", "retry_delay", "trigger_rule"),
+    *("queue", "executor", "executor_config", "pool", "retries", "retry_delay", "run_as_user"),
+    # If it fails, no copy runs that could say so.
+    *("owner", "on_failure_callback", "email", "email_on_failure", "execution_timeout"),
 }
 
 
@@ -57,10 +59,13 @@ def copy_tables(
     if exclude_tables and schema is None:
         raise ConfigError("exclude_tables goes with schema. Take those tables out of tables.")
     target = arguments.get("destination_table")
-    if schema is not None and target and "{" not in str(target):
+    if target and destination_schema:
+        raise ConfigError("Give destination_table or destination_schema, not both.")
+    if schema is not None and target and not _follows_the_table(target):
         raise ConfigError(
             f"All tables of {schema!r} would be loaded into one table, {target!r}."
-            " Give destination_schema instead, or a destination_table in overrides."
+            " Give destination_schema instead, a destination_table in overrides, or a template"
+            " such as '{{ task.table }}_copy'."
         )
 
     with place_group(group_id, arguments) as group:
@@ -69,19 +74,22 @@ def copy_tables(
             table = TableName.parse(name) if schema is None else TableName(name, schema)
             own = {"task_id": safe_id(name), **arguments}
             own |= {**_names(table, destination_schema), **overrides.get(name, {})}
-            other = loaded.setdefault(own.get("destination_table", str(table)), name)
-            if other != name:
+            into = own.get("destination_table") or str(table)
+            if not _follows_the_table(into) and (other := loaded.setdefault(into, name)) != name:
                 raise ConfigError(
                     f"{other!r} and {name!r} would be loaded into one table."
                     " Give one a destination_table in overrides."
                 )
             DataMoverOperator(**own)
         if schema is not None:
+            # The rule is about the tasks before the group, and the copies follow only the listing.
+            rule = {name: arguments.pop(name) for name in arguments.keys() & {"trigger_rule"}}
             listing = ListTablesOperator(
                 task_id="list_tables",
                 schema=schema,
                 exclude_tables=[*as_list(exclude_tables), *named],
                 destination_schema=destination_schema,
+                **rule,
                 **{name: arguments[name] for name in arguments.keys() & _LISTING_ARGUMENTS},
             )
             DataMoverOperator.partial(
@@ -128,6 +136,11 @@ class ListTablesOperator(RefusesUriSecrets, BaseOperator):
         source = named_end("source", self.source_conn_id, self.source_uri, self.source_hook_params)
         names = list_tables(source, self.schema, self.exclude_tables)
         return [_names(TableName(name, self.schema), self.destination_schema) for name in names]
+
+
+def _follows_the_table(destination_table: object) -> bool:
+    """Any other template gives every table the same name."""
+    return "task.table" in str(destination_table)
 
 
 def _names(table: TableName, destination_schema: str | None) -> dict[str, str]:
