@@ -54,6 +54,8 @@ def test_the_manuals_first_query_on_an_empty_stand_in(make_airflow, td_server):
     code = f"from airflow.sdk import DAG\nwith DAG('first') as dag:\n{indent(tasks, '    ')}"
     (airflow.dags / "first.py").write_text(code)
     assert "/shop 1" in airflow.test_dag("first").stdout
+    # The page's later examples read this column.
+    assert td_server.query("SELECT path FROM web.visits WHERE ms > 25") == [("/shop",)]
 
 
 def test_the_manuals_examples(make_airflow, td, tmp_path):
