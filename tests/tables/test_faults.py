@@ -216,3 +216,18 @@ print(flush=True), sys.stdin.read()"""
         threading.Timer(0.5, holder.stdin.close).start()
         load([[{"id": 9}]], db, strategy="replace")
     assert rows(db) == [(9, None, None)]
+
+
+def test_a_file_that_never_answers_does_not_keep_a_stopped_process_alive(tmp_path):
+    (tmp_path / "t.csv").write_text("id\n1\n")
+    code = f"""
+import threading
+from fsspec.implementations.local import LocalFileSystem
+from airflow_ferry.core.mover import stop
+from airflow_ferry.core.tables.copy import copy_table
+
+stop.WIND_DOWN_SECONDS, signal = 0, stop.StopSignal()
+LocalFileSystem._open = lambda *_, **__: signal.set() or threading.Event().wait()
+copy_table("csv://{tmp_path}/t.csv", "sqlite:///{tmp_path}/t.db", stop=signal)"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
+    assert "MoveStopped" in done.stderr

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 from datetime import date
 from decimal import Decimal
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.core.tables.source import BATCH_ROWS
 from airflow_ferry.core.values.misfit import Misfit
 from airflow_ferry.testing.conformance import Collector
 from tests.support.programs import wait_until
@@ -214,3 +216,13 @@ def test_a_slice_of_a_batch_is_written_as_it_is(postgres, load, end):
     )[1:end]
     load(table, postgres)
     assert postgres.run("TABLE t") == [tuple(row.values()) for row in table.to_pylist()]
+
+
+def test_a_misfit_does_not_wait_for_the_rows_after_it(postgres, load):
+    sql = f"""SELECT 'infinity'::date AS v, CASE WHEN n = {BATCH_ROWS + 9000} THEN pg_sleep(60) END
+        FROM generate_series(1, {2 * BATCH_ROWS}) n"""
+    started = time.monotonic()
+    with pytest.raises(Misfit, match="column 'v'"):
+        load(postgres, Collector(), sql=sql)
+    assert time.monotonic() - started < 50
+    assert not [thread for thread in threading.enumerate() if thread.name == "ferry_ahead"]

@@ -50,6 +50,14 @@ def start_thread(name: str, work: Callable[..., None], *args: object) -> threadi
     return thread
 
 
+def settle(outcome: Future[T], work: Callable[[], T]) -> None:
+    """Hand what `work` returns or raises to the thread that waits for it."""
+    try:
+        outcome.set_result(work())
+    except BaseException as error:
+        outcome.set_exception(error)
+
+
 def run_stoppably(work: Callable[[], T], stop: StopSignal, interrupt: Callable[[], None]) -> T:
     """Run `work` on a thread, so that this one stays free for signals while a driver blocks.
 
@@ -57,19 +65,13 @@ def run_stoppably(work: Callable[[], T], stop: StopSignal, interrupt: Callable[[
     """
     outcome: Future[T] = Future()
 
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
-
     def wind_down() -> None:
         deadline = time.monotonic() + WIND_DOWN_SECONDS
         while not outcome.done() and time.monotonic() < deadline:
             interrupt()
             wait([outcome], 0.5)
 
-    start_thread("ferry_load", run)
+    start_thread("ferry_load", settle, outcome, work)
     try:
         while not (outcome.done() or stop.is_set):
             wait([outcome], POLL_SECONDS)

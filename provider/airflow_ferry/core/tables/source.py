@@ -5,13 +5,14 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from concurrent.futures import Future
+from queue import SimpleQueue
 from typing import Any, TypeAlias, TypeVar
 
 import pyarrow as pa
 
 from airflow_ferry.core.mover import NativeBatch
+from airflow_ferry.core.mover.stop import settle, start_thread
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.window import Window
@@ -41,13 +42,33 @@ def fetched(
         yield batch
 
 
-def read_ahead(items: Generator[T, None, None]) -> Generator[T, None, None]:
-    """Yield the same items, while another thread gets the next."""
-    with closing(items), ThreadPoolExecutor(1, "ferry_ahead") as thread:
-        coming = thread.submit(next, items, None)
+def read_ahead(
+    items: Generator[T, None, None], interrupt: Callable[[], None] = lambda: None
+) -> Generator[T, None, None]:
+    """Yield the same items, while another thread gets the next.
+
+    :param interrupt: wakes that thread, if the item that it waits for is no longer wanted.
+    """
+    # Not an executor, whose thread would keep the process alive while a read is stuck.
+    orders: SimpleQueue[Future[T | None] | None] = SimpleQueue()
+
+    def serve() -> None:
+        while outcome := orders.get():
+            settle(outcome, lambda: next(items, None))
+
+    coming: Future[T | None] = Future()
+    orders.put(coming)
+    thread = start_thread("ferry_ahead", serve)
+    try:
         while (item := coming.result()) is not None:
-            coming = thread.submit(next, items, None)
+            orders.put(coming := Future())
             yield item
+    finally:
+        orders.put(None)
+        if not coming.done():
+            interrupt()
+        thread.join()
+        items.close()
 
 
 def gathered(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[list[pa.RecordBatch]]:

@@ -90,5 +90,5 @@ class PostgresSource(SqlSource):
                 yield from (NativeBatch(form, data, rows) for data, rows in chunks)
                 return
             # Or the server would stand idle while each chunk is decoded.
-            with closing(read_ahead(chunks)) as ahead:
+            with closing(read_ahead(chunks, lambda: db.cut(connection))) as ahead:
                 yield from (decode(data, columns) for data, _ in ahead)

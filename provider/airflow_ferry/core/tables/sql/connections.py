@@ -99,8 +99,12 @@ class Connections(Connector):
     def interrupt(self) -> None:
         with self._guard:
             for connection in self._open:
-                with suppress(OSError, *self.errors):
-                    self.cancel(connection)
+                self.cut(connection)
+
+    def cut(self, connection: Any) -> None:
+        """`cancel` on a connection that may be lost already."""
+        with suppress(OSError, *self.errors):
+            self.cancel(connection)
 
     def close(self) -> None:
         """End the session, which rolls back what is open. The next use starts a new one."""
