@@ -396,3 +396,14 @@ def test_the_last_of_many_blocks_settles_a_type_or_names_its_line(folder):
     folder.put("a.csv", start + "2\n")
     with pytest.raises(FerryError, match=f"Line {2 * rows + 2} "):
         folder.table("a.csv")
+
+
+def test_a_nul_hides_no_quote_or_line_break(folder):
+    # Arrow turns to its faster search only after some thousands of long values.
+    texts = ["x" * (20 + n % 8) + "\0" + '"' * (n % 2) for n in range(40_000)]
+    csv.writer(content := io.StringIO()).writerows([text] for text in ["v", *texts])
+    folder.put("t.csv", content.getvalue())
+    assert folder.table("t.csv")["v"].to_pylist() == texts
+    folder.put("t.csv", b"name\na\0\nb\xff\n")
+    with pytest.raises(FerryError, match=r"Line 3 .* not UTF-8"):
+        folder.table("t.csv")

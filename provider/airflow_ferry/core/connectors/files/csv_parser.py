@@ -24,6 +24,7 @@ from airflow_ferry.core.values.types import TEXT
 log = logging.getLogger(__name__)
 
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum)\s*:?\s*", re.IGNORECASE)
+_STAND_IN = b"\xff"  # No UTF-8 text has it.
 
 
 class Parser:
@@ -66,6 +67,14 @@ class Parser:
             )
 
     def _parse(self, chunk: bytes) -> pa.Table:
+        if b"\0" not in chunk or _STAND_IN in chunk:  # With that byte it is refused anyway.
+            return self._read(chunk, TEXT)
+        # Arrow 25 overlooks a delimiter, quote or line break that closely follows a NUL.
+        table = self._read(chunk.replace(b"\0", _STAND_IN), pa.binary())
+        texts = [pc.replace_substring(raw, _STAND_IN, b"\0").cast(TEXT) for raw in table.columns]
+        return pa.table(texts, table.column_names)
+
+    def _read(self, chunk: bytes, type_: pa.DataType) -> pa.Table:
         layout = self._layout
         names = list(map(str, range(len(layout.names))))
         # Arrow drops a byte-order mark from the start of its input, which here is part of a value.
@@ -84,7 +93,7 @@ class Parser:
                 ignore_empty_lines=len(names) > 1,
             ),
             csv.ConvertOptions(
-                column_types=dict.fromkeys(names, TEXT),
+                column_types=dict.fromkeys(names, type_),
                 null_values=["", self._null],
                 strings_can_be_null=True,
                 quoted_strings_can_be_null=False,
