@@ -74,7 +74,9 @@ def test_the_manuals_examples(make_airflow, td, tmp_path):
         lines += [indent(block, " " * 8) for block in python_blocks(f"{page}.md")]
     (airflow.dags / "manual.py").write_text("\n".join(lines))
 
-    assert "Checking /shop" in airflow.test_dag("manual", "2026-03-02").stdout
+    printed = airflow.test_dag("manual", "2026-03-02").stdout
+    assert "Checking /shop" in printed
+    assert "('/shop', 30)" in printed  # Plain rows: a new install has no pandas.
     assert td.query("SELECT time, id FROM web.orders") == [(86400, 7)]
     with closing(sqlite3.connect(tmp_path / "warehouse.db")) as warehouse:
         assert sorted(warehouse.execute("SELECT * FROM pages")) == [("/", 2), ("/shop", 1)]
