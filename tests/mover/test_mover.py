@@ -273,3 +273,9 @@ def test_rows_that_go_missing_are_an_error():
     with pytest.raises(FerryError, match="3 rows were read but 2 were written"):
         DataMover(Numbers(3), destination, transform=emptying_an_earlier_result).move()
     assert destination.events == ["close"]
+
+
+def test_an_arrow_table_may_stand_for_a_batch():
+    table = pa.table({"id": pa.chunked_array([[1], [2, None]])})
+    DataMover([table], found := Collector()).move()
+    assert found.rows == [{"id": 1}, {"id": 2}, {"id": None}]

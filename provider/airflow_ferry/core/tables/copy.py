@@ -21,7 +21,7 @@ from airflow_ferry.core.tables.destination import TableDestination
 from airflow_ferry.core.tables.intake import Intake, Progress
 from airflow_ferry.core.tables.options import LoadOptions
 from airflow_ferry.core.tables.source import TableSource
-from airflow_ferry.core.values.misfit import Misfit
+from airflow_ferry.core.values.misfit import NO_TEXT_REMEDY, Misfit
 
 SourceEnd: TypeAlias = "str | Connector | TableSource | Source | Iterable[Batch]"
 DestinationEnd: TypeAlias = str | Connector | TableDestination | Destination
@@ -82,6 +82,8 @@ def _load(intake: Intake, target: TableDestination | Destination) -> None:
             if isinstance(end, TableSource | TableDestination)
         )
         misfit.table = misfit.table or next((end.name for end in named), None)
+        if (intake.options.column_types or {}).get(misfit.column or "") == "text":
+            misfit.remedy = misfit.remedy or NO_TEXT_REMEDY  # The usual one has been tried.
         raise
 
 

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from airflow_ferry.core.errors import ConfigError, suggest
 from airflow_ferry.core.values.convert import convert
-from airflow_ferry.core.values.misfit import in_column, refuse
+from airflow_ferry.core.values.misfit import attempt, in_column, refuse
 from airflow_ferry.core.values.python import MEANING
 from airflow_ferry.core.values.text import each, refuse_each
 from airflow_ferry.core.values.types import (
@@ -23,6 +23,7 @@ from airflow_ferry.core.values.types import (
     TEXT,
     decimal,
     plain_type,
+    type_name,
 )
 
 _MEANINGS = ("json", "jsonb", "uuid")
@@ -169,7 +170,8 @@ def plain_array(values: pa.Array | pa.ChunkedArray) -> pa.Array:
         return each(values.storage, lambda value: str(UUID(bytes=value)))
     if isinstance(values.type, pa.BaseExtensionType):
         values = values.storage
-    return values.cast(plain_type(values.type))
+    plain = plain_type(values.type)
+    return attempt(lambda part: part.cast(plain), values, f"does not fit {type_name(plain)}")
 
 
 def _is_not_json(text: str) -> bool:

@@ -44,10 +44,10 @@ class Spool(TableSource):
         arrow = batch_from_rows(batch, self._asked) if isinstance(batch, list | tuple) else batch
         assert isinstance(arrow, pa.RecordBatch | pa.Table)
         check_unique(arrow.schema.names)
-        found = [
-            self._settle(Column.of_field(field), plain_array(values))
-            for field, values in zip(arrow.schema, arrow.columns, strict=True)
-        ]
+        found = []
+        for field, values in zip(arrow.schema, arrow.columns, strict=True):
+            with in_column(field.name):
+                found.append(self._settle(Column.of_field(field), plain_array(values)))
         with self._lock:
             merged = [self._merge(column) for column, _ in found]
             self._file.add(pa.record_batch({column.name: values for column, values in found}))

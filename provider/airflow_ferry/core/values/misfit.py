@@ -12,6 +12,8 @@ from airflow_ferry.core.errors import FerryError
 if TYPE_CHECKING:
     import pyarrow as pa
 
+NO_TEXT_REMEDY = "Cast the column to text at the source, or pass it in exclude_columns."
+"""For a value that Ferry itself cannot turn into text."""
 _SHOWN_CHARACTERS = 60
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cache
+from itertools import chain
 from numbers import Integral
 from typing import Any
 from uuid import UUID
@@ -18,7 +19,7 @@ from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.mover.ends import Rows
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.misfit import Misfit, attempt, in_column
-from airflow_ferry.core.values.text import to_json
+from airflow_ferry.core.values.text import to_json, to_python
 from airflow_ferry.core.values.types import TEXT, TIME, common_type, roomy_decimal
 
 MEANING = b"ferry.meaning"
@@ -76,7 +77,9 @@ def rows_from_batch(batch: pa.RecordBatch) -> Rows:
     columns = []
     for name, array in zip(batch.schema.names, batch.columns, strict=True):
         with in_column(name):
-            columns.append(attempt(pa.Array.to_pylist, array, "has no Python form"))
+            chunks = getattr(array, "chunks", [array])  # A table may stand for a batch.
+            lists = [attempt(to_python, chunk, "has no Python form") for chunk in chunks]
+            columns.append(chain.from_iterable(lists))
     return [dict(zip(batch.schema.names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
@@ -140,6 +143,8 @@ def _arrays(kind: str, values: Sequence[Any], wanted: pa.DataType | None) -> lis
         return _timestamps(values)
     if kind == "time" and any(v is not None and v.tzinfo for v in values):
         return [through(time.isoformat)]
+    if kind == "duration" and any(getattr(v, "nanoseconds", 0) for v in values):  # From pandas.
+        return [pa.array(values, pa.duration("ns"))]
     if kind == "bytes":
         return [through(bytes, pa.binary())]
     if kind == "json":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as is_
 
-from airflow_ferry.core.values.misfit import Misfit, attempt, refuse
+from airflow_ferry.core.values.misfit import NO_TEXT_REMEDY, Misfit, attempt, refuse
 from airflow_ferry.core.values.types import TEXT, TIMESTAMP, has_zone, is_moment
 
 _FLOAT_WORDS = {"nan": "NaN", "inf": "Infinity"}
@@ -28,14 +28,19 @@ def to_text(values: pa.Array) -> pa.Array:
     if is_.is_binary(type_):
         return each(values, _hex)
     if is_.is_duration(type_):
-        micros = attempt(lambda part: part.cast(pa.duration("us")), values, "has nanoseconds")
-        return each(micros, _clock)
+        if type_.unit == "ns" and not _has_nanoseconds(values):  # Only pandas has those, slowly.
+            values = values.cast(pa.duration("us"))
+        return attempt(lambda part: each(part, _clock), values, "has no text form")
     if is_moment(type_):
         check_years(values)
     if is_.is_timestamp(type_) or is_.is_time(type_):
         local = values.view(pa.timestamp(type_.unit)) if has_zone(type_) else values
         zeros = "." + "0" * {"s": 1, "ms": 3, "us": 6, "ns": 9}[type_.unit]
         text = pc.replace_substring(local.cast(TEXT), zeros, "")
+        if is_.is_time(type_) and (is_outside := outside_the_day(values)).true_count:
+            # Arrow would print an error message in their place.
+            spans = pc.if_else(is_outside, _as_duration(values), None)
+            return pc.coalesce(to_text(spans), text)
         return pc.binary_join_element_wise(text, "+00:00", "") if has_zone(type_) else text
 
     text = attempt(lambda part: part.cast(TEXT), values, f"of type {type_} has no text form")
@@ -59,9 +64,39 @@ def check_years(moments: pa.Array) -> None:
         raise Misfit("a value is infinite, or outside the years 1 to 9999")
 
 
+def outside_the_day(times: pa.Array) -> pa.Array:
+    """Marks such times as 24:00:00, which PostgreSQL and DuckDB have, and Arrow does not expect."""
+    spans = _as_duration(times)
+    start, end = (pa.scalar(timedelta(days), spans.type) for days in (0, 1))
+    return pc.or_(pc.less(spans, start), pc.greater_equal(spans, end))
+
+
+def leaves(values: pa.Array) -> Iterator[pa.Array]:
+    """The plain arrays inside one, however deeply nested, or else itself."""
+    type_ = values.type
+    if is_.is_map(type_):
+        values = values.cast(pa.list_(pa.struct([type_.key_field, type_.item_field])))
+    if not hasattr(values, "flatten"):
+        yield values
+        return
+    for inner in values.flatten() if is_.is_struct(type_) else [values.flatten()]:
+        yield from leaves(inner)
+
+
+def to_python(values: pa.Array) -> list[Any]:
+    """`to_pylist`, but for the times that it would wrap round midnight or cut short."""
+    for leaf in leaves(values):
+        if is_.is_time(leaf.type) and (outside_the_day(leaf).true_count or _has_nanoseconds(leaf)):
+            raise Misfit(
+                "a time is 24:00:00 or has nanoseconds",
+                remedy=None if leaf is values else NO_TEXT_REMEDY,
+            )
+    return values.to_pylist()  # type: ignore[no-any-return]
+
+
 def each(values: pa.Array, function: Callable[[Any], Any], type_: pa.DataType = TEXT) -> pa.Array:
     """Apply a Python function to every value that is not null."""
-    return pa.array([None if v is None else function(v) for v in values.to_pylist()], type_)
+    return pa.array([None if v is None else function(v) for v in to_python(values)], type_)
 
 
 def refuse_each(values: pa.Array, is_bad: Callable[[Any], bool], reason: str) -> None:
@@ -103,12 +138,26 @@ def repeats_a_key(document: str) -> bool:
     return repeats
 
 
+def _as_duration(times: pa.Array) -> pa.Array:
+    ticks = times.view(pa.int32() if is_.is_time32(times.type) else pa.int64())
+    return ticks.cast(pa.int64()).view(pa.duration(times.type.unit))
+
+
+def _has_nanoseconds(values: pa.Array) -> bool:
+    if values.type.unit != "ns":
+        return False
+    ticks = values.view(pa.int64())
+    return bool(pc.not_equal(pc.multiply(pc.divide(ticks, 1000), 1000), ticks).true_count)
+
+
 def _hex(value: bytes) -> str:
     return "\\x" + value.hex()
 
 
 def _clock(duration: timedelta) -> str:
     minutes, rest = divmod(abs(duration), timedelta(minutes=1))
-    fraction = f".{rest.microseconds:06}".rstrip("0").rstrip(".")
+    fraction = f".{rest.microseconds:06}{getattr(rest, 'nanoseconds', 0):03}".rstrip("0").rstrip(
+        "."
+    )
     sign = "-" if duration < timedelta(0) else ""
     return f"{sign}{minutes // 60:02}:{minutes % 60:02}:{rest.seconds:02}{fraction}"

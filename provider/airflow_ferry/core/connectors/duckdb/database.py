@@ -106,6 +106,7 @@ class DuckDb(EmbeddedDatabase):
         return None if is_key else types.column_for(column)  # An indexed column cannot be altered.
 
     def check(self, values: pa.Array, column: Column) -> None:
+        types.check_finite(values, "a timestamp would become infinity in DuckDB")
         if values.type != TEXT or column.native == "VARCHAR" or column.meaning:
             return
         # DuckDB reads these itself, and some of its types round without a word.

@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from airflow_ferry.core.connectors.duckdb.types import HUGE, column_of
+from airflow_ferry.core.connectors.duckdb.types import HUGE, check_finite, column_of
 from airflow_ferry.core.tables.schema import Column, Schema, batch_of, plain_array
 from airflow_ferry.core.tables.source import BATCH_ROWS, Part
 from airflow_ferry.core.tables.sql.source import SqlSource
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.misfit import Misfit
 from airflow_ferry.core.values.python import check_unique
+from airflow_ferry.core.values.text import outside_the_day
 from airflow_ferry.core.values.types import TEXT, TIME
-
-_DAY = 86_400_000_000
 
 
 class DuckDbSource(SqlSource):
@@ -38,10 +36,12 @@ class DuckDbSource(SqlSource):
     def fetch(self, select: str, columns: Sequence[Column], native: bool) -> Part:
         with self.db.connection() as connection:
             for batch in connection.sql(select).to_arrow_reader(BATCH_ROWS):
-                yield batch_of(columns, _checked, map(plain_array, batch.columns))
+                yield batch_of(columns, _checked, batch.columns)
 
 
 def _checked(column: Column, values: pa.Array) -> pa.Array:
-    if values.type == TIME and pc.equal(values.view(pa.int64()), _DAY).true_count:
+    values = plain_array(values)
+    if values.type == TIME and outside_the_day(values).true_count:
         raise Misfit("does not fit time", "24:00:00")
+    check_finite(values, "a timestamp is infinite")
     return convert(values, column.type, asked=True)

@@ -5,10 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types as is_
 
 from airflow_ferry.core.tables.names import quoted
 from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.values.misfit import NO_TEXT_REMEDY, Misfit
+from airflow_ferry.core.values.text import leaves
 from airflow_ferry.core.values.types import TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, plain_type
 
 _TYPES = {
@@ -61,6 +64,15 @@ def column_for(column: Column) -> Column:
         native = "JSON" if column.is_json else "UUID"
     meaning = native.lower() if native in ("JSON", "UUID") else ""
     return Column(column.name, type_, column.nullable, native, meaning)
+
+
+def check_finite(values: pa.Array, reason: str) -> None:
+    """DuckDB's infinities are, to others, the first and last timestamps with nanoseconds."""
+    for leaf in leaves(values):
+        if is_.is_timestamp(leaf.type) and leaf.type.unit == "ns":
+            farthest = pc.max(pc.abs(leaf.view(pa.int64()))).as_py()
+            if farthest == 2**63 - 1:
+                raise Misfit(reason, remedy=None if leaf is values else NO_TEXT_REMEDY)
 
 
 def _arrow_type(type_: Any) -> pa.DataType | None:
