@@ -156,8 +156,7 @@ def _hex(value: bytes) -> str:
 
 def _clock(duration: timedelta) -> str:
     minutes, rest = divmod(abs(duration), timedelta(minutes=1))
-    fraction = f".{rest.microseconds:06}{getattr(rest, 'nanoseconds', 0):03}".rstrip("0").rstrip(
-        "."
-    )
+    nanoseconds = rest.microseconds * 1000 + getattr(rest, "nanoseconds", 0)  # pandas has those.
+    fraction = f".{nanoseconds:09}".rstrip("0").rstrip(".")
     sign = "-" if duration < timedelta(0) else ""
     return f"{sign}{minutes // 60:02}:{minutes % 60:02}:{rest.seconds:02}{fraction}"
