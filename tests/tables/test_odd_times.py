@@ -4,6 +4,7 @@ from datetime import time
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from airflow_ferry.core.values.misfit import Misfit
@@ -16,12 +17,10 @@ def batches(values):
     return [pa.record_batch({"v": values})]
 
 
-@pytest.mark.parametrize("type_", ["TIME", "TIME_NS"])
-def test_the_end_of_the_day_in_parquet(new_database, load, tmp_path, type_):
-    values = "(VALUES ('24:00:00'), (NULL), ('01:02:03')) t(v)"
-    new_database("duckdb").run(
-        f"COPY (SELECT v::{type_} v FROM {values}) TO '{tmp_path}/t.parquet'"
-    )
+@pytest.mark.parametrize("unit", ["us", "ns"])
+def test_the_end_of_the_day_in_parquet(load, tmp_path, unit):
+    spans = pa.array([86_400, None, 3_723], pa.duration("s")).cast(pa.duration(unit))
+    pq.write_table(pa.table({"v": spans.view(pa.time64(unit))}), tmp_path / "t.parquet")
     uri = f"parquet://{tmp_path}/t.parquet"
     with pytest.raises(Misfit, match="column 'v': a time is 24:00:00"):
         load(uri, Collector())
