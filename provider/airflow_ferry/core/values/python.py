@@ -19,7 +19,8 @@ from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.mover.ends import Rows
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.misfit import Misfit, attempt, in_column
-from airflow_ferry.core.values.text import to_json, to_python
+from airflow_ferry.core.values.text import to_json
+from airflow_ferry.core.values.times import to_python
 from airflow_ferry.core.values.types import TEXT, TIME, common_type, roomy_decimal
 
 MEANING = b"ferry.meaning"

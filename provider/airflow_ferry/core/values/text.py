@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as is_
 
-from airflow_ferry.core.values.misfit import NO_TEXT_REMEDY, Misfit, attempt, refuse
+from airflow_ferry.core.values.misfit import Misfit, attempt, refuse
+from airflow_ferry.core.values.times import as_duration, has_nanoseconds, outside_the_day, to_python
 from airflow_ferry.core.values.types import TEXT, TIMESTAMP, has_zone, is_moment
 
 _FLOAT_WORDS = {"nan": "NaN", "inf": "Infinity"}
@@ -28,7 +29,7 @@ def to_text(values: pa.Array) -> pa.Array:
     if is_.is_binary(type_):
         return each(values, _hex)
     if is_.is_duration(type_):
-        if type_.unit == "ns" and not _has_nanoseconds(values):  # Only pandas has those, slowly.
+        if type_.unit == "ns" and not has_nanoseconds(values):  # Only pandas has those, slowly.
             values = values.cast(pa.duration("us"))
         return attempt(lambda part: each(part, _clock), values, "has no text form")
     if is_moment(type_):
@@ -39,7 +40,7 @@ def to_text(values: pa.Array) -> pa.Array:
         text = pc.replace_substring(local.cast(TEXT), zeros, "")
         if is_.is_time(type_) and (is_outside := outside_the_day(values)).true_count:
             # Arrow would print an error message in their place.
-            spans = pc.if_else(is_outside, _as_duration(values), None)
+            spans = pc.if_else(is_outside, as_duration(values), None)
             return pc.coalesce(to_text(spans), text)
         return pc.binary_join_element_wise(text, "+00:00", "") if has_zone(type_) else text
 
@@ -62,36 +63,6 @@ def check_years(moments: pa.Array) -> None:
     first, last = pc.min_max(ticks).as_py().values()
     if first is not None and (first < -719_162 * per_day or last >= 2_932_897 * per_day):
         raise Misfit("a value is infinite, or outside the years 1 to 9999")
-
-
-def outside_the_day(times: pa.Array) -> pa.Array:
-    """Marks such times as 24:00:00, which PostgreSQL and DuckDB have, and Arrow does not expect."""
-    spans = _as_duration(times)
-    start, end = (pa.scalar(timedelta(days), spans.type) for days in (0, 1))
-    return pc.or_(pc.less(spans, start), pc.greater_equal(spans, end))
-
-
-def leaves(values: pa.Array) -> Iterator[pa.Array]:
-    """The plain arrays inside one, however deeply nested, or else itself."""
-    type_ = values.type
-    if is_.is_map(type_):
-        values = values.cast(pa.list_(pa.struct([type_.key_field, type_.item_field])))
-    if not hasattr(values, "flatten"):
-        yield values
-        return
-    for inner in values.flatten() if is_.is_struct(type_) else [values.flatten()]:
-        yield from leaves(inner)
-
-
-def to_python(values: pa.Array) -> list[Any]:
-    """`to_pylist`, but for the times that it would wrap round midnight or cut short."""
-    for leaf in leaves(values):
-        if is_.is_time(leaf.type) and (outside_the_day(leaf).true_count or _has_nanoseconds(leaf)):
-            raise Misfit(
-                "a time is 24:00:00 or has nanoseconds",
-                remedy=None if leaf is values else NO_TEXT_REMEDY,
-            )
-    return values.to_pylist()  # type: ignore[no-any-return]
 
 
 def each(values: pa.Array, function: Callable[[Any], Any], type_: pa.DataType = TEXT) -> pa.Array:
@@ -136,18 +107,6 @@ def repeats_a_key(document: str) -> bool:
 
     json.loads(document, object_pairs_hook=note, parse_int=str)
     return repeats
-
-
-def _as_duration(times: pa.Array) -> pa.Array:
-    ticks = times.view(pa.int32() if is_.is_time32(times.type) else pa.int64())
-    return ticks.cast(pa.int64()).view(pa.duration(times.type.unit))
-
-
-def _has_nanoseconds(values: pa.Array) -> bool:
-    if values.type.unit != "ns":
-        return False
-    ticks = values.view(pa.int64())
-    return bool(pc.not_equal(pc.multiply(pc.divide(ticks, 1000), 1000), ticks).true_count)
 
 
 def _hex(value: bytes) -> str:

@@ -13,7 +13,7 @@ from airflow_ferry.core.tables.sql.source import SqlSource
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.misfit import Misfit
 from airflow_ferry.core.values.python import check_unique
-from airflow_ferry.core.values.text import outside_the_day
+from airflow_ferry.core.values.times import outside_the_day
 from airflow_ferry.core.values.types import TEXT, TIME
 
 

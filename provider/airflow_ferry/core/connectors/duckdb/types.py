@@ -11,7 +11,7 @@ from pyarrow import types as is_
 from airflow_ferry.core.tables.names import quoted
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.values.misfit import NO_TEXT_REMEDY, Misfit
-from airflow_ferry.core.values.text import leaves
+from airflow_ferry.core.values.times import leaves
 from airflow_ferry.core.values.types import TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, plain_type
 
 _TYPES = {
