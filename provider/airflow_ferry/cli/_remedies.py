@@ -10,6 +10,8 @@ from typing import Any
 
 import click
 
+from airflow_ferry.core.errors import QUOTED
+
 _TEXT = r'"(?:[^"\\\x00-\x1f]|\\["\\bfnrt]|\\u[0-9a-f]{4})*"'
 _FOR_A_TABLE = rf"\{{{_TEXT}: {_TEXT}\}}|\[{_TEXT}\]"
 _VALUE = rf"{_FOR_A_TABLE}|\{{{_TEXT}: (?:{_FOR_A_TABLE})\}}"
@@ -23,8 +25,7 @@ _PHRASES = {
 _FOREIGN = (
     r"^Could not .*?(?=(?:, or raise |\. Pass that column in )\w+\.$|$)",
     r"^Several rows have the key .*\. ",
-    r"(?<!\w)'(?:[^'\\]|\\.)*'",
-    r'"(?:[^"\\]|\\.)*"',
+    QUOTED,
     r"\([^()]*\)",
 )
 _ARGUMENT = rf"(?<!\S)(?P<name>[a-z_]+)(?:=(?:True|(?P<value>{_VALUE})))?(?=[.,:]?(?!\S)|=['\"])"

@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+DOUBLE_QUOTED = r'"(?:[^"\\]|\\.)*"'
+QUOTED = rf"(?<!\w)'(?:[^'\\]|\\.)*'|{DOUBLE_QUOTED}"
+"""Matches a name or a value in a message. Whatever rewords a message leaves those alone."""
+
 
 class FerryError(Exception):
     """A failure whose message is all that the user needs; it never holds a secret."""

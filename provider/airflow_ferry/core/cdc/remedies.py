@@ -8,13 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from airflow_ferry.core.cdc.options import PER_TABLE
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import DOUBLE_QUOTED, QUOTED, ConfigError
 from airflow_ferry.core.values.misfit import Misfit
 
-_TEXT = r'"(?:[^"\\]|\\.)*"'
-_REMEDY = rf"\b({'|'.join(PER_TABLE)})=(\{{{_TEXT}: {_TEXT}\}}|\[{_TEXT}\])"
-# A value in quotes is passed over, whatever it looks like.
-_PART = re.compile(rf"(?<!\w)'(?:[^'\\]|\\.)*'|{_TEXT}|{_REMEDY}")
+_VALUE = rf"\{{{DOUBLE_QUOTED}: {DOUBLE_QUOTED}\}}|\[{DOUBLE_QUOTED}\]"
+_PART = re.compile(rf"{QUOTED}|\b({'|'.join(PER_TABLE)})=({_VALUE})")
 
 
 @contextmanager

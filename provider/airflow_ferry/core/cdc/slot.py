@@ -106,7 +106,7 @@ class Slot:
         rows = self.server.execute(f"""
             SELECT slot_name FROM pg_replication_slots WHERE database = current_database()
                 AND slot_name <> {self._literal}
-                AND (slot_name ~ '^ferry_[0-9a-f]+$' OR '{MARK}' || slot_name
+                AND (slot_name ~ '^ferry_[0-9a-f]+$' OR {self.server.literal(MARK)} || slot_name
                     IN (SELECT obj_description(oid, 'pg_publication') FROM pg_publication))
             ORDER BY 1""")
         return [name for (name,) in rows]
