@@ -230,3 +230,10 @@ def test_a_value_that_looks_like_a_remedy_is_shown_as_it_is(pipe, t):
         pipe.run(column_types={"v": "integer"})
     assert repr(value) in str(refusal.value)
     assert 'column_types={"t": {"v": "text"}}' in str(refusal.value)
+
+
+def test_a_remedy_escapes_the_quote_in_a_columns_name(pipe, t):
+    pipe.source.run('ALTER TABLE t ADD "a""b" int GENERATED ALWAYS AS (id) STORED')
+    with pytest.raises(ConfigError) as refusal:
+        pipe.run()
+    assert r'exclude_columns={"t": ["a\"b"]}' in str(refusal.value)

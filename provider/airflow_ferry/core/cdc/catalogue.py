@@ -14,6 +14,7 @@ from airflow_ferry.core.tables.options import LoadOptions
 from airflow_ferry.core.tables.schema import Schema
 from airflow_ferry.core.tables.selection import Selection
 from airflow_ferry.core.tables.sql.database import digest
+from airflow_ferry.core.values.misfit import exclude_option
 
 
 class StoredColumn(NamedTuple):
@@ -177,7 +178,7 @@ def _check_columns(server: Server, table: _Relation, schema: Schema, key: Sequen
         if column.generated:
             raise ConfigError(
                 f"The column {column.name!r} of {table.sql} is generated, so it is not in the log."
-                f' Pass exclude_columns=["{column.name}"].'
+                f" Pass {exclude_option(column.name)}."
             )
     may_read = " AND ".join(
         f"has_column_privilege(oid, {server.literal(name)}, 'SELECT')" for name in schema.names

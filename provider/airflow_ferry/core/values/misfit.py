@@ -58,6 +58,11 @@ def type_option(column: str | None, type_name: str = "text") -> str:
     return f"column_types={json.dumps({column: type_name}, ensure_ascii=False)}"
 
 
+def exclude_option(column: str) -> str:
+    """The argument that leaves a column out, as a remedy spells it."""
+    return f"exclude_columns={json.dumps([column], ensure_ascii=False)}"
+
+
 @contextmanager
 def in_column(name: str) -> Iterator[None]:
     """Name the column in any `Misfit` raised inside."""

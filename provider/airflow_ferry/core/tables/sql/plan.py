@@ -13,7 +13,7 @@ from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.sql.database import Database
-from airflow_ferry.core.values.misfit import Misfit, type_option
+from airflow_ferry.core.values.misfit import Misfit, exclude_option, type_option
 from airflow_ferry.core.values.types import TEXT, common_type, decimal, is_exact_number, is_moment
 
 
@@ -151,8 +151,7 @@ class Plan:
         if not self._evolve:
             raise ConfigError(
                 f"{self.table} has no column {given.name!r}, and its columns are frozen. Add it,"
-                f" pass exclude_columns={json.dumps([given.name], ensure_ascii=False)}, or pass"
-                ' schema_contract="evolve".'
+                f' pass {exclude_option(given.name)}, or pass schema_contract="evolve".'
             )
         self.added.append(replace(column, nullable=True))
         return self.added[-1]
