@@ -9,7 +9,8 @@ from hypothesis import settings
 
 from tests.support.airflow import Airflow
 from tests.support.context import task_context
-from tests.support.mariadb import running_mariadb
+from tests.support.mariadb import running_mariadb, running_mysql
+from tests.support.pgbouncer import running_pgbouncer
 from tests.support.postgres import running_postgres
 
 # Importing Airflow writes to its home, which must not be the developer's own.
@@ -19,7 +20,10 @@ os.environ["AIRFLOW_HOME"] = _home.name
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
-SERVER_FIXTURES = {"postgres_server", "mariadb_server", "make_airflow"}
+SERVER_FIXTURES = {
+    *("postgres_server", "postgres13_server", "postgres18_server"),
+    *("mariadb_server", "mysql_server", "make_airflow"),
+}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -73,6 +77,54 @@ def mariadb_server():
 def mariadb(mariadb_server):
     """An empty MariaDB database."""
     return mariadb_server.create_database()
+
+
+@pytest.fixture(scope="session")
+def mysql_server():
+    with running_mysql() as server:
+        yield server
+
+
+@pytest.fixture
+def mysql(mysql_server):
+    """An empty MySQL 8.4 database."""
+    return mysql_server.create_database()
+
+
+@pytest.fixture(scope="session")
+def postgres13_server():
+    with running_postgres(13) as server:
+        yield server
+
+
+@pytest.fixture
+def postgres13(postgres13_server):
+    """An empty PostgreSQL 13 database."""
+    return postgres13_server.create_database()
+
+
+@pytest.fixture(scope="session")
+def postgres18_server():
+    with running_postgres(18) as server:
+        yield server
+
+
+@pytest.fixture
+def postgres18(postgres18_server):
+    """An empty PostgreSQL 18 database."""
+    return postgres18_server.create_database()
+
+
+@pytest.fixture(scope="session")
+def pgbouncer_server(postgres_server):
+    with running_pgbouncer(postgres_server) as server:
+        yield server
+
+
+@pytest.fixture
+def pgbouncer(pgbouncer_server):
+    """An empty PostgreSQL database behind PgBouncer."""
+    return pgbouncer_server.create_database()
 
 
 @pytest.fixture(scope="module")

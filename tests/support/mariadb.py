@@ -1,4 +1,4 @@
-"""A throwaway MariaDB server."""
+"""Throwaway MariaDB and MySQL servers."""
 
 import getpass
 import subprocess
@@ -10,7 +10,7 @@ from uuid import uuid4
 
 import pytest
 
-from tests.support.programs import free_port, require, wait_until
+from tests.support.programs import free_port, require, require_version, wait_until
 
 PASSWORD = "my-s3cret-word"
 SETTINGS = {
@@ -18,12 +18,15 @@ SETTINGS = {
     "character-set-server": "utf8mb4",
     "innodb-flush-log-at-trx-commit": "0",
     "innodb-doublewrite": "0",
+    # Unusual on purpose: nothing that Ferry does may depend on the server's defaults.
+    "default-time-zone": "+05:45",
+}
+# What ingestr's change capture asks for.
+BINLOG = {
     "log-bin": "binlog",
     "binlog-format": "ROW",
     "binlog-row-metadata": "FULL",
-    "server-id": "1",
-    # Unusual on purpose: nothing that Ferry does may depend on the server's defaults.
-    "default-time-zone": "+05:45",
+    "server-id": 1,
 }
 
 
@@ -77,13 +80,23 @@ class MariaServer(MariaDatabase):
             return False
 
 
-@contextmanager
 def running_mariadb(**settings):
+    install = [require("mariadb-install-db"), "--skip-test-db"]
+    return _running(install, require("mariadbd"), {**BINLOG, **settings})
+
+
+def running_mysql(**settings):
+    mysqld = require_version("mysql-8.4", "mysqld")
+    # Its second protocol would listen on every address.
+    return _running([mysqld, "--initialize-insecure"], mysqld, {"mysqlx": "OFF", **settings})
+
+
+@contextmanager
+def _running(install, program, settings):
     driver()
-    with tempfile.TemporaryDirectory(prefix="ferry-mariadb-") as folder:
+    with tempfile.TemporaryDirectory(prefix="ferry-mysql-") as folder:
         common = ["--no-defaults", f"--datadir={folder}/data", f"--user={getpass.getuser()}"]
-        install = [require("mariadb-install-db"), *common, "--skip-test-db"]
-        subprocess.run(install, check=True, capture_output=True)
+        subprocess.run([install[0], *common, *install[1:]], check=True, capture_output=True)
         init = Path(folder, "init.sql")
         init.write_text(
             f"CREATE USER IF NOT EXISTS ferry@'%' IDENTIFIED BY '{PASSWORD}';\n"
@@ -92,13 +105,9 @@ def running_mariadb(**settings):
         server = MariaServer(free_port(), "mysql")
         own = {"port": server.port, "socket": f"{folder}/socket", "init-file": init}
         settings = {**SETTINGS, **own, **{k.replace("_", "-"): v for k, v in settings.items()}}
-        server.command = [
-            require("mariadbd"),
-            *common,
-            *(f"--{k}={v}" for k, v in settings.items()),
-        ]
+        server.command = [program, *common, *(f"--{k}={v}" for k, v in settings.items())]
         try:
-            wait_until(server.ensure_running, "MariaDB to start")
+            wait_until(server.ensure_running, f"{program.name} to start")
             yield server
         finally:
             server.process.kill()

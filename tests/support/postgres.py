@@ -12,7 +12,7 @@ from uuid import uuid4
 
 import pytest
 
-from tests.support.programs import free_port, require, wait_until
+from tests.support.programs import free_port, require, require_version, wait_until
 
 PASSWORD = "pg-s3cret-word"
 SETTINGS = {
@@ -41,7 +41,8 @@ class PostgresDatabase:
 
     def connect(self, **options):
         options = {"autocommit": True, "options": "-c datestyle=ISO -c timezone=UTC", **options}
-        return pytest.importorskip("psycopg").connect(self.uri, **options)
+        direct = PostgresDatabase(self.port, self.name)
+        return pytest.importorskip("psycopg").connect(direct.uri, **options)
 
     def run(self, sql, params=None):
         """Run statements on a connection of their own, and return the rows of the first."""
@@ -53,13 +54,16 @@ class PostgresDatabase:
 class PostgresServer(PostgresDatabase):
     def create_database(self):
         name = f"db_{uuid4().hex[:12]}"
-        self.run(f"CREATE DATABASE {name} STRATEGY FILE_COPY")
+        [(version,)] = self.run("SELECT current_setting('server_version_num')::int")
+        self.run(f"CREATE DATABASE {name} {'STRATEGY FILE_COPY' if version >= 150000 else ''}")
         return PostgresDatabase(self.port, name)
 
 
 @contextmanager
-def running_postgres(**settings):
-    programs = require("initdb").resolve().parent
+def running_postgres(version=None, **settings):
+    """:param version: a major version, or None for the one that this machine has."""
+    initdb = require_version(f"postgresql-{version}", "initdb") if version else require("initdb")
+    programs = initdb.resolve().parent
     # PostgreSQL refuses to run as root.
     user = "nobody" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory(prefix="ferry-postgres-") as folder:

@@ -30,6 +30,14 @@ def require(program):
     return Path(found)
 
 
+def require_version(version, program):
+    """Return a program of a release that `make servers` keeps apart, such as `postgresql-13`."""
+    path = ROOT / ".tools" / "versions" / version / "bin" / program
+    if not path.exists():
+        pytest.skip(f"{version} is missing: install micromamba or conda, and run `make servers`")
+    return path
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]

@@ -10,6 +10,16 @@ SYSTEMS = [
     pytest.param("postgres", marks=pytest.mark.servers),
     pytest.param("mariadb", marks=pytest.mark.servers),
 ]
+OTHER_SERVERS = [
+    pytest.param(name, marks=pytest.mark.servers)
+    for name in ("postgres13", "postgres18", "pgbouncer", "mysql")
+]
+"""What users also run. The tests of types and strategies repeat on these."""
+
+
+def family(system):
+    """The one of `SYSTEMS` whose SQL a server speaks."""
+    return {"mysql": "mariadb", "pgbouncer": "postgres"}.get(system, system.rstrip("0123456789"))
 
 
 @pytest.fixture
@@ -17,7 +27,7 @@ def new_database(request, tmp_path_factory):
     """Makes an empty database of a system."""
 
     def make(system):
-        if system in ("postgres", "mariadb"):
+        if family(system) in ("postgres", "mariadb"):
             return request.getfixturevalue(f"{system}_server").create_database()
         file = {"sqlite": SqliteFile, "duckdb": DuckDbFile}[system]
         return file(tmp_path_factory.mktemp(system) / f"test.{system}")
