@@ -48,8 +48,6 @@ class TestAnyDbApiDriver(ConnectorSuite):
         ]
     )
     def uri(self, request, new_database):
-        # SQLite would keep a DECIMAL column as floats.
-        self.refused_types = ("decimal(38,10)",) if request.param == "sqlite" else ()
         return request.param, new_database(request.param)
 
     def end(self, uri):

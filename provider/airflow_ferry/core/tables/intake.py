@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.mover import (
     Batch,
     DataMover,
@@ -25,15 +27,16 @@ from airflow_ferry.core.mover.formats import in_format
 from airflow_ferry.core.tables.destination import Sink
 from airflow_ferry.core.tables.feed import Feed
 from airflow_ferry.core.tables.options import LoadOptions, as_list
-from airflow_ferry.core.tables.reading import as_read, read
+from airflow_ferry.core.tables.reading import as_key, as_read, read
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.selection import Selection
 from airflow_ferry.core.tables.source import TableSource
 from airflow_ferry.core.tables.spool import Spool
+from airflow_ferry.core.tables.survey import Survey
 from airflow_ferry.core.tables.window import Window
-from airflow_ferry.core.values.misfit import in_column
+from airflow_ferry.core.values.misfit import Misfit, in_column
 from airflow_ferry.core.values.python import check_unique
-from airflow_ferry.core.values.types import TEXT
+from airflow_ferry.core.values.types import TEXT, is_exact_number
 
 Progress: TypeAlias = Callable[[MoveStats, int | None], None]
 """Gets the stats so far, and roughly how many rows there will be if that is known."""
@@ -58,6 +61,7 @@ class Intake:
         self.stats = MoveStats()
         self.bounds = options.interval
         """The range of the incremental key to read. A watermark sets it before `schema` is read."""
+        self.survey = Survey(self._numbers)
         self._on_progress = on_progress
         self._selection = Selection(options.include_columns, options.exclude_columns)
         self._types = dict(options.column_types or {})
@@ -71,7 +75,14 @@ class Intake:
         """The source's own columns that are taken. Empty if it does not declare any."""
         if not isinstance(self.source, TableSource):
             return Schema(())
-        return self._selection.of_schema(self.source.describe())
+        schema = self.source.describe()
+        if schema.is_partial and not self.options.include_columns:
+            raise ConfigError(
+                f"The table {self.source.name!r} has columns that this user may not read. Grant"
+                " SELECT on them, or pass"
+                f" include_columns={json.dumps(schema.names, ensure_ascii=False)}."
+            )
+        return self._selection.of_schema(schema)
 
     @cached_property
     def schema(self) -> Schema:
@@ -91,7 +102,7 @@ class Intake:
         for option, names in named.items():
             for name in names:
                 declared.column(name, option)
-        columns = [replace(self._typed(c), name=self.renamed(c.name)) for c in declared.columns]
+        columns = list(map(self._given, declared.columns))
         check_unique([column.name for column in columns])
         return Schema(tuple(columns), tuple(map(self.renamed, key)), declared.system)
 
@@ -114,7 +125,7 @@ class Intake:
         name = self.options.incremental_key
         assert name is not None
         start, end = (self.bounds.start, self.bounds.end) if self.bounds else (None, None)
-        return Window(self._typed(source.key_column(name)), start, end)
+        return Window(as_key(self._typed(source.key_column(name))), start, end)
 
     def write(self, sink: Sink, fatal: Callable[[Exception], bool] = lambda error: False) -> None:
         """Move every row into the sink. May be called again, to start over.
@@ -177,6 +188,27 @@ class Intake:
     def _typed(self, column: Column) -> Column:
         return column.with_type(self._types[column.name]) if column.name in self._types else column
 
+    def _given(self, declared: Column) -> Column:
+        column = replace(self._typed(declared), name=self.renamed(declared.name))
+        if column.unbounded or is_exact_number(column.type):
+            return replace(column, measure=partial(self.survey.digits, declared.name))
+        return column
+
+    def _numbers(self, name: str) -> Iterator[pa.RecordBatch]:
+        """The values of one column, and of all those that have no precision."""
+        declared, window = self._declared.columns, self._window_of(self._table)
+        names = [c.name for c in declared if c.name == name or self._typed(c).unbounded]
+        columns = [
+            c.as_text() if c.unbounded else as_read(c, self._typed(c))
+            for c in declared
+            if c.name in names or (window and c.name == window.key.name)
+        ]
+        with closing(read(self._table, columns, window, readers=1)) as rows:
+            while len(batch := rows.get_data()):
+                assert isinstance(batch, pa.RecordBatch)
+                self.stop.check()
+                yield batch.select(names)
+
     def _window_of(self, table: TableSource) -> Window | None:
         if not self.bounds or (table is self._spool and isinstance(self.source, TableSource)):
             return None
@@ -199,8 +231,12 @@ class Intake:
             with in_column(declared.name):
                 if given.asked:
                     values = given.fit(values, declared)
-                arrays[column.name] = values = column.fit(values, given)
-                check(values, column)
+                try:
+                    arrays[column.name] = column.fit(values, given)
+                except Misfit:
+                    self.survey.note(declared.name, values)
+                    raise
+                check(arrays[column.name], column)
         return pa.record_batch(arrays)
 
     def _move_transformed(self, destination: Destination) -> None:

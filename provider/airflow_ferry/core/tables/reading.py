@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from decimal import MAX_PREC, Context, Decimal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,7 +17,9 @@ from airflow_ferry.core.tables.source import Part, TableSource
 from airflow_ferry.core.tables.window import Window, as_bound
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.misfit import in_column
-from airflow_ferry.core.values.types import TEXT
+from airflow_ferry.core.values.types import TEXT, decimal
+
+_ANY_NUMBER = decimal(76, 38)
 
 
 def read(
@@ -32,6 +35,12 @@ def read(
     else:
         parts = [_filtered(part, window) for part in source.split(columns, readers=readers)]
     return PartsSource(parts, source.interrupt)
+
+
+def as_key(column: Column) -> Column:
+    """A window compares numbers, so it cannot leave them in text."""
+    is_spelt = column.unbounded and column.type == TEXT
+    return replace(column, type=_ANY_NUMBER) if is_spelt else column
 
 
 def highest_key(source: TableSource, window: Window) -> Bound | None:
@@ -50,6 +59,8 @@ def as_read(declared: Column, given: Column, stored: Column | None = None) -> Co
     """
     if given.asked and (given.type == TEXT or declared.guessed):
         return replace(declared.as_text(), asked=True)
+    if stored and declared.unbounded and pa.types.is_decimal(stored.type):
+        return declared.as_text()
     is_bytes = pa.types.is_binary(declared.type)
     if stored and stored.type == TEXT and not given.asked and not is_bytes:
         return declared.as_text()
@@ -58,7 +69,7 @@ def as_read(declared: Column, given: Column, stored: Column | None = None) -> Co
 
 def _can_filter(source: TableSource, window: Window) -> bool:
     declared = source.key_column(window.key.name)
-    return declared.type == window.key.type and source.can_filter(declared)
+    return as_key(declared).type == window.key.type and source.can_filter(declared)
 
 
 def _keys(batch: pa.RecordBatch, window: Window) -> pa.Array:
@@ -82,4 +93,7 @@ def _maxima(part: Part, window: Window) -> Iterator[Bound]:
         if len(keys):
             if pa.types.is_timestamp(keys.type):
                 keys = keys.cast(pa.timestamp("us", keys.type.tz), safe=False)
-            yield as_bound(pc.max(keys).as_py())
+            highest = pc.max(keys).as_py()
+            if keys.type == _ANY_NUMBER:  # DuckDB would read so many zeros as a double's.
+                highest = Decimal(format(highest.normalize(Context(prec=MAX_PREC)), "f"))
+            yield as_bound(highest)

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from dataclasses import field as attribute
 from typing import Any
 from uuid import UUID
 
@@ -14,6 +15,7 @@ import pyarrow.compute as pc
 
 from airflow_ferry.core.errors import ConfigError, suggest
 from airflow_ferry.core.values.convert import convert
+from airflow_ferry.core.values.digits import Digits
 from airflow_ferry.core.values.misfit import attempt, in_column, refuse
 from airflow_ferry.core.values.python import MEANING
 from airflow_ferry.core.values.text import each, refuse_each
@@ -60,6 +62,10 @@ class Column:
     """Its type is a reader's guess at text, such as a CSV file's."""
     asked: bool = False
     """The user named its type in `column_types`."""
+    unbounded: bool = False
+    """It holds decimal numbers with any number of digits, whatever type they travel in."""
+    measure: Callable[[], Digits] | None = attribute(default=None, compare=False, repr=False)
+    """Reads the source to find the digits of its numbers. A load's exact numbers have this."""
 
     @classmethod
     def of_field(cls, field: pa.Field) -> Column:
@@ -128,6 +134,8 @@ class Schema:
     primary_key: tuple[str, ...] = ()
     system: str = ""
     """The kind of database whose spelling the native types have."""
+    is_partial: bool = False
+    """The table has more columns, which the reader has no right to see."""
 
     @classmethod
     def of_arrow(cls, schema: pa.Schema) -> Schema:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from decimal import Decimal
+from decimal import MAX_PREC, Context, Decimal
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +13,8 @@ from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.values.misfit import Misfit, type_option
 from airflow_ferry.core.values.python import array_of
 from airflow_ferry.core.values.text import each, to_text
+
+_EXACT = Context(prec=MAX_PREC)
 
 
 class Checksums:
@@ -33,7 +35,7 @@ class Checksums:
                 self._sums[number] -= self._sum(
                     array_of(values, column.type, asked=True)[0], column
                 )
-            except (ValueError, Misfit):
+            except (ValueError, ArithmeticError, Misfit):
                 raise _changed(column) from None
 
     def check_balance(self) -> None:
@@ -45,6 +47,8 @@ class Checksums:
         text = to_text(values)
         if column.is_json:  # A driver may hand JSON back decoded.
             text = each(text, _sorted_json)
+        elif column.unbounded:  # A decimal column gives 1.5 back as 1.50.
+            text = each(text, lambda number: str(Decimal(number).normalize(_EXACT)))
         return sum(map(hash, text.to_pylist()))
 
 

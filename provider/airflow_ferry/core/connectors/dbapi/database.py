@@ -29,6 +29,7 @@ from airflow_ferry.core.values.types import TEXT, plain_type, type_name
 
 _DIALECTS = {"mssql": "tsql", "postgresql": "postgres", "mariadb": "mysql", "hiveserver2": "hive"}
 _UPDATE_FROM = ("postgres", "redshift", "snowflake", "tsql", "sqlite", "duckdb")
+_DECIMAL_LIMITS = {"postgres": (76, 76), "mysql": (65, 30), "sqlite": (15, 15)}
 _TYPED_TIME_LITERALS = ("oracle", "trino", "presto", "athena")
 
 
@@ -109,9 +110,11 @@ class DbApi(Database):
 
     def column_for(self, column: Column, *, is_key: bool) -> Column:
         type_ = plain_type(column.type)
+        if column.unbounded and self.system == "postgres":
+            return replace(column.as_text(), native="numeric")
         if is_.is_integer(type_):
             name = "decimal(20,0)" if type_ == pa.uint64() else "bigint"
-        elif is_.is_nested(type_) or is_.is_null(type_) or is_.is_decimal256(type_):
+        elif is_.is_nested(type_) or is_.is_null(type_) or self._is_too_long(type_):
             type_, name = TEXT, "text"
         elif is_.is_timestamp(type_) or is_.is_time(type_):
             name = f"{type_name(type_)}(6)"
@@ -122,7 +125,14 @@ class DbApi(Database):
         native = exp.DataType.build(name, "postgres").sql(self.system)
         if native == "VARBINARY" and self.system == "mysql":  # It would need a length.
             native = "LONGBLOB"
-        return replace(column, type=type_, native=native, fraction=None)
+        return replace(column, type=type_, native=native, fraction=None, unbounded=False)
+
+    def wider(self, column: Column, there: Column, *, is_key: bool) -> None:
+        """No statement changes a type everywhere, nor can every system roll one back."""
+
+    def _is_too_long(self, type_: pa.DataType) -> bool:
+        precision, scale = _DECIMAL_LIMITS.get(self.system, (38, 38))
+        return bool(is_.is_decimal(type_) and (type_.precision > precision or type_.scale > scale))
 
     def fold(self, name: str) -> str:
         return name.lower()

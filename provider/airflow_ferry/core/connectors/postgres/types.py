@@ -60,10 +60,10 @@ def column_of(name: str, native: str, base: str) -> Column:
     kind = kind_of(base)
     numbers = [int(n) for n in re.findall(r"(?<=[(,])-?\d+(?=[,)])", base)]
     column = Column(name, _TYPES.get(kind, TEXT), native=native)
-    if kind == "numeric" and numbers:
-        precision, scale = numbers
-        if 0 <= scale <= precision <= MAX_DECIMAL_DIGITS:
-            return replace(column, type=decimal(precision, scale))
+    if kind == "numeric":
+        if numbers and 0 <= numbers[1] <= numbers[0] <= MAX_DECIMAL_DIGITS:
+            return replace(column, type=decimal(*numbers))
+        return replace(column, unbounded=True)
     if kind in _TYPES and numbers and numbers[0] < 6:
         return replace(column, fraction=numbers[0])
     if kind in PLAIN_TEXT and numbers:
@@ -73,7 +73,9 @@ def column_of(name: str, native: str, base: str) -> Column:
 
 def column_for(column: Column) -> Column:
     type_ = _NEAREST.get(column.type, plain_type(column.type))
-    if is_.is_decimal(type_):
+    if column.unbounded:
+        native = "numeric"
+    elif is_.is_decimal(type_):
         native = f"numeric({type_.precision},{type_.scale})"
     elif is_.is_nested(type_):
         native = "json"

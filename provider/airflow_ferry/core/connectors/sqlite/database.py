@@ -106,8 +106,8 @@ class Sqlite(EmbeddedDatabase):
             convert(values, pa.int64())
         elif affinity == "numeric" and (is_.is_decimal(values.type) or values.type == TEXT):
             reason = f"would be stored as another number in a {column.native} column"
-            is_lossy = _is_rounded if is_.is_decimal(values.type) else _is_respelt
-            refuse_each(values, is_lossy, reason)
+            is_number = is_.is_decimal(values.type) or column.unbounded
+            refuse_each(values, _is_rounded if is_number else _is_respelt, reason)
 
     def qualified(self, table: TableName) -> str:
         if table.schema not in (None, "main"):
@@ -117,7 +117,7 @@ class Sqlite(EmbeddedDatabase):
         return self.quote(table.name)
 
     def ordered(self, sql: str, column: Column) -> str:
-        if is_.is_decimal(column.type):
+        if is_.is_decimal(column.type) or (column.unbounded and column.type == TEXT):
             return f"CAST({sql} AS TEXT) COLLATE ferry_number"
         return f"ferry_time({sql})" if is_moment(column.type) else sql
 
@@ -163,6 +163,15 @@ class Sqlite(EmbeddedDatabase):
         self.execute(f"UPDATE sqlite_master SET sql = {create} WHERE {is_table}")
         self.execute(f"PRAGMA schema_version = {version + 1}")
         self.execute("PRAGMA writable_schema = RESET")
+        is_finer = is_.is_decimal(old.type) and column.type != TEXT
+        if is_finer and (places := column.type.scale - old.type.scale):
+            # SQLite compares these as text, so the old rows must be spelt as new ones will be.
+            zeros = self.literal("." * (not old.type.scale) + "0" * places)
+            self.execute(
+                f"UPDATE OR ABORT {self.qualified(table)} SET {name} = {name} || {zeros}"
+                f" WHERE length({name}) - coalesce(nullif(instr({name}, '.'), 0), length({name}))"
+                f" = {old.type.scale}"
+            )
 
     def encode(self, batch: pa.RecordBatch, columns: Sequence[Column]) -> NativeBatch:
         lists = [
@@ -192,8 +201,11 @@ def _is_storable(type_: pa.DataType) -> bool:
     return any(is_kind(type_) for is_kind in kinds)
 
 
-def _is_rounded(number: Decimal) -> bool:
-    return Decimal(f"{number:.15g}") != number
+def _is_rounded(value: Decimal | str) -> bool:
+    number = Decimal(value)
+    if not number.is_finite() or (abs(number) < 1 << 63 and str(value).lstrip("-").isdigit()):
+        return False
+    return Decimal(f"{float(number):.15g}") != number
 
 
 def _is_respelt(text: str) -> bool:

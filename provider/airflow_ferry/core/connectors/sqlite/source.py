@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -59,4 +60,6 @@ class SqliteSource(SqlSource):
             return column
         found = {kind for (kind,) in self.db.execute(f"SELECT DISTINCT typeof({name}) {present}")}
         types = (type_ for kind, type_ in STORAGE_TYPES.items() if kind in found)
-        return replace(column, type=next(types, pa.null()))
+        is_decimal = bool(re.match("(?i)NUMERIC|DECIMAL", column.native or ""))
+        is_unbounded = is_decimal and found <= {"integer", "real"}
+        return replace(column, type=next(types, pa.null()), unbounded=is_unbounded)

@@ -12,7 +12,9 @@ from pyarrow import types as is_
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.sql import decimals
 from airflow_ferry.core.tables.sql.database import Database
+from airflow_ferry.core.values.digits import Digits
 from airflow_ferry.core.values.misfit import Misfit, exclude_option, type_option
 from airflow_ferry.core.values.types import TEXT, common_type, decimal, is_exact_number, is_moment
 
@@ -22,6 +24,7 @@ class Plan:
 
     A column is widened only when a value needs it, so a load starts with the types that are there.
     If a `Misfit` names a `widenable` column, it starts over with that name in `widen`.
+    Numbers that the system has no type for are measured, and get a decimal that holds them.
 
     :param trusted: the values come straight from columns of their native types.
     """
@@ -42,7 +45,8 @@ class Plan:
         """The table's column for each incoming one, as it will be."""
         self.added: list[Column] = []
         self.widened: list[Column] = []
-        self.widenable: set[str] = set()
+        self._narrow: set[str] = set()
+        self._measured: dict[str, Digits] = {}
         self._evolve = evolve
         self._verbatim: set[str] = set()
         self._check_names()
@@ -58,6 +62,15 @@ class Plan:
         folded = {self.db.fold(column.name): column.name for column in self.columns}
         names = tuple(folded.get(self.db.fold(name), name) for name in key)
         return Schema(tuple(self.columns), names, self.db.system)
+
+    @property
+    def widenable(self) -> set[str]:
+        """Includes the columns whose numbers have outgrown what was measured for this plan."""
+        return self._narrow | {
+            name
+            for name, digits in self._measured.items()
+            if (measure := self.incoming.column(name).measure) and measure() != digits
+        }
 
     @property
     def is_verbatim(self) -> bool:
@@ -128,25 +141,37 @@ class Plan:
             )
         if is_.is_null(there.type):
             own = self._own(given)
+            if own.type == TEXT and (given.unbounded or is_.is_decimal(given.type)):
+                own = replace(own, unbounded=True)  # The column may well be one for numbers.
             return replace(own, name=there.name, nullable=there.nullable, native=there.native)
         ideal = self._own(given)
         if ideal.native == there.native and not is_.is_null(given.type):
             # Such as MySQL's DATETIME, which was made for zoned times and holds them in UTC.
             return replace(ideal, name=there.name, nullable=there.nullable)
-        wider = self._wider(given, there) if self._evolve else None
-        if wider and widen:
-            self.widened.append(wider)
-            return wider
+        if not self._evolve:
+            return there
+        wider = self._wider(given, there)
+        goes_by_values = not wider and _may_outgrow(given, there)
+        if not widen:
+            if wider or goes_by_values:
+                self._narrow.add(given.name)
+            return there
+        if goes_by_values:
+            needed, is_key = self._measure(given), self._is_key(there)
+            wider = decimals.wider_column(self.db, self.table, there, needed, is_key=is_key)
         if wider:
-            self.widenable.add(given.name)
-        return there
+            self.widened.append(wider)
+        return wider or there
 
     def _new(self, given: Column) -> Column:
-        column = self._own(given)
+        column, is_key = self._own(given), given.name in self.incoming.primary_key
         if self._is_native(given):
             column = self.db.adopt(column)
+        elif (
+            given.measure and _lacks_decimal(given, column) and (self._evolve or not self.existing)
+        ):
+            column = decimals.new_column(self.db, column, self._measure(given), is_key=is_key)
         if self.existing is None:
-            is_key = given.name in self.incoming.primary_key
             return replace(column, nullable=column.nullable and not is_key)
         if not self._evolve:
             raise ConfigError(
@@ -156,24 +181,37 @@ class Plan:
         self.added.append(replace(column, nullable=True))
         return self.added[-1]
 
+    def _measure(self, given: Column) -> Digits:
+        assert given.measure is not None
+        self._measured[given.name] = given.measure()
+        return self._measured[given.name]
+
     def _own(self, given: Column) -> Column:
-        plain = replace(given, generated=False, guessed=False, asked=False)
+        plain = replace(given, generated=False, guessed=False, asked=False, measure=None)
         if self._is_native(given):
             return plain
         return self.db.column_for(plain, is_key=given.name in self.incoming.primary_key)
 
     def _is_native(self, given: Column) -> bool:
-        return self.incoming.system == self.db.system and given.native is not None
+        # A connector that cannot tell a system's types cannot take its native batches either.
+        is_alike = self.incoming.system == self.db.system and self.db.source_class.knows_types
+        return is_alike and given.native is not None
+
+    def _is_key(self, there: Column) -> bool:
+        own = self.existing.primary_key if self.existing else ()
+        return there.name in (*self.incoming.primary_key, *own)
 
     def _wider(self, given: Column, there: Column) -> Column | None:
         """A column that holds every value of both, if it is not the one that is there."""
-        keys = (*self.incoming.primary_key, *(self.existing.primary_key if self.existing else ()))
-        is_key = there.name in keys
+        is_key = self._is_key(there)
         wide = Column(there.name, there.type, there.nullable)
         if given.asked and given.type == TEXT and not (given.meaning or given.length):
             if is_key and there.type != TEXT:
                 return None  # The database's text for an old key could differ from the source's.
             wide = replace(wide, type=TEXT)
+        elif given.unbounded and is_exact_number(there.type):
+            column = self.db.wider(replace(wide, unbounded=True), there, is_key=is_key)
+            return column if column and column.unbounded else None
         elif is_exact_number(given.type) and is_exact_number(there.type):
             wide = replace(wide, type=common_type(given.type, there.type) or there.type)
             if wide.type == there.type:
@@ -215,6 +253,17 @@ class Plan:
                     f" If they are one, pass rename_columns={json.dumps({name: near})};"
                     " if not, add the column to the table."
                 )
+
+
+def _lacks_decimal(given: Column, own: Column) -> bool:
+    """Whether the system's usual column for these numbers is not one for decimals."""
+    return not own.unbounded and (given.unbounded or own.type == TEXT)
+
+
+def _may_outgrow(given: Column, there: Column) -> bool:
+    if not (given.measure and is_exact_number(there.type)):
+        return False
+    return given.unbounded or common_type(given.type, there.type) != there.type
 
 
 def _has_oddities(column: Column) -> bool:
