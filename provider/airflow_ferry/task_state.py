@@ -18,7 +18,8 @@ def begin_attempt(context: Context) -> Attempt:
     """Return the attempt that this try belongs to, saved before anything acts on it."""
     stored = context["task_state_store"].get(_KEY)
     if stored is not None:
-        attempt = Attempt.from_json(cast("dict[str, Any]", stored))
+        earliest = getattr(context.get("dag_run"), "run_after", None)
+        attempt = Attempt.from_json(cast("dict[str, Any]", stored), earliest)
         if not attempt.is_over(context["ti"].max_tries):
             return attempt
     attempt = Attempt(max_tries=context["ti"].max_tries)

@@ -230,7 +230,7 @@ def test_state_in_format_1_opens(tmp_path, monkeypatch, new_database, load):
                 't', 'append', 1, '{{"rows": 7, "at": "2026-01-01T00:00:00+00:00"}}')""")
     assert load(source, db, strategy="append", load_id="first").rows_written == 7
     assert load(source, db, strategy="merge", incremental_key="id").rows_read == 1
-    db.run("UPDATE _ferry_state SET format_version = 2")
+    db.run("UPDATE _ferry_state SET format_version = 99")
     with pytest.raises(Exception, match="newer Ferry"):
         load(source, db, strategy="merge", incremental_key="id")
 

@@ -3,12 +3,18 @@ from datetime import datetime
 import pytest
 
 from airflow_ferry.core.errors import ConfigError, FerryError
+from tests.tables.conftest import OTHER_SERVERS, SYSTEMS, family
 
 ROWS = "SELECT id, v, n FROM t ORDER BY id, v"
 
 
 def rows(*values):
     return [[dict(zip(("id", "v", "n"), row, strict=True)) for row in values]]
+
+
+@pytest.fixture(params=[*SYSTEMS, *OTHER_SERVERS])
+def system(request):
+    return request.param
 
 
 @pytest.fixture
@@ -160,9 +166,10 @@ def test_a_preoperator_can_create_the_table(db, load):
 
 def test_keys_that_a_collation_confuses_are_refused(db, system, load):
     types = {"sqlite": "text COLLATE NOCASE", "duckdb": "text COLLATE NOCASE", "mariadb": "char(5)"}
-    db.run(f"CREATE TABLE c (k {types.get(system, 'text')}, v int); INSERT INTO c VALUES ('a', 1)")
+    db.run(f"CREATE TABLE c (k {types.get(family(system), 'text')}, v int)")
+    db.run("INSERT INTO c VALUES ('a', 1)")
     options = {"strategy": "merge", "primary_key": "k"}
-    if system != "postgres":
+    if family(system) != "postgres":
         with pytest.raises(FerryError, match="cannot tell the keys 'A' and 'a' apart"):
             load([[{"k": "A", "v": 2}]], db, destination_table="c", **options)
     for key in ("a", "A", "a "):
@@ -204,7 +211,15 @@ def test_a_time_key_that_sqlite_holds_in_another_spelling_is_not_doubled(new_dat
     assert db.run("SELECT * FROM t") == [("2024-01-01 00:00:00",)]
 
 
-@pytest.mark.parametrize("script", ["DELETE FROM t", "BEGIN; DELETE FROM t; /* done */ COMMIT;"])
+@pytest.mark.parametrize(
+    "script",
+    [
+        "DELETE FROM t",
+        "DELETE FROM t; COMMIT;",
+        "DELETE FROM t; END;",
+        "DELETE FROM t; /* done */ commit; BEGIN",
+    ],
+)
 def test_nothing_commits_a_preoperator_early(db, load, script):
     twice = [[{"id": 1, "v": "a", "new_column": 1}] * 2]
     with pytest.raises(FerryError):

@@ -20,10 +20,12 @@ _PHRASES = {
     "table or sql": "--table or --sql",
     "Choose a strategy": "Choose a --strategy",
     "pass publication=": "pass --publication ",
+    'excluded_values="clear"': "--excluded-values clear",
+    'excluded_values="keep"': "--excluded-values keep",
 }
 # Names, values and what a database said are not Ferry's words, whatever they look like.
 _FOREIGN = (
-    r"^Could not .*?(?=(?:, or raise |\. Pass that column in )\w+\.$|$)",
+    r"^Could not .*?(?=(?:, or raise |(?:column|others) in |meant, pass )[\w=]+\.$|$)",
     r"^Several rows have the key .*\. ",
     QUOTED,
     r"\([^()]*\)",

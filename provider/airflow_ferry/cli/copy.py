@@ -45,8 +45,27 @@ def _pairs(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) 
 @click.option("--interval-start", help="Read rows whose incremental key is at least this.")
 @click.option("--interval-end", help="Read rows whose incremental key is below this.")
 @click.option("--full-refresh", is_flag=True, help="Ignore the watermark and replace the rows.")
+@click.option(
+    "--immutable-key",
+    is_flag=True,
+    help="A row's incremental key never changes, so delete+insert need not check that.",
+)
+@click.option(
+    "--visible-rows-only", is_flag=True, help="Copy the rows that row-level security shows."
+)
+@click.option(
+    "--exclude-child",
+    "exclude_children",
+    multiple=True,
+    help="Leave out the rows of this table, which inherits from the one that is read.",
+)
 @click.option("--include-column", "include_columns", multiple=True, help="Read only these.")
 @click.option("--exclude-column", "exclude_columns", multiple=True, help="Never read these.")
+@click.option(
+    "--excluded-values",
+    type=click.Choice(["clear", "keep"]),
+    help="What becomes of the values that earlier runs loaded into a column that is now left out.",
+)
 @click.option(
     "--rename-column",
     "rename_columns",

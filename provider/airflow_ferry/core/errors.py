@@ -18,6 +18,14 @@ class ConfigError(FerryError, ValueError):
     """The request is wrong as written, so trying again cannot help."""
 
 
+class SourceChanged(FerryError):
+    """The source was altered between being looked at and being read, so the load starts over."""
+
+
+class AttemptTooOld(FerryError):
+    """It can no longer be told whether an earlier try committed."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the names nearest to a mistyped one, or nothing."""
     by_lowercase = {candidate.lower(): candidate for candidate in known}

@@ -41,6 +41,16 @@ class Interval:
         return cls(low, high)
 
 
+def to_stored(bound: Bound | None) -> str | None:
+    if isinstance(bound, Decimal):
+        return format(bound, "f")
+    return None if bound is None else bound.isoformat()
+
+
+def from_stored(text: str | None) -> Bound | None:
+    return _bound("A stored key", text)
+
+
 def _bound(name: str, value: RawBound) -> Bound | None:
     if value is None:
         return None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Connection, ObjectStoragePath
 
-from airflow_ferry.core.connectors import Connector, has_connector
+from airflow_ferry.core.connectors import Connector, connector_for, has_connector
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.secrets import redact, spellings
 from airflow_ferry.core.uri import normalize, parse
@@ -30,13 +30,15 @@ def named_end(
 
 def connection_end(
     conn_id: str, role: str, hook_params: Mapping[str, Any] | None = None
-) -> str | Connector:
-    """A URI if Ferry has a connector that can take the whole connection, else the hook's own."""
+) -> Connector:
+    """Ferry's own connector if it can take the whole connection, else one that asks the hook."""
     refusal: Exception | None = None
     try:
         uri = for_connection(conn_id, role)
         if has_connector(uri) and not hook_params:
-            return uri
+            connector = connector_for(uri)
+            connector.conn_id = conn_id
+            return connector
     except NoUriForm as error:
         refusal = error
     return _through_hook(Connection.get(conn_id), role, hook_params, refusal)
@@ -66,15 +68,19 @@ def _uri_end(uri: str) -> str | Connector:
     if parts.scheme not in _OBJECT_STORES or has_connector(uri):
         return uri
     try:
-        return _files(ObjectStoragePath(uri.removesuffix(f"?{parts.query}")), parts.params)
+        path = ObjectStoragePath(uri.removesuffix(f"?{parts.query}"))
+        return _files(path, parts.params, is_folder=parts.path.endswith("/"))
     except (ImportError, ValueError) as error:
         raise ConfigError(f"Could not open {redact(uri)}: {error}") from None
 
 
-def _files(path: ObjectStoragePath, options: Mapping[str, str] | None = None) -> Connector:
+def _files(
+    path: ObjectStoragePath, options: Mapping[str, str] | None = None, *, is_folder: bool = False
+) -> Connector:
     from airflow_ferry.core.connectors.files import Files
 
-    return Files.on(path.fs, path.path, options)
+    # ObjectStoragePath drops the slash that marks a folder.
+    return Files.on(path.fs, path.path + "/" * is_folder, options)
 
 
 def _through_hook(

@@ -40,6 +40,10 @@ class DataMoverOperator(SourceOperator):
         `timedelta`, or text such as `"2h"`. The default is an hour for timestamps, a day for dates
         and 0 for numbers.
     :param full_refresh: ignore the watermark and replace the table's rows. (templated)
+    :param immutable_key: a row's `incremental_key` never changes, so `delete+insert` without a
+        primary key need not check that.
+    :param excluded_values: `clear` or `keep` the values that earlier runs loaded into a column that
+        is now left out.
     :param schema_contract: `evolve` adds and widens columns as needed; `freeze` fails instead.
     :param preoperator: SQL to run first in the destination, in the load's transaction. (templated)
     :param destination_parallelism: how many threads write.
@@ -71,6 +75,8 @@ class DataMoverOperator(SourceOperator):
         primary_key: str | Sequence[str] | None = None,
         lookback: timedelta | float | str | None = None,
         full_refresh: bool | str = False,
+        immutable_key: bool = False,
+        excluded_values: str | None = None,
         schema_contract: str = "evolve",
         preoperator: str | Sequence[str] | None = None,
         destination_parallelism: int = 1,
@@ -96,6 +102,8 @@ class DataMoverOperator(SourceOperator):
         self.primary_key = primary_key
         self.lookback = lookback
         self.full_refresh = full_refresh
+        self.immutable_key = immutable_key
+        self.excluded_values = excluded_values
         self.schema_contract = schema_contract
         self.preoperator = preoperator
         self.destination_parallelism = destination_parallelism
@@ -135,12 +143,15 @@ class DataMoverOperator(SourceOperator):
             primary_key=self.primary_key,
             lookback=self.lookback,
             full_refresh=as_flag("full_refresh", self.full_refresh),
+            immutable_key=self.immutable_key,
+            excluded_values=self.excluded_values,
             schema_contract=self.schema_contract,
             preoperator=self.preoperator,
             destination_parallelism=self.destination_parallelism,
             destination_error_handler=self.destination_error_handler,
             lock_timeout=self.lock_timeout,
             load_id=attempt.key("append"),
+            load_started=attempt.started,
         )
         finish_attempt(context, attempt)
         return stats

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import AttemptTooOld, ConfigError
 from airflow_ferry.core.interval import RawBound
 from airflow_ferry.core.mover import BatchFormat, ErrorHandler, MoveStats, Transform
 from airflow_ferry.core.tables.options import LoadOptions
@@ -13,6 +13,7 @@ from airflow_ferry.hooks.connections import RefusesUriSecrets, refuse_password
 from airflow_ferry.operators.reporting import ReportingOperator
 from airflow_ferry.reporting.live import sparing_the_task
 from airflow_ferry.reporting.report import Kind, Report, label
+from airflow_ferry.task_state import begin_attempt, finish_attempt
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -37,6 +38,10 @@ class SourceOperator(RefusesUriSecrets, ReportingOperator):
     :param incremental_key: the column that rises when a row changes. (templated)
     :param interval_start: read the rows whose incremental key is at least this. (templated)
     :param interval_end: read the rows whose incremental key is below this. (templated)
+    :param visible_rows_only: copy the rows that row-level security shows this role, where the load
+        would be refused because it may hide others.
+    :param exclude_children: leave out the rows of these tables, which inherit from `table`. `"*"`
+        stands for all in its schema.
     :param include_columns: read these columns only. (templated)
     :param exclude_columns: never read these columns. (templated)
     :param rename_columns: the destination's name for a column. Every other option uses the
@@ -77,6 +82,8 @@ class SourceOperator(RefusesUriSecrets, ReportingOperator):
         incremental_key: str | None = None,
         interval_start: RawBound = None,
         interval_end: RawBound = None,
+        visible_rows_only: bool = False,
+        exclude_children: str | Sequence[str] | None = None,
         include_columns: str | Sequence[str] | None = None,
         exclude_columns: str | Sequence[str] | None = None,
         rename_columns: Mapping[str, str] | None = None,
@@ -100,6 +107,8 @@ class SourceOperator(RefusesUriSecrets, ReportingOperator):
         self.incremental_key = incremental_key
         self.interval_start = interval_start
         self.interval_end = interval_end
+        self.visible_rows_only = visible_rows_only
+        self.exclude_children = exclude_children
         self.include_columns = include_columns
         self.exclude_columns = exclude_columns
         self.rename_columns = rename_columns
@@ -117,14 +126,18 @@ class SourceOperator(RefusesUriSecrets, ReportingOperator):
         source = self.open_source(context)
         if self.source is not None and isinstance(source, str):
             self.report.source = label(None, source, self._source_name())
-        stats = copy_table(
-            source,
-            destination,
-            load_options,
-            stop=self.stop_signal,
-            on_progress=self.on_progress,
-            on_loaded=self.on_loaded,
-        )
+        try:
+            stats = copy_table(
+                source,
+                destination,
+                load_options,
+                stop=self.stop_signal,
+                on_progress=self.on_progress,
+                on_loaded=self.on_loaded,
+            )
+        except AttemptTooOld:
+            finish_attempt(context, begin_attempt(context))  # So that a clear starts a new one.
+            raise
         self.report.note_move(stats.to_json())
         self.log.info("Moved %s.", stats)
         return stats
@@ -136,6 +149,8 @@ class SourceOperator(RefusesUriSecrets, ReportingOperator):
             incremental_key=self.incremental_key,
             interval_start=self.interval_start,
             interval_end=self.interval_end,
+            visible_rows_only=self.visible_rows_only,
+            exclude_children=self.exclude_children,
             include_columns=self.include_columns,
             exclude_columns=self.exclude_columns,
             rename_columns=self.rename_columns,

@@ -68,6 +68,8 @@ def copy_tables(
             " such as '{{ task.table }}_copy'."
         )
 
+    # A table that inherits from another has its own task, or is excluded.
+    arguments.setdefault("exclude_children", named if schema is None else "*")
     with place_group(group_id, arguments) as group:
         loaded: dict[str, str] = {}
         for name in named:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from importlib.metadata import EntryPoint, entry_points
 from typing import TYPE_CHECKING, cast
 
@@ -38,6 +39,12 @@ class Connector(ABC):
     """The load's own signal, set before `source` or `destination` is called."""
     lock_timeout = 600.0
     """How many seconds to wait for a lock, set likewise."""
+    visible_rows_only = False
+    """Whether a source may be read although row-level security hides rows, set likewise."""
+    exclude_children: Sequence[str] = ()
+    """The tables whose rows to leave out of one that they inherit from, set likewise."""
+    conn_id: str | None = None
+    """The Airflow connection that it was made from, for messages."""
 
     @abstractmethod
     def source(self, table: str | None, sql: str | None) -> TableSource:

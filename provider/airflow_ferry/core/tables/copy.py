@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from typing import TypeAlias
 
+from airflow_ferry.core.attempt import RECEIPT_LIFETIME
 from airflow_ferry.core.connectors import Connector, connector_for
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import AttemptTooOld, ConfigError, SourceChanged
 from airflow_ferry.core.mover import (
     Batch,
     Destination,
@@ -19,9 +22,13 @@ from airflow_ferry.core.mover import (
 from airflow_ferry.core.mover.stop import run_stoppably
 from airflow_ferry.core.tables.destination import TableDestination
 from airflow_ferry.core.tables.intake import Intake, Progress
-from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.core.tables.options import LoadOptions, as_list
 from airflow_ferry.core.tables.source import TableSource
 from airflow_ferry.core.values.misfit import NO_TEXT_REMEDY, Misfit
+
+log = logging.getLogger(__name__)
+
+_MOST_TRIES = 3
 
 SourceEnd: TypeAlias = "str | Connector | TableSource | Source | Iterable[Batch]"
 DestinationEnd: TypeAlias = str | Connector | TableDestination | Destination
@@ -44,7 +51,19 @@ def copy_table(
     stop = stop or StopSignal()
     opened: list[TableSource | TableDestination] = []
 
+    _check_age(options)
+
     def work() -> MoveStats:
+        # The user's own ends are opened once only.
+        can_reopen = all(isinstance(end, str | Connector) for end in (source, destination))
+        for _ in range(_MOST_TRIES - 1 if can_reopen else 0):
+            try:
+                return load()
+            except SourceChanged as change:
+                log.info("%s Starting over.", change)
+        return load()
+
+    def load() -> MoveStats:
         with ExitStack() as cleanup:
             rows = _open_source(source, options, stop)
             if isinstance(rows, TableSource):
@@ -69,6 +88,16 @@ def copy_table(
     return run_stoppably(work, stop, interrupt)
 
 
+def _check_age(options: LoadOptions) -> None:
+    started = options.load_started
+    if options.strategy == "append" and started and datetime.now(UTC) - started > RECEIPT_LIFETIME:
+        raise AttemptTooOld(
+            f"This append was first tried on {started:%Y-%m-%d}, and a destination remembers"
+            f" appends for {RECEIPT_LIFETIME.days} days. Look whether its rows are there. If not,"
+            " clear the task once more, and it appends them."
+        )
+
+
 def _load(intake: Intake, target: TableDestination | Destination) -> None:
     try:
         if isinstance(target, TableDestination):
@@ -90,6 +119,8 @@ def _load(intake: Intake, target: TableDestination | Destination) -> None:
 def _connector(end: str | Connector, options: LoadOptions, stop: StopSignal) -> Connector:
     connector = connector_for(end) if isinstance(end, str) else end
     connector.stop, connector.lock_timeout = stop, options.lock_timeout
+    connector.visible_rows_only = options.visible_rows_only
+    connector.exclude_children = as_list(options.exclude_children)
     return connector
 
 

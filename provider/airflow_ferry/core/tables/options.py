@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from airflow_ferry.core.errors import ConfigError, suggest
 from airflow_ferry.core.interval import Interval, RawBound
@@ -48,8 +48,12 @@ class LoadOptions:
     interval_start: RawBound = None
     interval_end: RawBound = None
     full_refresh: bool = False
+    immutable_key: bool = False
+    visible_rows_only: bool = False
+    exclude_children: str | Sequence[str] | None = None
     include_columns: str | Sequence[str] | None = None
     exclude_columns: str | Sequence[str] | None = None
+    excluded_values: str | None = None
     rename_columns: Mapping[str, str] | None = None
     column_types: Mapping[str, str] | None = None
     schema_contract: str = "evolve"
@@ -63,6 +67,8 @@ class LoadOptions:
     lock_timeout: float = 600.0
     load_id: str | None = None
     """Names an append, so that a load with the same id does not repeat it."""
+    load_started: datetime | None = None
+    """When that id was first tried. A destination remembers it for 90 days."""
     interval: Interval | None = field(init=False)
 
     def __post_init__(self) -> None:
@@ -107,16 +113,22 @@ class LoadOptions:
             (
                 self.strategy == "replace" and key,
                 "replace with incremental_key would leave only the rows read last."
-                " Use merge or delete+insert, or leave incremental_key out.",
+                " Use append for a file, and merge or delete+insert for a database. To replace"
+                " all rows with a chosen few, choose them in sql and leave incremental_key out.",
             ),
             (
                 self.full_refresh and self.interval,
                 "full_refresh with an interval would leave only that interval's rows."
                 " Leave one of them out.",
             ),
+            *(
+                (not isinstance(value, bool), f"{name} is {value!r}. Use True or False.")
+                for name in ("full_refresh", "immutable_key", "visible_rows_only")
+                for value in [getattr(self, name)]
+            ),
             (
-                self.full_refresh is not True and self.full_refresh is not False,
-                f"full_refresh is {self.full_refresh!r}. Use True or False.",
+                self.excluded_values not in (None, "clear", "keep"),
+                f"excluded_values is {self.excluded_values!r}. Use 'clear' or 'keep'.",
             ),
             (
                 min(self.source_parallelism, self.destination_parallelism) < 1,

@@ -11,10 +11,12 @@ from typing import Any, TypeAlias, TypeVar
 
 import pyarrow as pa
 
+from airflow_ferry.core.interval import Bound
 from airflow_ferry.core.mover import NativeBatch
 from airflow_ferry.core.mover.stop import settle, start_thread
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.settling import Memo
 from airflow_ferry.core.tables.window import Window
 
 T = TypeVar("T")
@@ -138,6 +140,14 @@ class TableSource(ABC):
     def highest(self, window: Window) -> Part:
         """If it `can_filter`: batches of the key alone, among which is the window's highest."""
         return self.read([window.key])
+
+    def settled(self, window: Window, highest: Bound, memo: Memo) -> tuple[Bound | None, Memo]:
+        """The key below which every row is committed by now, and a memo for the next run.
+
+        Asked after `highest`, and before the rows are read. None says that no key in the window
+        is known to be. A source with concurrent writers must answer; see `settling`.
+        """
+        return highest, None
 
     def default_schema(self) -> str | None:
         """The schema that a table name without one is in."""

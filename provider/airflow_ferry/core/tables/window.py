@@ -29,7 +29,7 @@ class Window:
 
     def __post_init__(self) -> None:
         name, type_ = self.key.name, self.key.type
-        if not (is_moment(type_) or is_number(type_) or is_.is_null(type_)):
+        if not (is_moment(type_) or is_number(type_) or is_.is_null(type_) or self.key.unbounded):
             raise ConfigError(
                 f"The incremental key {name!r} is {type_name(type_)}, but must be a number, date or"
                 f" timestamp. Say which, as in {type_option(name, 'timestamp')} or"

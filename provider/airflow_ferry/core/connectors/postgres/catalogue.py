@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from airflow_ferry.core.connectors.postgres.types import column_of
 from airflow_ferry.core.tables.names import TableName
@@ -16,6 +18,11 @@ _BASE_TYPE = """(
         SELECT t.typbasetype, t.typtypmod, depth + 1
         FROM chain JOIN pg_type t ON t.oid = chain.type AND t.typtype = 'd')
     SELECT format_type(type, modifier) FROM chain ORDER BY depth DESC LIMIT 1)"""
+
+# From version 18, a column can be NOT NULL NOT VALID, and hold nulls.
+_IS_NULLABLE = """NOT a.attnotnull OR EXISTS (
+    SELECT FROM pg_constraint WHERE conrelid = a.attrelid AND contype = 'n'
+        AND a.attnum = ANY(conkey) AND NOT convalidated)"""
 
 
 def oid_of(db: Database, table: TableName) -> str:
@@ -33,7 +40,7 @@ def oid_of(db: Database, table: TableName) -> str:
 def describe_table(db: Database, table: TableName) -> Schema | None:
     rows = db.execute(f"""
         SELECT a.attname, format_type(a.atttypid, a.atttypmod), {_BASE_TYPE},
-            NOT a.attnotnull, a.attgenerated <> '', array_position(k.conkey, a.attnum)
+            {_IS_NULLABLE}, a.attgenerated <> '', array_position(k.conkey, a.attnum)
         FROM pg_attribute a
         LEFT JOIN pg_constraint k ON k.conrelid = a.attrelid AND k.contype = 'p'
         WHERE a.attrelid = {oid_of(db, table)} AND a.attnum > 0 AND NOT a.attisdropped
@@ -48,23 +55,85 @@ def describe_table(db: Database, table: TableName) -> Schema | None:
     return Schema(columns, tuple(name for _, name in key), db.system)
 
 
-def describe_query(db: Database, relation: str) -> Schema:
-    result = db.session.execute(f"SELECT * FROM {relation} LIMIT 0").pgresult
-    columns = []
-    for index in range(result.nfields):
-        [(native,)] = db.execute(f"SELECT format_type({result.ftype(index)}, {result.fmod(index)})")
-        columns.append(column_of(result.fname(index).decode(), native, native))
-    return Schema(tuple(columns), system=db.system)
+def describe_query(db: Database, relation: str, connection: Any) -> Schema:
+    """:param connection: one that is in a transaction, and so has its settings."""
+    result = connection.execute(f"SELECT * FROM {relation} LIMIT 0").pgresult
+    fields = range(result.nfields)
+    types = ", ".join(f"format_type({result.ftype(n)}, {result.fmod(n)})" for n in fields)
+    [natives] = db.execute(f"SELECT {types}", connection)
+    names = (result.fname(n).decode() for n in fields)
+    return Schema(tuple(map(column_of, names, natives, natives)), system=db.system)
 
 
-def has_portable_binary(db: Database, natives: set[str]) -> bool:
+def unreadable_columns(db: Database, table: TableName) -> list[str]:
+    rows = db.execute(f"""
+        SELECT attname FROM pg_attribute WHERE attrelid = {oid_of(db, table)} AND attnum > 0
+            AND NOT has_column_privilege(attrelid, attnum, 'SELECT')""")
+    return [name for (name,) in rows]
+
+
+def children_among(db: Database, table: TableName, names: Sequence[str]) -> list[int]:
+    """The oids of the named tables that inherit from this one, and of theirs. `*` is its schema."""
+    rows = db.execute(f"""
+        WITH RECURSIVE family(oid, parent, depth) AS (
+            SELECT {oid_of(db, table)}, 0::oid, 0
+            UNION SELECT inhrelid, inhparent, depth + 1
+            FROM pg_inherits JOIN family ON inhparent = oid)
+        SELECT c.oid, parent, nspname, relname, pg_table_is_visible(c.oid), relkind = 'r'
+        FROM family JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE depth = 0 OR NOT relispartition ORDER BY depth""")
+    named = {TableName.parse(name) for name in names}
+    found: list[int] = []
+    for oid, parent, schema, name, is_visible, is_table in rows[1:]:
+        is_named = TableName(name, schema) in named or (is_visible and TableName(name) in named)
+        if is_named or parent in found or ("*" in names and is_table and schema == rows[0][2]):
+            found.append(oid)
+    return found
+
+
+def cascades(db: Database, table: TableName) -> list[TableName]:
+    """A foreign key may point at one partition, and may come from one."""
+    oid = oid_of(db, table)
+    family = f"(SELECT relid FROM pg_partition_tree({oid}) UNION SELECT {oid})"
+    rows = db.execute(f"""
+        SELECT relname, nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE c.oid IN (
+            SELECT CASE WHEN conrelid IN {family} THEN {oid} ELSE conrelid END FROM pg_constraint
+            WHERE confrelid IN {family} AND confdeltype IN ('c', 'n', 'd')
+            UNION SELECT inhrelid FROM pg_inherits
+            WHERE inhparent = {oid} AND inhrelid NOT IN {family})
+        ORDER BY relispartition, relname""")
+    return [TableName(*row) for row in rows]
+
+
+def has_even_policies(db: Database, table: TableName) -> bool:
+    """Whether this role may select, update and delete exactly the rows that it may insert."""
+    [(rules,)] = db.execute(f"""
+        SELECT count(DISTINCT rule) FROM (
+            VALUES ('r', false), ('a', true), ('w', false), ('w', true), ('d', false)
+        ) use(command, is_new), LATERAL (
+            SELECT ARRAY(
+                SELECT DISTINCT polpermissive || pg_get_expr(
+                    CASE WHEN is_new THEN coalesce(polwithcheck, polqual) ELSE polqual END,
+                    polrelid)
+                FROM pg_policy WHERE polrelid = {oid_of(db, table)} AND polcmd IN ('*', command)
+                    AND EXISTS (SELECT FROM unnest(polroles) role
+                        WHERE role = 0 OR pg_has_role(nullif(role, 0), 'USAGE'))
+                ORDER BY 1) AS rule) rules""")
+    return bool(rules == 1)
+
+
+def has_portable_binary(db: Database, natives: set[str], connection: Any = None) -> bool:
     """Whether these types' binary forms mean the same in another database.
 
     Those of users' types, and of names such as `regclass`, hold oids.
     """
-    [(is_portable,)] = db.execute(f"""
+    [(is_portable,)] = db.execute(
+        f"""
         SELECT bool_and(coalesce(
             t.oid < 10000 AND t.typsend <> 0 AND t.typname !~ '^_?(reg|aclitem|xml|record)', false))
         FROM unnest(ARRAY[{", ".join(map(db.literal, natives))}]) name
-        LEFT JOIN pg_type t ON t.oid = to_regtype(name)""")
+        LEFT JOIN pg_type t ON t.oid = to_regtype(name)""",
+        connection,
+    )
     return bool(is_portable)

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import os
-import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain, groupby
 from typing import Any
 
 import psycopg
 import pyarrow as pa
-from psycopg.conninfo import make_conninfo
-from psycopg.rows import tuple_row
 
-from airflow_ferry.core.connectors.postgres import binary, catalogue, checks, types
+from airflow_ferry.core.connectors.postgres import binary, catalogue, checks, sequences, types
+from airflow_ferry.core.connectors.postgres.connections import (
+    PostgresConnections,
+    is_in_transaction,
+)
 from airflow_ferry.core.connectors.postgres.copy import BINARY_HEADER, BINARY_TRAILER, copy_in
+from airflow_ferry.core.connectors.postgres.encoding import Encoding
 from airflow_ferry.core.connectors.postgres.source import PostgresSource
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.mover import NativeBatch
@@ -32,18 +33,10 @@ from airflow_ferry.core.values.types import TEXT
 
 _MAX_NAME_BYTES = 63
 _DEFAULTS = {"application_name": "ferry", "connect_timeout": "30", "keepalives_idle": "60"}
-# How values are spelt, which must not depend on the server's or the role's settings.
-_SETTINGS = """
-    SET client_encoding = UTF8;
-    SET datestyle = ISO; SET intervalstyle = postgres; SET extra_float_digits = 3;
-    SET bytea_output = hex; SET standard_conforming_strings = on; SET array_nulls = on;
-    SET default_transaction_isolation = 'read committed';
-    SET idle_in_transaction_session_timeout = 0; SET tcp_keepalives_idle = 60"""
 
 
-class Postgres(Database):
+class Postgres(PostgresConnections, Database):
     system = "postgres"
-    errors = (psycopg.Error,)
     source_class = PostgresSource
     shares_stages = True
 
@@ -59,7 +52,6 @@ class Postgres(Database):
             "dbname": parts.database,
         }
         self.parameters = {**_DEFAULTS, **{k: v for k, v in given.items() if v}, **parts.params}
-        """libpq's connection parameters."""
         host, port, name = (self.parameters.get(k, "") for k in ("host", "port", "dbname"))
         self.location = f"postgresql://{host}:{port or 5432}/{name or parts.username or ''}"
         self.name = self.location
@@ -73,35 +65,6 @@ class Postgres(Database):
         )
         db.open = connect  # type: ignore[method-assign]
         return db
-
-    def open(self) -> psycopg.Connection[Any]:
-        return psycopg.connect(make_conninfo("", **self.parameters))
-
-    def connect(self) -> psycopg.Connection[Any]:
-        connection = self.open()
-        connection.autocommit, connection.prepare_threshold = True, None
-        connection.row_factory = tuple_row
-        patience = max(1, round(self.lock_timeout * 1000))
-        connection.execute(f"{_SETTINGS}; SET lock_timeout = {patience}".encode())
-        return connection
-
-    def cancel(self, connection: psycopg.Connection[Any]) -> None:
-        with socket.socket(fileno=os.dup(connection.fileno())) as line:
-            with suppress(psycopg.Error):
-                connection.cancel_safe(timeout=1)
-            line.shutdown(socket.SHUT_RDWR)  # A server that is gone would not answer the cancel.
-
-    def explain(self, error: Exception) -> str:
-        assert isinstance(error, psycopg.Error)
-        found = error.diag
-        if not found.message_primary:
-            return str(error).partition("\n")[0]
-        column = (found.context or "").partition(", column ")[2].partition(":")[0]
-        parts = [found.message_primary, column and f"Column {column!r}", found.message_detail]
-        # The detail of these errors is the whole row, which does not belong in a log.
-        if found.sqlstate in ("23502", "23514"):
-            parts.pop()
-        return " ".join(f"{part.rstrip('.')}." for part in [*parts, found.message_hint] if part)
 
     # Catalogue
 
@@ -135,15 +98,17 @@ class Postgres(Database):
         # COPY cannot write through row-level security.
         self.writes_directly = not self._about(table, "row_security_active(c.oid)")
 
+    def check_editable(self, table: TableName) -> None:
+        is_secured = self._about(table, "row_security_active(c.oid)")
+        if is_secured and not catalogue.has_even_policies(self, table):
+            raise ConfigError(
+                f"The row-level security of {table} does not let this role select, update and"
+                " delete the same rows that it may insert, so old rows could stay. Load as a role"
+                " with BYPASSRLS, or give this one a single policy FOR ALL commands."
+            )
+
     def cascades(self, table: TableName) -> list[TableName]:
-        rows = self.execute(f"""
-            SELECT relname, nspname FROM pg_constraint
-            JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace
-            WHERE confrelid = {catalogue.oid_of(self, table)} AND confdeltype IN ('c', 'n', 'd')
-            UNION SELECT relname, nspname FROM pg_inherits
-            JOIN pg_class c ON c.oid = inhrelid JOIN pg_namespace n ON n.oid = relnamespace
-            WHERE inhparent = {catalogue.oid_of(self, table)} AND NOT relispartition""")
-        return [TableName(*row) for row in rows]
+        return catalogue.cascades(self, table)
 
     def generation(self, table: TableName) -> str:
         return str(self._about(table, "c.oid"))
@@ -181,7 +146,7 @@ class Postgres(Database):
     # Changes
 
     def begin(self, tables: Sequence[TableName]) -> None:
-        self.execute("BEGIN")
+        self.join_transaction()
         for table in sorted(tables, key=str):
             lock = f"SELECT pg_try_advisory_xact_lock({_lock_key(table)})"
             self.wait_for(f"another load of {table}", lambda: self.execute(lock)[0][0])  # noqa: B023
@@ -191,6 +156,7 @@ class Postgres(Database):
             raise ConfigError(
                 f"{self.name} has no default schema. Write the table as schema.table."
             )
+        Encoding(self).check_writable()
         is_there = f"SELECT 1 FROM pg_namespace WHERE nspname = {self.literal(table.schema)}"
         if not self.execute(is_there):
             with self.transaction(table.sibling("")):
@@ -231,6 +197,9 @@ class Postgres(Database):
         batches: Iterator[NativeBatch],
         freeze: bool = False,
     ) -> None:
+        is_alone = not is_in_transaction(connection)
+        if is_alone:
+            self.execute("BEGIN", connection)
         for form, alike in groupby(batches, lambda batch: batch.form):
             chunks: Iterator[Any] = (batch.payload for batch in alike)
             if form == "binary":
@@ -238,6 +207,8 @@ class Postgres(Database):
             options = f"FORMAT {form}, FREEZE {freeze}"
             sql = f"COPY {table} ({self.name_list(columns)}) FROM STDIN ({options})"
             copy_in(connection, sql, chunks)
+        if is_alone:
+            connection.commit()
 
     def can_refill(self, table: TableName) -> bool:
         return bool(
@@ -265,6 +236,9 @@ class Postgres(Database):
         super().update(table, columns, rows, f"{on} AND {differs}")
 
     def replace_rows(self, table: TableName, columns: Sequence[Column], select: str) -> None:
+        if self.cascades(table):  # Its own foreign key would delete the rows that had come back.
+            super().replace_rows(table, columns, select)
+            return
         # One statement, so that foreign keys are checked only once the rows are back.
         name = self.qualified(table)
         self.execute(f"""
@@ -272,36 +246,51 @@ class Postgres(Database):
             INSERT INTO {name} ({self.name_list(columns)}) OVERRIDING SYSTEM VALUE
             {select} WHERE (SELECT count(*) FROM gone) >= 0""")
 
+    def advance_sequences(self, table: TableName, columns: Sequence[Column]) -> None:
+        for counter in sequences.counters_of(self, table):
+            if any(column.name == counter.column for column in columns):
+                sequences.advance(self, table, counter)
+
     # Stages
 
     def create_stage(self, stage: stages.Stage) -> str:
+        """Its table or its lock ends with the transaction, which is all that a pooler keeps."""
+        definitions = self.definitions(stage.nullable_columns)
+        is_own = is_in_transaction(self.session)
+        self.join_transaction()
         if not stage.shared:
-            return super().create_stage(stage)
+            name = self.quote(stage.name.name)
+            self.execute(f"CREATE TEMPORARY TABLE {name} ({definitions}) ON COMMIT DROP")
+            return name
         name = self.qualified(stage.name)
-        self.execute(f"SELECT pg_advisory_lock({_lock_key(stage.name)})")
-        self.execute(f"CREATE UNLOGGED TABLE {name} ({self.definitions(stage.nullable_columns)})")
+        self.execute(f"SELECT pg_advisory_xact_lock({_lock_key(stage.name)})")
+        # Other writers see it only once it is committed.
+        with nullcontext(self.session) if is_own else self.connection() as connection:
+            self.execute(f"CREATE UNLOGGED TABLE {name} ({definitions})", connection)
         return name
 
     def finish_stage(self, stage: stages.Stage) -> None:
         # With the default of 4 MB, each join of a large stage would spill to disk.
         self.execute(
-            "SELECT set_config('work_mem', '64MB', false) FROM pg_settings"
+            "SELECT set_config('work_mem', '64MB', true) FROM pg_settings"
             " WHERE name = 'work_mem' AND setting::int < 65536"
         )
         # The planner needs little more than the size, which a small sample gives.
-        self.execute(f"SET default_statistics_target = 10; ANALYZE {stage.sql}")
+        self.execute(f"SET LOCAL default_statistics_target = 10; ANALYZE {stage.sql}")
 
     def drop_stage(self, stage: stages.Stage) -> None:
         if stage.shared:
+            drop = f"DROP TABLE IF EXISTS {self.qualified(stage.name)}"
             with self.connection() as connection:
-                connection.execute("SET lock_timeout = '30s'")
-                connection.execute(f"DROP TABLE IF EXISTS {self.qualified(stage.name)}")
+                self.execute(f"SET LOCAL lock_timeout = '30s'; {drop}", connection)
 
     def _drop_if_free(self, stage: TableName) -> None:
         # It may be another role's, or be held by a writer that has yet to notice its client's end.
+        attempt = f"BEGIN; SELECT pg_try_advisory_xact_lock({_lock_key(stage)})"
+        drop = f"SET LOCAL lock_timeout = '5s'; DROP TABLE {self.qualified(stage)}; COMMIT"
         with self.connection() as connection, suppress(psycopg.Error):
-            if self.execute(f"SELECT pg_try_advisory_lock({_lock_key(stage)})", connection)[0][0]:
-                connection.execute(f"SET lock_timeout = '5s'; DROP TABLE {self.qualified(stage)}")
+            if self.execute(attempt, connection)[0][0]:
+                self.execute(drop, connection)
 
     def _lock_out_readers(self, table: TableName) -> None:
         """In short tries, because new readers queue behind a lock that is being waited for."""
@@ -331,6 +320,7 @@ class Postgres(Database):
     def _echo(self, texts: list[str], native: str) -> list[str]:
         query = f"SELECT format('%%s', t::{native.replace('%', '%%')}) FROM unnest(%s::text[]) t"
         with self.connection() as connection:
+            self.execute("BEGIN", connection)
             try:
                 return [printed for (printed,) in connection.execute(query, [texts])]
             except psycopg.DataError as error:

@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import closing
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
+import psycopg
 import pyarrow as pa
 
-from airflow_ferry.core.connectors.postgres import catalogue
+from airflow_ferry.core.connectors.postgres import catalogue, sequences, snapshots, writers
 from airflow_ferry.core.connectors.postgres.copy import copy_out
+from airflow_ferry.core.connectors.postgres.encoding import Encoding
 from airflow_ferry.core.connectors.postgres.text import decode
+from airflow_ferry.core.errors import ConfigError, SourceChanged
+from airflow_ferry.core.interval import Bound
 from airflow_ferry.core.mover import NativeBatch
+from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.settling import Memo
 from airflow_ferry.core.tables.source import Part, read_ahead
+from airflow_ferry.core.tables.sql.database import Database
 from airflow_ferry.core.tables.sql.source import SqlSource
 from airflow_ferry.core.tables.window import Window
+from airflow_ferry.core.values.misfit import exclude_option
 from airflow_ferry.core.values.types import has_zone
+
+log = logging.getLogger(__name__)
 
 # More ranges than readers, so that gaps in the keys do not leave one reader with all the work.
 _RANGES_FOR_EACH_READER = 4
@@ -24,16 +37,33 @@ _RANGES_FOR_EACH_READER = 4
 
 class PostgresSource(SqlSource):
     snapshot: str | None = None
-    """An exported snapshot that every reader imports."""
-    _has_exported = False
+    """A snapshot that was exported elsewhere, to read in."""
+
+    def __init__(self, db: Database, table: str | None, sql: str | None) -> None:
+        super().__init__(db, table, sql)
+        self._described: Schema | None = None
+        self._readers: list[Any] = []
+        """Idle connections that share one snapshot, and hold the table's lock."""
+        self._sharing = ExitStack()
 
     def close(self) -> None:
+        self._stop_sharing()
         super().close()
-        if self._has_exported:  # A snapshot ends with the session that exported it.
-            self.snapshot, self._has_exported = None, False
+
+    def describe_table(self, table: TableName) -> Schema | None:
+        if self.db.describe(table):
+            self.db.execute(f"SELECT FROM {self.relation} LIMIT 0")  # Waits out an ALTER.
+        self._described = self.db.describe(table)
+        return self._described
 
     def describe_query(self, query: str) -> Schema:
-        return catalogue.describe_query(self.db, self.relation)
+        snapshots.begin(self.db, self.db.session, None)
+        try:
+            self._described = catalogue.describe_query(self.db, self.relation, self.db.session)
+        finally:
+            self.db.session.rollback()
+        self._encoding.check_query(query)
+        return self._described
 
     def estimate(self) -> int | None:
         if self.table is None:
@@ -43,48 +73,46 @@ class PostgresSource(SqlSource):
             rows = self.db.execute(f"SELECT reltuples FROM pg_class WHERE oid = {oid}")
         return next((int(count) for (count,) in rows if count > 0), None)
 
+    def settled(self, window: Window, highest: Bound, memo: Memo) -> tuple[Bound | None, Memo]:
+        with self.reporting():
+            counters = sequences.counters_of(self.db, self.table) if self.table else []
+            is_cached = any(c.column == window.key.name and c.cache > 1 for c in counters)
+            return writers.settled(self.db, highest, memo, by_session=is_cached)
+
     def expression(self, column: Column, native: bool) -> str:
         # The session keeps its own time zone, since the user's query or view may depend on it.
         name = self.db.quote(column.name)
-        return f"{name} AT TIME ZONE 'UTC'" if has_zone(column.type) and not native else name
+        if has_zone(column.type) and not native:
+            return f"{name} AT TIME ZONE 'UTC'"
+        return self._encoding.in_utf8(name, column)
+
+    def select(self, columns: Sequence[Column], *conditions: str, native: bool = False) -> str:
+        return super().select(columns, *conditions, self._is_not_excluded, native=native)
+
+    def hold_snapshot(self) -> None:
+        def attempt() -> bool:
+            with self._leader() as leader:
+                return self._share(leader, 1)
+
+        with self.reporting():
+            self.db.wait_for(f"the writers of {self.name!r}", attempt)
 
     def ranges(self, readers: int, window: Window | None) -> list[str]:
-        """By the first column of an integer key, or else by the table's pages."""
-        db, schema = self.db, self.describe()
-        if self.table is None:
+        if self.table is None or self._readers:
             return []
-        if self.snapshot is None:
-            self._has_exported = True
-            db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            [(self.snapshot,)] = db.execute("SELECT pg_export_snapshot()")
-        if schema.primary_key and pa.types.is_integer(schema.column(schema.primary_key[0]).type):
-            key, spelling = db.quote(schema.primary_key[0]), "{}"
-            where = self.condition(window) or "true"
-            [(low, high)] = db.execute(
-                f"SELECT min({key}), max({key}) FROM {self.relation} WHERE {where}"
-            )
-        else:
-            key, spelling = "ctid", "'({},0)'"
-            [(low, high)] = db.execute(
-                f"SELECT 0, pg_relation_size({catalogue.oid_of(db, self.table)})"
-                " / current_setting('block_size')::int"
-            )
-        if low is None or low == high:
-            return []
-        count = readers * _RANGES_FOR_EACH_READER
-        cuts = sorted({low + (high - low) * n // count for n in range(1, count)})
-        edges = [spelling.format(cut) for cut in cuts]
-        middle = [f"{key} >= {start} AND {key} < {end}" for start, end in pairwise(edges)]
-        return [f"{key} < {edges[0]}", *middle, f"{key} >= {edges[-1]}"]
+        with self._leader() as leader:
+            ranges = self._divide(self.table, leader, readers * _RANGES_FOR_EACH_READER, window)
+            if self._share(leader, min(readers, len(ranges))):
+                return ranges
+        log.info("A writer is waiting for %s, so one thread reads it.", self.name)
+        return []
 
     def fetch(self, select: str, columns: Sequence[Column], native: bool) -> Part:
-        db = self.db
-        is_binary = native and catalogue.has_portable_binary(db, {str(c.native) for c in columns})
-        form = "binary" if is_binary else "text"
-        with db.connection() as connection:
-            connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            if self.snapshot:
-                connection.execute(f"SET TRANSACTION SNAPSHOT {db.literal(self.snapshot)}")
+        db, natives = self.db, {str(column.native) for column in columns}
+        with self._naming_the_column(columns), self._reader(select) as connection:
+            is_binary = native and not self._encoding.is_recoded
+            is_binary = is_binary and catalogue.has_portable_binary(db, natives, connection)
+            form = "binary" if is_binary else "text"
             chunks = copy_out(connection, select, form)
             if native:
                 yield from (NativeBatch(form, data, rows) for data, rows in chunks)
@@ -92,3 +120,114 @@ class PostgresSource(SqlSource):
             # Or the server would stand idle while each chunk is decoded.
             with closing(read_ahead(chunks, lambda: db.cut(connection))) as ahead:
                 yield from (decode(data, columns) for data, _ in ahead)
+
+    @contextmanager
+    def _reader(self, select: str) -> Iterator[Any]:
+        """A connection in a transaction that holds the statement's locks."""
+        if self._readers:
+            connection = self._readers.pop()
+            yield connection
+            self._readers.append(connection)
+            return
+        with self.db.connection() as connection:
+            snapshots.begin(self.db, connection, self.snapshot)
+            try:
+                snapshots.lock(self.db, connection, select)
+            except psycopg.ProgrammingError:  # Such as a column that has just been dropped.
+                connection.rollback()
+                snapshots.begin(self.db, connection, None)
+                self._check_columns(connection)
+                raise
+            self._check_columns(connection)
+            self._check_snapshot(connection)
+            yield connection
+
+    @contextmanager
+    def _leader(self) -> Iterator[Any]:
+        self._stop_sharing()
+        with self._reader(f"SELECT FROM {self.relation}") as leader:
+            yield leader
+
+    def _share(self, leader: Any, readers: int) -> bool:
+        """Open connections that see one moment. Returns whether all could lock the table."""
+        db = self.db
+        [(snapshot,)] = db.execute("SELECT pg_export_snapshot()", leader)
+        for _ in range(readers):
+            reader = self._sharing.enter_context(db.connection())
+            snapshots.begin(db, reader, snapshot)
+            if not snapshots.try_lock(db, reader, f"SELECT FROM {self.relation}"):
+                self._stop_sharing()
+                return False
+            self._readers.append(reader)
+        return True
+
+    def _stop_sharing(self) -> None:
+        self._readers.clear()
+        self._sharing.close()
+
+    def _check_columns(self, connection: Any) -> None:
+        if self._described is None:
+            return
+        if self.table:
+            now = self.db.describe(self.table)
+        else:
+            now = catalogue.describe_query(self.db, self.relation, connection)
+        if now != self._described:
+            raise SourceChanged(f"The columns of {self.name!r} changed just before it was read.")
+
+    def _check_snapshot(self, connection: Any) -> None:
+        if self.snapshot and (table := snapshots.rewritten(self.db, connection)):
+            raise SourceChanged(f"{table} was emptied, rewritten or swapped after its snapshot.")
+
+    def _divide(
+        self, table: TableName, connection: Any, count: int, window: Window | None
+    ) -> list[str]:
+        """By the first column of an integer key, or else by the table's pages."""
+        db, schema, oid = self.db, self.describe(), catalogue.oid_of(self.db, table)
+        if not db.execute(f"SELECT has_table_privilege({oid}, 'SELECT')", connection)[0][0]:
+            return []  # Grants on columns may not reach the key, and never reach the pages.
+        if schema.primary_key and pa.types.is_integer(schema.column(schema.primary_key[0]).type):
+            key, spelling = db.quote(schema.primary_key[0]), "{}"
+            where = self.condition(window) or "true"
+            extent = f"min({key}), max({key}) FROM {self.relation} WHERE {where}"
+        else:
+            key, spelling = "ctid", "'({},0)'"
+            extent = f"0, pg_relation_size({oid}) / current_setting('block_size')::int"
+        [(low, high)] = db.execute(f"SELECT {extent}", connection)
+        if low is None or low == high:
+            return []
+        cuts = sorted({low + (high - low) * n // count for n in range(1, count)})
+        edges = [spelling.format(cut) for cut in cuts]
+        middle = [f"{key} >= {start} AND {key} < {end}" for start, end in pairwise(edges)]
+        return [f"{key} < {edges[0]}", *middle, f"{key} >= {edges[-1]}"]
+
+    @contextmanager
+    def _naming_the_column(self, columns: Sequence[Column]) -> Iterator[None]:
+        """For the errors in which the server names none."""
+        try:
+            yield
+        except (psycopg.errors.CharacterNotInRepertoire, psycopg.errors.UntranslatableCharacter):
+            self._encoding.refuse_invalid(self.relation, columns)
+            raise
+        except psycopg.errors.InsufficientPrivilege:
+            denied = catalogue.unreadable_columns(self.db, self.table) if self.table else []
+            if name := next((c.name for c in columns if c.name in denied), None):
+                raise ConfigError(
+                    f"This role may not read the column {name!r} of {self.name!r} in"
+                    f" {self.db.name}. Grant it SELECT on that, or pass {exclude_option(name)}."
+                ) from None
+            raise
+
+    @cached_property
+    def _encoding(self) -> Encoding:
+        with self.reporting():
+            return Encoding(self.db)
+
+    @cached_property
+    def _is_not_excluded(self) -> str:
+        """The condition that leaves out the rows of `exclude_children`."""
+        if not (self.table and self.db.exclude_children):
+            return ""
+        with self.reporting():
+            oids = catalogue.children_among(self.db, self.table, self.db.exclude_children)
+        return f"tableoid NOT IN ({', '.join(map(str, oids))})" if oids else ""

@@ -24,15 +24,30 @@ _REMEDIES = {
     r"lock timeout|Lock wait timeout": (
         "End what holds the lock, which may be this load's preoperator, or raise lock_timeout."
     ),
-    r"permission denied|command denied|Access denied .* to database": (
-        "A load may need to create _ferry_state, to select, insert and delete in it, and to create"
-        " temporary tables: see Rights, under Guarantees and limits in the manual."
+    r"would be affected by row-level security": (
+        "Read as a role that sees every row, such as one with BYPASSRLS. If the rows that this"
+        " role sees are the ones meant, pass visible_rows_only=True."
     ),
 }
+_BAD_LOGIN = r"(?i)authentication failed|Access denied for user .* \(using password|no password"
+_NO_RIGHT = r"permission denied|command denied|Access denied .* to database"
+_READER_RIGHTS = (
+    "The role needs SELECT on each column that is read: grant it, or pass the others in"
+    " exclude_columns."
+)
+_WRITER_RIGHTS = (
+    "A load may need to create _ferry_state, to select, insert and delete in it, and to create"
+    " temporary tables: see Rights, under Guarantees and limits in the manual."
+)
 
 
 class DatabaseError(FerryError):
     """What a database or its driver reported, on one line and without secrets."""
+
+
+def is_denied(cause: str) -> bool:
+    """Whether a database's message says that the role lacks a right."""
+    return bool(re.search(rf"(?i){_NO_RIGHT}|privilege|not authorized", cause))
 
 
 class Connections(Connector):
@@ -40,6 +55,7 @@ class Connections(Connector):
     """What messages call the database. Never holds a secret."""
     errors: tuple[type[Exception], ...]
     """The driver's exceptions."""
+    is_source = False
 
     def __init__(self) -> None:
         self.secrets: set[str] = set()
@@ -121,8 +137,9 @@ class Connections(Connector):
             raise
         except self.errors as error:
             cause = self.say(error)
-            remedy = next((text for sign, text in _REMEDIES.items() if re.search(sign, cause)), "")
-            message = f"Could not {action} in {self.name}: {cause}"
+            remedy = self._remedy(cause)
+            through = f", through the connection {self.conn_id!r}" if self.conn_id else ""
+            message = f"Could not {action} in {self.name}{through}: {cause}"
             raise DatabaseError(f"{message.rstrip('.')}. {remedy}" if remedy else message) from None
 
     def say(self, error: Exception) -> str:
@@ -142,6 +159,14 @@ class Connections(Connector):
 
     def explain(self, error: Exception) -> str:
         return str(error)
+
+    def _remedy(self, cause: str) -> str:
+        remedies = {
+            **_REMEDIES,
+            _BAD_LOGIN: "Check its user and password.",
+            _NO_RIGHT: _READER_RIGHTS if self.is_source else _WRITER_RIGHTS,
+        }
+        return next((text for sign, text in remedies.items() if re.search(sign, cause)), "")
 
     def _track(self, connection: Any) -> Any:
         with self._guard:

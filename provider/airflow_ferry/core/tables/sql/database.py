@@ -36,7 +36,6 @@ class Database(Connections):
     location: str
     """Equal for two databases only if they are the same one. Holds no credentials."""
     source_class: type[SqlSource]
-    is_source = False
     has_schemas = True
     """A load may create the schema that a table's name asks for."""
     shares_stages = False
@@ -94,6 +93,9 @@ class Database(Connections):
 
     def check_target(self, table: TableName) -> None:
         """Refuse an existing table that a load could not write safely."""
+
+    def check_editable(self, table: TableName) -> None:
+        """Refuse one whose rows a load could not all find, update and delete."""
 
     def cascades(self, table: TableName) -> list[TableName]:
         """The tables whose rows a delete from this one would change."""
@@ -237,14 +239,20 @@ class Database(Connections):
     def insert(self, table: TableName, columns: Sequence[Column], select: str) -> None:
         self.execute(f"INSERT INTO {self.qualified(table)} ({self.name_list(columns)}) {select}")
 
+    def delete(self, table: TableName, where: str = "") -> None:
+        self.execute(f"DELETE FROM {self.qualified(table)}" + (where and f" WHERE {where}"))
+
     def replace_rows(self, table: TableName, columns: Sequence[Column], select: str) -> None:
-        self.execute(f"DELETE FROM {self.qualified(table)}")
+        self.delete(table)
         self.insert(table, columns, select)
 
     def update(self, table: TableName, columns: Sequence[Column], rows: str, on: str) -> None:
         """Set the columns from `rows`, a relation with the alias `ROW`, where `on` holds."""
         sets = ", ".join(f"{self.quote(c.name)} = {ROW}.{self.quote(c.name)}" for c in columns)
         self.execute(f"UPDATE {self.qualified(table)} SET {sets} FROM {rows} WHERE {on}")
+
+    def advance_sequences(self, table: TableName, columns: Sequence[Column]) -> None:
+        """Keep the next insert that leaves these columns to the table from repeating a value."""
 
     # Stages
 

@@ -51,7 +51,7 @@ def incremental_key(plan: Plan, intake: Intake) -> Column | None:
         return None
     Window(given)  # Refuses a type that has no order.
     column = plan.column(name)
-    if column.type == TEXT:
+    if column.type == TEXT and not column.unbounded:
         raise ConfigError(
             f"The incremental key {name!r} is {column.native} in {plan.table}, which Ferry"
             " cannot put in order. Make it a number, date or timestamp there."

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from datetime import UTC, datetime
 from typing import Any
 
 from airflow_ferry.core.errors import ConfigError
@@ -17,7 +16,9 @@ from airflow_ferry.core.tables.options import STRATEGY_LIST, as_list
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.sql import strategies
 from airflow_ferry.core.tables.sql.database import Database
+from airflow_ferry.core.tables.sql.filled import FilledColumns
 from airflow_ferry.core.tables.sql.keys import incremental_key, matching_key
+from airflow_ferry.core.tables.sql.moved import refuse_moved_rows
 from airflow_ferry.core.tables.sql.plan import Plan
 from airflow_ferry.core.tables.sql.source import SqlSource
 from airflow_ferry.core.tables.sql.stage import Stage
@@ -64,6 +65,8 @@ class Load:
         self.target = strategies.Target(db, self.table, self.options.interval)
         self.state = State(db, self.table)
         self.watermark: Watermark | None = None
+        self.filled: FilledColumns | None = None
+        self.tracks_columns = FilledColumns.applies(intake)
         self.receipt = self.options.load_id if self.options.strategy == "append" else None
         self.widen: set[str] = set()
         self.is_locked = self.has_altered = False
@@ -108,6 +111,8 @@ class Load:
             self.has_altered = True
             raise _StartOver
 
+        if self.tracks_columns:
+            self.filled = FilledColumns(self.state, plan, self.intake)
         is_plain = not key and not options.incremental_key
         if is_plain and existing and options.replaces and db.can_refill(self.table):
             self._refill(plan)
@@ -115,9 +120,11 @@ class Load:
             self._write_directly(plan)
         else:
             self._stage_and_apply(plan, key, cleanup)
+        if self.filled:
+            self.filled.save()
         if self.receipt:
-            entry = {"rows": self.intake.stats.rows_written, "at": datetime.now(UTC).isoformat()}
-            self.state.put(RECEIPT, self.receipt, entry)
+            self.state.put_dated(RECEIPT, self.receipt, {"rows": self.intake.stats.rows_written})
+        db.advance_sequences(self.table, plan.columns)
         db.commit()
 
     def _refill(self, plan: Plan) -> None:
@@ -150,6 +157,8 @@ class Load:
         if plan.existing and not key:
             # SQLite and MySQL would number such a row instead.
             rows.refuse_nulls([c for c in plan.columns if c.name in plan.existing.primary_key])
+        if newness and not key and not options.immutable_key:
+            self._refuse_moved_rows(plan, rows, newness, cleanup)
         with self._changing(plan) as is_new:
             if is_new:
                 db.insert(self.table, plan.columns, rows.select)
@@ -157,9 +166,22 @@ class Load:
                 strategies.replace(rows, self.target)
             else:
                 rows.refuse_lookalikes(self.table)
+                if self.filled and self.filled.gone:
+                    rows.add_nulls(self.table, self.filled.gone)
                 strategies.STRATEGIES[str(options.strategy)](rows, self.target)
         if self.watermark and newness:
             self.watermark.advance(stage.sql, newness, plan.columns)
+
+    def _refuse_moved_rows(
+        self, plan: Plan, rows: StagedRows, newness: Column, cleanup: ExitStack
+    ) -> None:
+        # Another file or query, such as one for each day, says nothing of the rows that are there.
+        if self.filled and self.filled.has_run_before and newness not in plan.added:
+            self._lock()  # First, or another load could add rows that are newer than these keys.
+            written = plan.written[plan.columns.index(newness)]
+            keys = Stage(self.db, self.table, [written], load=f"keys {rows.stage}")
+            cleanup.callback(self._drop, keys)
+            refuse_moved_rows(rows, self.target, self.intake, keys)
 
     def _fill(self, plan: Plan, stage: Stage) -> None:
         self._move(plan, stage.writers)
@@ -204,6 +226,7 @@ class Load:
             if is_widenable(misfit):
                 log.info("The column %r is too narrow; starting over to widen it.", name)
                 self.widen.add(name)
+                self.has_altered = False
                 raise _StartOver from None
             misfit.remedy = misfit.remedy or plan.remedy(name, misfit.column or "")
             raise
@@ -223,6 +246,8 @@ class Load:
                 f" Choose a strategy: {STRATEGY_LIST}."
             )
         db.check_target(self.table)
+        if options.strategy != "append" or options.incremental_key or options.replaces:
+            db.check_editable(self.table)
         if options.replaces or options.strategy == "delete+insert":
             strategies.refuse_cascade(self.target, deletes_all=options.replaces)
         return existing
@@ -260,6 +285,13 @@ class Load:
         self.db.prepare_schema(self.table)
         if self.receipt or Watermark.applies(self.intake):
             self.state.prepare()
+        elif self.tracks_columns and not self.state.is_writable():
+            log.warning(
+                "This role may not use _ferry_state, so a column that %s stops getting from its"
+                " source keeps its old values. See Rights, under Guarantees and limits.",
+                self.table,
+            )
+            self.tracks_columns = False
 
     def _lock(self) -> None:
         if not self.is_locked:

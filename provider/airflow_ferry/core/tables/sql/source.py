@@ -52,6 +52,9 @@ class SqlSource(TableSource):
         """Conditions that divide the rows. Only a system whose readers share a snapshot has any."""
         return []
 
+    def hold_snapshot(self) -> None:
+        """Make every read until `close` see the same moment, in a system with other writers."""
+
     def describe_table(self, table: TableName) -> Schema | None:
         return self.db.describe(table)
 

@@ -38,6 +38,15 @@ class StagedRows:
     def select(self) -> str:
         return f"SELECT {self.db.name_list(self.columns, ROW)} FROM {self.relation}"
 
+    def add_nulls(self, table: TableName, columns: Sequence[Column]) -> None:
+        """Give every row a null in these columns of the table, which the stage lacks."""
+        db = self.db
+        # The join gives each null its column's type.
+        none = f"(SELECT {db.name_list(columns)} FROM {db.qualified(table)} WHERE 1 = 0) ferry_none"
+        both = f"{db.name_list(self.columns, ROW)}, {db.name_list(columns, 'ferry_none')}"
+        self.relation = f"(SELECT {both} FROM {self.relation} LEFT JOIN {none} ON 1 = 1) {ROW}"
+        self.columns = [*self.columns, *columns]
+
     def matches(self, table: str) -> str:
         """The condition that a row of the table has the key of the staged row."""
         names = (self.db.quote(column.name) for column in self.key)

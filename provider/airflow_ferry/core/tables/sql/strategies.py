@@ -50,6 +50,18 @@ def merge(rows: StagedRows, target: Target) -> None:
 
 def delete_insert(rows: StagedRows, target: Target) -> None:
     """Replace a range of the incremental key: the interval, or else the range of the rows."""
+    db, doomed = target.db, replaced_range(rows, target)
+    if not rows.key:
+        db.delete(target.table, doomed)
+        return append(rows, target)
+    # A row that is staged may have come into the range from outside it, so it is merged.
+    is_staged = f"EXISTS (SELECT 1 FROM {rows.stage} {ROW} WHERE {rows.matches(target.sql)})"
+    db.delete(target.table, f"({doomed}) AND NOT {is_staged}")
+    return merge(rows, target)
+
+
+def replaced_range(rows: StagedRows, target: Target) -> str:
+    """The condition for the rows that `delete_insert` replaces."""
     db, key = target.db, rows.incremental_key
     assert key is not None
     interval = target.interval or Interval(None, None)
@@ -61,20 +73,13 @@ def delete_insert(rows: StagedRows, target: Target) -> None:
         in_range.append(f"{value} >= {db.literal(low)}")
     if interval.end is None:
         in_range.append(f"{value} <= {db.literal(high)}")
-    doomed = " AND ".join(in_range) + (f" OR {name} IS NULL" if nulls else "")
-    if not rows.key:
-        outside = f"SELECT 1 FROM {rows.stage} WHERE NOT ({' AND '.join(in_range)})"
-        if target.interval and db.execute(db.first_row(outside)):
-            raise ConfigError(
-                f"A row's {key.name!r} was moved out of the interval, so every run would add it"
-                " again. Leave that column as it is, or pass primary_key."
-            )
-        db.execute(f"DELETE FROM {target.sql} WHERE {doomed}")
-        return append(rows, target)
-    # A row that is staged may have come into the range from outside it, so it is merged.
-    is_staged = f"EXISTS (SELECT 1 FROM {rows.stage} {ROW} WHERE {rows.matches(target.sql)})"
-    db.execute(f"DELETE FROM {target.sql} WHERE ({doomed}) AND NOT {is_staged}")
-    return merge(rows, target)
+    outside = f"SELECT 1 FROM {rows.stage} WHERE NOT ({' AND '.join(in_range)})"
+    if target.interval and not rows.key and db.execute(db.first_row(outside)):
+        raise ConfigError(
+            f"A row's {key.name!r} was moved out of the interval, so every run would add it"
+            " again. Leave that column as it is, or pass primary_key."
+        )
+    return " AND ".join(in_range) + (f" OR {name} IS NULL" if nulls else "")
 
 
 STRATEGIES: dict[str, Strategy] = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from decimal import MAX_PREC, Decimal, localcontext
 from typing import Any
@@ -12,11 +12,12 @@ from typing import Any
 from pyarrow import types as is_
 
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.interval import Bound, Interval
+from airflow_ferry.core.interval import Bound, Interval, from_stored, to_stored
 from airflow_ferry.core.tables.intake import Intake
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.reading import highest_key
 from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.settling import Memo
 from airflow_ferry.core.tables.source import TableSource
 from airflow_ferry.core.tables.sql.database import Database
 from airflow_ferry.core.tables.sql.state import State
@@ -29,8 +30,30 @@ _KIND = "watermark"
 DEFAULT_LOOKBACK = timedelta(hours=1)
 
 
+@dataclass(frozen=True)
+class Mark:
+    """How far a run reaches, noted before it reads."""
+
+    highest: Bound
+    settled: Bound | None
+    """No row below this key can still commit. None if that is known of no key."""
+    memo: Memo = None
+
+    def to_json(self) -> dict[str, Any]:
+        highest, settled = to_stored(self.highest), to_stored(self.settled)
+        return {"value": highest, "settled": settled, "memo": self.memo}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Mark:
+        """Version 1 has only the value."""
+        text = stored["value"]
+        highest = datetime.fromisoformat(text) if ":" in text else Decimal(text)
+        settled = from_stored(stored["settled"]) if "settled" in stored else highest
+        return cls(highest, settled, stored.get("memo"))
+
+
 class Watermark:
-    """The highest key that was loaded from one source into one table.
+    """The key up to which one source was loaded into one table.
 
     Making one narrows the intake to the rows from there on, less the look-back.
     """
@@ -43,7 +66,7 @@ class Watermark:
         self._db, self._table, self._intake = db, table, intake
         self._state = State(db, table)
         self._key = intake.window(source).key
-        self._name = f"{source.identity}\0{self._key.name}"
+        self._name = _name(source.identity, self._key.name)
         self._lookback = _lookback(self._key, intake.options.lookback)
 
         is_kept = existing and not intake.options.full_refresh
@@ -56,19 +79,24 @@ class Watermark:
         # Taken before the rows are read, so it is never ahead of them. A time that has not come
         # yet does not count: one mistyped year would hide every later row.
         now = datetime.now(UTC) if is_moment(self._key.type) else None
-        if self._entry:
-            with localcontext(prec=MAX_PREC):  # Rounded up, the start would pass over rows.
-                start = _value(self._entry) - self._lookback
-            self.highest = highest_key(source, Window(self._key, start, now))
-            if self.highest is not None:
-                log.info(
-                    "Reading from %s = %s: the watermark less lookback.", self._key.name, start
-                )
-                intake.bounds = Interval(start, None)
-                return
-        # Also if the source has nothing that recent: it was rebuilt, and its keys start again.
-        self._entry = None
-        self.highest = highest_key(source, Window(self._key, None, now))
+        last = Mark.from_json(self._entry) if self._entry else None
+        highest = last and highest_key(source, Window(self._key, self._back(last.highest), now))
+        if highest is None:
+            # Also if the source has nothing that recent: it was rebuilt, and its keys start again.
+            self._entry = last = None
+            highest = highest_key(source, Window(self._key, None, now))
+        start = self._back(last.settled) if last and last.settled is not None else None
+        if start is not None:
+            log.info("Reading from %s = %s: the watermark less lookback.", self._key.name, start)
+            intake.bounds = Interval(start, None)
+        self.reached: Mark | None = None
+        if highest is not None:
+            window, memo = Window(self._key, start), last.memo if last else None
+            settled, memo = source.settled(window, highest, memo)
+            if settled is None and last:
+                settled = last.settled
+            settled = None if settled is None else min(settled, highest)
+            self.reached = Mark(highest, settled, memo)
 
     @staticmethod
     def applies(intake: Intake) -> bool:
@@ -80,21 +108,27 @@ class Watermark:
         if self._was_emptied:
             self._state.start_over()
         current = self._state.get(_KIND, self._name)
-        if self._intake.stats.has_skips or self.highest is None:
+        reached = self.reached
+        if self._intake.stats.has_skips or reached is None:
             return
         # Another load replaced the table meanwhile, or has come further.
-        if self._entry and (current is None or _value(current) >= self.highest):
+        is_overtaken = self._entry and current != self._entry
+        if is_overtaken and (current is None or _highest(current) >= reached.highest):
             return
         entry = {
+            **reached.to_json(),
             "key": self._key.name,
-            "type": "time" if isinstance(self.highest, datetime) else "number",
-            "value": str(self.highest),
+            "type": "time" if isinstance(reached.highest, datetime) else "number",
             "read": self._read_columns,
             "loaded": [column.name for column in columns],
             "generation": self._db.generation(self._table),
-            "arrived": self._has_row(stage, stored_key, self.highest),
+            "arrived": self._has_row(stage, stored_key, reached.highest),
         }
         self._state.put(_KIND, self._name, entry)
+
+    def _back(self, key: Any) -> Bound:
+        with localcontext(prec=MAX_PREC):  # Rounded up, the start would pass over rows.
+            return key - self._lookback  # type: ignore[no-any-return]
 
     @property
     def _read_columns(self) -> list[str]:
@@ -116,7 +150,7 @@ class Watermark:
         if (entry["type"] == "time") != is_moment(self._key.type):
             return False
         # If a transform held the newest row back, all that can be asked is that some row is there.
-        newest = _value(entry) if entry["arrived"] else None
+        newest = _highest(entry) if entry["arrived"] else None
         return self._has_row(db.qualified(self._table), stored_key, newest)
 
     def _has_row(self, table: str, key: Column, start: Bound | None) -> bool:
@@ -126,9 +160,18 @@ class Watermark:
         return bool(self._db.execute(self._db.first_row(f"SELECT 1 FROM {table}{where}")))
 
 
-def _value(entry: dict[str, Any]) -> Any:
-    read = datetime.fromisoformat if entry["type"] == "time" else Decimal
-    return read(entry["value"])
+def loaded_columns(state: State, identity: str, key: str | None) -> list[str]:
+    """The columns that a source's watermark lists, which is all that version 1 says of them."""
+    entry = state.get(_KIND, _name(identity, key)) if key else None
+    return entry["loaded"] if entry else []
+
+
+def _name(identity: str, key: str) -> str:
+    return f"{identity}\0{key}"
+
+
+def _highest(entry: dict[str, Any]) -> Any:
+    return Mark.from_json(entry).highest
 
 
 def _lookback(key: Column, given: timedelta | float | str | None) -> timedelta | Decimal:

@@ -1,0 +1,53 @@
+"""Transactions for reading.
+
+TRUNCATE and some ALTERs hide a table's rows from every older snapshot. So a reader first takes its
+locks, which waits for such a statement, and only then its snapshot.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import psycopg
+
+from airflow_ferry.core.tables.sql.database import Database
+
+# The catalogue's tables answer as of the snapshot, and its functions as of now.
+_REWRITTEN = """
+    SELECT now.identity
+    FROM pg_locks l, pg_identify_object('pg_class'::regclass, l.relation, 0) now
+    WHERE l.pid = pg_backend_pid() AND l.relation >= 16384
+        AND now.type IN ('table', 'materialized view') AND NOT EXISTS (
+            SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+            WHERE c.oid = l.relation AND format('%I.%I', nspname, relname) = now.identity
+                AND relfilenode = coalesce(pg_relation_filenode(c.oid), 0)
+                AND (relkind = 'p' OR relispartition = (pg_partition_root(c.oid) IS NOT NULL)))"""
+
+
+def begin(db: Database, connection: Any, snapshot: str | None) -> None:
+    """Without a snapshot to import, each statement takes its own."""
+    if snapshot is None:
+        db.execute("BEGIN READ ONLY", connection)
+    else:
+        imported = f"SET TRANSACTION SNAPSHOT {db.literal(snapshot)}"
+        db.execute(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {imported}", connection)
+
+
+def lock(db: Database, connection: Any, select: str) -> None:
+    """Unlike LOCK, planning reaches every table of a query, and takes no further right."""
+    db.execute(f"EXPLAIN {select}", connection)
+
+
+def try_lock(db: Database, connection: Any, select: str) -> bool:
+    """For a second reader, who would queue for ever behind a writer that waits for the first."""
+    try:
+        db.execute("SET LOCAL lock_timeout = '1s'", connection)
+        lock(db, connection, select)
+    except psycopg.errors.LockNotAvailable:
+        return False
+    return True
+
+
+def rewritten(db: Database, connection: Any) -> str | None:
+    """A locked table that was emptied, rewritten or swapped in after the snapshot was taken."""
+    return next((name for (name,) in db.execute(_REWRITTEN, connection)), None)
