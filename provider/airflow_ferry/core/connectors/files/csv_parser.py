@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from airflow_ferry.core.connectors.files.csv_layout import Layout
-from airflow_ferry.core.connectors.files.csv_records import count_lines, unquoted
+from airflow_ferry.core.connectors.files.csv_layout import Layout, single_quotes
+from airflow_ferry.core.connectors.files.csv_records import count_lines, matches, unquoted
 from airflow_ferry.core.connectors.files.location import Location
 from airflow_ferry.core.connectors.files.options import FileOptions
 from airflow_ferry.core.connectors.files.source import MAX_ROW_BYTES
@@ -25,6 +25,10 @@ log = logging.getLogger(__name__)
 
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum)\s*:?\s*", re.IGNORECASE)
 _STAND_IN = b"\xff"  # No UTF-8 text has it.
+_LOGGED_RUNS = 1000
+# Fields without double quotes that only a file with another quote or escape would have.
+_ESCAPED = r'[^"{0}]*\\"(?:[^"{0}]*\\")*[^"{0}]*'
+_IN_APOSTROPHES = r"'[^'{0}]*(?:''[^'{0}]*)+'"
 
 
 class Parser:
@@ -35,7 +39,20 @@ class Parser:
         self._layout = layout
         self._null = options.null
         self._footer = options.footer
+        self._options = options
         self._empty_rows = 0
+        self._empty_lines: list[list[int]] = []
+        """The first and the last line of each run of empty ones."""
+        self._names = layout.names + ("",) * layout.spare
+        ends = rf"\x{ord(layout.delimiter):02x}\r\n"
+        self._odd_fields = {
+            sign: f"(?:^|[{ends}]){pattern.format(ends)}(?:$|[{ends}])"
+            for sign, pattern, option in (
+                (b'\\"', _ESCAPED, options.escape),
+                (b"''", _IN_APOSTROPHES, options.quote),
+            )
+            if option is None and layout.grammar.is_standard and not layout.is_exact
+        }
         is_sure = layout.is_exact or options.header is not None or len(layout.names) == 1
         self._header = [] if is_sure else [name.encode() for name in layout.names]
 
@@ -44,39 +61,48 @@ class Parser:
         named = [i for i, name in enumerate(layout.names) if name]
         if self._footer:
             body = _without_last_lines(body, self._footer)
+            log.info("Passed over the last %d lines of %s, its footer.", self._footer, self._file)
         last = None
         for line, chunk in layout.grammar.chunks(body, self._file, first_line):
             table = None
-            if not layout.is_padded:
+            has_escapes = layout.escape and layout.grammar.escape in chunk
+            if not (layout.is_padded or has_escapes or self._odd_sign(chunk)):
                 with suppress(pa.ArrowInvalid):
-                    table = self._parse(chunk)
+                    table = self._parse(chunk, layout.quote)
             if table is None or self._needs_a_look(table):
                 tidy = b"".join(self._tidy(chunk, line))
                 if not tidy:
                     continue
-                table = self._parse(tidy)
+                table = self._parse(tidy, '"')
             table = table.select(named).rename_columns([layout.names[i] for i in named])
             last = table.slice(len(table) - 1) if len(table) else last
             yield from filter(len, table.to_batches())
         if last and self._footer is None and not layout.is_exact:
             self._check_no_total(last)
         if self._empty_rows:
+            runs = [str(a) if a == b else f"{a} to {b}" for a, b in self._empty_lines]
             log.info(
-                "Left out %d empty rows of %s; empty_rows=keep makes them rows of NULLs.",
-                *(self._empty_rows, self._file),
+                "Left out %d empty rows of %s, on line %s%s; empty_rows=keep makes rows of NULLs.",
+                *(self._empty_rows, self._file, ", ".join(runs)),
+                " and later" if len(runs) == _LOGGED_RUNS else "",
             )
 
-    def _parse(self, chunk: bytes) -> pa.Table:
+    def _odd_sign(self, text: bytes) -> bytes | None:
+        odd = self._odd_fields.items()
+        # A search for one byte is the fastest by far.
+        return next((s for s, field in odd if s[:1] in text and matches(text, field)), None)
+
+    def _parse(self, chunk: bytes, quote: str) -> pa.Table:
         if b"\0" not in chunk or _STAND_IN in chunk:  # With that byte it is refused anyway.
-            return self._read(chunk, TEXT)
+            return self._read(chunk, TEXT, quote)
         # Arrow 25 overlooks a delimiter, quote or line break that closely follows a NUL.
-        table = self._read(chunk.replace(b"\0", _STAND_IN), pa.binary())
+        table = self._read(chunk.replace(b"\0", _STAND_IN), pa.binary(), quote)
         texts = [pc.replace_substring(raw, _STAND_IN, b"\0").cast(TEXT) for raw in table.columns]
         return pa.table(texts, table.column_names)
 
-    def _read(self, chunk: bytes, type_: pa.DataType) -> pa.Table:
+    def _read(self, chunk: bytes, type_: pa.DataType, quote: str) -> pa.Table:
         layout = self._layout
-        names = list(map(str, range(len(layout.names))))
+        names = list(map(str, range(len(self._names))))
         # Arrow drops a byte-order mark from the start of its input, which here is part of a value.
         guard = b"\n" if chunk.startswith(codecs.BOM_UTF8) else b""
         return csv.read_csv(
@@ -90,7 +116,8 @@ class Parser:
             csv.ParseOptions(
                 delimiter=layout.delimiter,
                 newlines_in_values=False,  # This only tells Arrow how to cut blocks; here is one.
-                ignore_empty_lines=len(names) > 1,
+                quote_char=quote or False,
+                ignore_empty_lines=False,
             ),
             csv.ConvertOptions(
                 column_types=dict.fromkeys(names, type_),
@@ -104,39 +131,71 @@ class Parser:
         """Whether a column without a name has values, or a row may be empty or a header."""
         layout = self._layout
         if self._header and pc.any(pc.ends_with(table.column(0), layout.names[0])).as_py():
-            names = (pc.ends_with(*pair) for pair in zip(table.columns, layout.names, strict=True))
+            names = (pc.ends_with(*pair) for pair in zip(table.columns, layout.names, strict=False))
             if pc.any(reduce(pc.and_, names)).as_py():
                 return True
-        for name, text in zip(layout.names, table.columns, strict=True):
+        for name, text in zip(self._names, table.columns, strict=True):
             if not name and text.null_count < len(text):
                 return True
-        if layout.keeps_empty_rows or not pc.any(_is_blank(table.column(0))).as_py():
+        is_each_line_a_row = layout.keeps_empty_rows and len(self._names) == 1
+        if is_each_line_a_row or not pc.any(_is_blank(table.column(0))).as_py():
             return False
         return bool(pc.any(reduce(pc.and_, map(_is_blank, table.columns))).as_py())
 
     def _tidy(self, chunk: bytes, line: int) -> Iterator[bytes]:
         """Yield the records that are rows, or raise for the first that is at fault."""
-        layout, width = self._layout, len(self._layout.names)
-        unnamed = [i for i, name in enumerate(layout.names) if not name]
+        layout, width = self._layout, len(self._names)
+        unnamed = [i for i, name in enumerate(self._names) if not name]
         for record in layout.grammar.records(chunk):
             try:
                 record.decode()
             except UnicodeDecodeError as error:
                 raise self._file.not_utf8(line + count_lines(record[: error.start])) from None
             fields = layout.grammar.fields(record)
-            is_empty = not any(
-                map(bytes.strip, map(unquoted, fields) if layout.quotes_all else fields)
-            )
-            is_empty &= width > 1 or fields != [b'""']
-            if is_empty and not (layout.keeps_empty_rows and len(fields) == width):
-                self._empty_rows += 1
+            if self._is_empty(fields, line):
+                self._leave_out(line)
             else:
-                # Only the header ends in delimiters.
-                if unnamed == list(range(len(fields), width)):
-                    fields += [b""] * len(unnamed)
+                if self._options.trailing_delimiters and not any(fields[len(layout.names) :]):
+                    fields = fields[: len(layout.names)] + [b""] * layout.spare
+                elif unnamed == list(range(len(fields), width)) and not layout.spare:
+                    fields += [b""] * len(unnamed)  # Only the header ends in delimiters.
                 self._check(fields, unnamed, line)
+                if self._odd_sign(record):
+                    self._check_quoting(fields, line)
                 yield layout.delimiter.encode().join(fields) + b"\n"
             line += count_lines(record)
+
+    def _is_empty(self, fields: list[bytes], line: int) -> bool:
+        layout, width = self._layout, len(self._names)
+        cells = list(map(unquoted, fields)) if layout.quotes_all else fields
+        if any(map(bytes.strip, cells)) or (width == 1 and fields == [b'""']):
+            return False
+        if len(fields) != width:
+            return True
+        if any(cells) and not (layout.keeps_empty_rows or self._options.empty_rows):
+            raise FerryError(
+                f"Line {line} of {self._file} has only spaces for values. Set the option"
+                " empty_rows=skip to leave out such lines, or empty_rows=keep to load them."
+            )
+        return not layout.keeps_empty_rows
+
+    def _leave_out(self, line: int) -> None:
+        self._empty_rows += 1
+        runs = self._empty_lines
+        if runs and runs[-1][1] == line - 1:
+            runs[-1][1] = line
+        elif len(runs) < _LOGGED_RUNS:
+            runs.append([line, line])
+
+    def _check_quoting(self, fields: list[bytes], line: int) -> None:
+        for sign in (self._odd_sign(field) for field in fields if not field.startswith(b'"')):
+            if sign == b"''":
+                raise single_quotes(self._file, line)
+            if sign:
+                raise FerryError(
+                    f"Line {line} of {self._file} has a backslash before each quote of a value. Set"
+                    " the option escape=\\ to take it off, or escape=none to keep it."
+                )
 
     def _check_no_total(self, last: pa.Table) -> None:
         first, *rest = [value for value in last.to_pylist()[0].values() if value] or [""]
@@ -148,14 +207,10 @@ class Parser:
 
     def _check(self, fields: list[bytes], unnamed: list[int], line: int) -> None:
         width = len(self._layout.names)
-        if len(fields) != width:
-            raise FerryError(
-                f"Line {line} of {self._file} has {len(fields)} field{'s' * (len(fields) > 1)}, but"
-                f" the header has {width}. Mend the line; a value that holds"
-                f" {self._layout.delimiter!r} goes in double quotes. The option footer leaves out"
-                " lines below the rows."
-            )
-        if [unquoted(field.removeprefix(codecs.BOM_UTF8)) for field in fields] == self._header:
+        if len(fields) != len(self._names):
+            raise self._ragged(fields, line)
+        names = [unquoted(field.removeprefix(codecs.BOM_UTF8)) for field in fields[:width]]
+        if names == self._header:
             raise FerryError(
                 f"Line {line} of {self._file} repeats the header, as in files that were joined."
                 " Remove it or read the files with a glob, or set header=true to load it as a row."
@@ -167,6 +222,29 @@ class Parser:
                     " it in the file or with the option columns, as in ?columns=id,name. If a title"
                     " was taken for the header, set skip to the number of lines above the header."
                 )
+
+    def _ragged(self, fields: list[bytes], line: int) -> FerryError:
+        layout, width = self._layout, len(self._layout.names)
+        expected = (
+            f"other rows have {len(self._names)}" if layout.spare else f"the header has {width}"
+        )
+        remedy = (
+            f"Mend the line; a value that holds {layout.delimiter!r} goes in double quotes. The"
+            " option footer leaves out lines below the rows, and skip a title above the header."
+        )
+        if not layout.escape and any(field.endswith(b"\\") or b'\\"' in field for field in fields):
+            remedy = f"If a backslash is the file's escape, set the option escape=\\. {remedy}"
+        if layout.quote != "'" and any(field.startswith(b"'") for field in fields):
+            remedy = f"If values are in single quotes, set the option quote='. {remedy}"
+        if len(fields) >= width and not any(fields[width:]):
+            remedy = (
+                "If some rows end in a delimiter that means nothing, set the option"
+                f" trailing_delimiters=true. {remedy}"
+            )
+        return FerryError(
+            f"Line {line} of {self._file} has {len(fields)} field{'s' * (len(fields) > 1)}, but"
+            f" {expected}. {remedy}"
+        )
 
 
 def _without_last_lines(blocks: Iterator[bytes], count: int) -> Iterator[bytes]:

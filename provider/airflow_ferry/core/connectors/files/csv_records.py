@@ -14,28 +14,47 @@ from airflow_ferry.core.connectors.files.source import MAX_ROW_BYTES
 from airflow_ferry.core.errors import FerryError
 
 LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r)")
-_QUOTED = rb'"[^"]*(?:""[^"]*)*"'
+QUOTE_REMEDY = (
+    'Set the option escape=\\ if a quote inside a value is written \\", or quote=none if quotes are'
+    " part of the values. Otherwise mend the line."
+)
 
 
 class Grammar:
     """RFC 4180 with any line ending, and with quotes allowed inside a field that starts with none.
 
     :param is_padded: spaces follow each delimiter.
+    :param quote: empty if no field has quotes.
+    :param escape: a character that takes the meaning from the one after it, or empty.
     """
 
-    def __init__(self, delimiter: str, is_padded: bool = False) -> None:
-        mark = rb"\x%02x" % ord(delimiter)
-        start = rb'[^ "%b\r\n]' % mark if is_padded else rb'[^"%b\r\n]' % mark
+    def __init__(
+        self, delimiter: str, is_padded: bool = False, quote: str = '"', escape: str = ""
+    ) -> None:
+        self.delimiter, self.is_padded = delimiter, is_padded
+        self.quote, self.escape = quote.encode(), escape.encode()
+        self.is_standard = (quote, escape) == ('"', "")
+        mark, q, e = (rb"\x%02x" % ord(c) if c else b"" for c in (delimiter, quote, escape))
         space = b" *" if is_padded else b""
-        field = rb"%b(%b|%b[^%b\r\n]*|)" % (space, _QUOTED, start, mark)
+        pair = rb"|%b[\x00-\xff]" % e if e else b""
+        more = rb"[^%b%b\r\n]*" % (mark, e)
+        more += b"(?:%b%b)*" % (pair[1:], more) if e else b""
+        bare = rb"(?:[^%b%b%b%b\r\n]%b)%b" % (space[:1], q, mark, e, pair, more)
+        inside = b"[^%b%b]*" % (q, e)
+        opened = b"%b%b(?:(?:%b%b)%b)*" % (q, inside, q + q, pair, inside)
+        field = b"%b(%b%b|)" % (space, opened + q + b"|" if q else b"", bare)
         plain = field.replace(b"(", b"(?:", 1)
         self._record = re.compile(rb"%b(?:%b%b)*(?:\r\n|\n|\r)" % (plain, mark, plain))
         self._records = f"^(?:{self._record.pattern.decode()})*$"
         self._field = re.compile(rb"%b(?:%b|\r\n|\n|\r)" % (field, mark))
         self._unfinished = re.compile(
-            rb'(?:%b%b)*%b(?:"[^"]*(?:""[^"]*)*"?|%b[^%b\r\n]*|)\r?\Z'
-            % (plain, mark, space, start, mark)
+            rb"(?:%b%b)*%b(?:%b%b|)[\r%b]?\Z"
+            % (plain, mark, space, opened + q + b"?|" if q else b"", bare, e)
         )
+        # An escape before any other character stays, since `\n` is not `n` to every program.
+        escaped = rb'%b(["%b%b%b\r\n])' % (e, q, mark, e) if e else b"(?!)()"
+        self._in_bare = re.compile(escaped)
+        self._in_quotes = re.compile(b"%b|%b(%b)" % (escaped, q, q))
 
     def records(self, text: bytes, start: int = 0) -> Iterator[bytes]:
         """Each record with its line ending, up to the first that is not whole."""
@@ -44,8 +63,9 @@ class Grammar:
             yield match[0]
 
     def fields(self, record: bytes) -> list[bytes]:
-        """The fields as written, in their quotes."""
-        return self._field.findall(record)
+        """The fields as RFC 4180 writes them. Those that have quotes keep them."""
+        fields = self._field.findall(record)
+        return fields if self.is_standard else list(map(self._standard, fields))
 
     def is_unfinished(self, text: bytes, start: int = 0) -> bool:
         """Whether more text could make a record of the rest."""
@@ -76,25 +96,34 @@ class Grammar:
         if text:
             raise _broken_quote(file, line)
 
+    def _standard(self, field: bytes) -> bytes:
+        if self.quote and field.startswith(self.quote):
+            value = self._in_quotes.sub(rb"\1\2", field[1:-1])
+        elif (value := self._in_bare.sub(rb"\1", field)) == field and not field.startswith(b'"'):
+            return field
+        return b'"%b"' % value.replace(b'"', b'""')
+
     def _end_of_records(self, text: bytes) -> int:
         # A carriage return at the very end may be half of a line ending.
         last = text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1
-        if b'"' not in text or self._is_whole(text, last):
+        is_plain = not any(mark and mark in text for mark in (self.quote, self.escape))
+        if is_plain or matches(text, self._records, last):
             return last
         # The last line break is most likely inside quotes. Failing that, go record by record.
-        end, quotes = last, text.count(b'"', 0, last)
+        end, quotes = last, text.count(self.quote, 0, last) if self.quote else 0
         while quotes % 2:
             before = text.rfind(b"\n", 0, end - 1) + 1
-            end, quotes = before, quotes - text.count(b'"', before, end)
-        if 0 < end < last and self._is_whole(text, end):
+            end, quotes = before, quotes - text.count(self.quote, before, end)
+        if 0 < end < last and matches(text, self._records, end):
             return end
         return sum(map(len, self.records(text[:last])))
 
-    def _is_whole(self, text: bytes, end: int) -> bool:
-        """Arrow's search is many times faster than Python's, but tells only yes or no."""
-        offsets = pa.array([0, end], pa.int32()).buffers()[1]
-        uncopied = pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(text)])
-        return bool(pc.match_substring_regex(uncopied, self._records).true_count)
+
+def matches(text: bytes, pattern: str, end: int | None = None) -> bool:
+    """Arrow's search is many times faster than Python's, but tells only yes or no."""
+    offsets = pa.array([0, len(text) if end is None else end], pa.int32()).buffers()[1]
+    uncopied = pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(text)])
+    return bool(pc.match_substring_regex(uncopied, pattern).true_count)
 
 
 def count_lines(text: bytes) -> int:
@@ -109,5 +138,5 @@ def unquoted(field: bytes) -> bytes:
 def _broken_quote(file: Location, line: int) -> FerryError:
     return FerryError(
         f"The row on line {line} of {file} has a quote that is not closed, or text after a closing"
-        ' quote. Put such a field in quotes, and write each quote inside it as "".'
+        f" quote. {QUOTE_REMEDY}"
     )

@@ -11,8 +11,10 @@ from airflow_ferry.core.connectors.files.csv_records import LINE, Grammar, unquo
 
 _SAMPLE_ROWS = 200
 _TITLE_ROWS = 10
-_VALUE = re.compile(r"[-+]?[.,]?\d[-\d.,:/+ TZ]*|true|false", re.IGNORECASE)
-_NO_VALUE = re.compile(r"\W*(n/?a|nan|null|none|N)?", re.IGNORECASE)
+_UNIT_ROWS = 3
+_VALUE = re.compile(r"[-+(\u2212]?[.,]?\d([-\d.,:/+\sTZ]|e[-+]?\d)*\)?|true|false", re.IGNORECASE)
+_NO_VALUE = re.compile(r"[-?.]?|\W*(n[/.]?a|nan|nat|null|none|inf(inity)?)\W*|\\N", re.IGNORECASE)
+_UNIT = re.compile(r"\D+|\D*[a-z]\^?-?[23]\D*")
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Row:
     start: int
     end: int
     fields: list[bytes]
+    is_broken: bool = False
+    """Its quotes make no record, so the line is cut at every delimiter."""
 
     @cached_property
     def cells(self) -> list[str]:
@@ -34,9 +38,25 @@ class Row:
         """Which cells hold a number, a date or a flag."""
         return [bool(_VALUE.fullmatch(cell.strip())) for cell in self.cells]
 
+    @cached_property
+    def reach(self) -> int:
+        """How many fields it has, without the empty ones at its end."""
+        return max((i for i, field in enumerate(self.fields, 1) if field), default=0)
+
     @property
-    def is_title(self) -> bool:
-        return len(self.filled) == 1 or self.cells[0].startswith("#")
+    def is_padded_title(self) -> bool:
+        """Only its first cell is filled, as when a spreadsheet saves a title."""
+        is_names = self.is_quoted and all(self.cells)
+        return self.filled == [self.cells[0].strip()] and not is_names
+
+    @property
+    def is_remark(self) -> bool:
+        """A name or a value may start with `#` too, but seldom with a space after it."""
+        return bool(re.match(r"#+(\s|$)", self.cells[0]))
+
+    @property
+    def is_words(self) -> bool:
+        return not any(self.shape) and not any(map(_NO_VALUE.fullmatch, self.cells))
 
     @property
     def is_quoted(self) -> bool:
@@ -44,98 +64,136 @@ class Row:
 
 
 class Sample:
-    """The first rows of a file, as one delimiter cuts them. Empty ones are left out."""
+    """The first rows of a file, as one delimiter cuts them. Empty ones are left out.
 
-    def __init__(self, head: bytes, start: int, delimiter: str, is_padded: bool = False) -> None:
-        self.delimiter, self.is_padded = delimiter, is_padded
+    :param has_no_title: the user has said where the table starts.
+    """
+
+    def __init__(self, head: bytes, start: int, grammar: Grammar, has_no_title: bool) -> None:
+        self.grammar = grammar
         self._head = head
+        self._has_no_title = has_no_title
         self.rows: list[Row] = []
-        self.broken: set[int] = set()
-        grammar = Grammar(delimiter, is_padded)
         while len(self.rows) < _SAMPLE_ROWS and (line := LINE.match(head, start)):
-            record = next(grammar.records(head, start), None)
-            breaks_table = record is None and any(len(row.fields) > 1 for row in self.rows)
-            if breaks_table and grammar.is_unfinished(head, start):
+            if record := next(grammar.records(head, start), None):
+                row = Row(start, start + len(record), grammar.fields(record))
+            elif grammar.is_unfinished(head, start) and any(r.reach > 1 for r in self.rows):
                 break  # A long value, whose lines are no rows.
-            if record is None:
-                self.broken.add(start)
-            fields = grammar.fields(record) if record else [b" " + line[0]]
-            row = Row(start, start + len(record or line[0]), fields)
+            else:
+                fields = line[0].rstrip(b"\r\n").split(grammar.delimiter.encode())
+                row = Row(start, line.end(), [f and b" " + f for f in fields], is_broken=True)
             self.rows += [row] if row.filled or (row.is_quoted and all(row.cells)) else []
             start = row.end
-            if breaks_table:
-                break
-        widths = Counter(len(row.fields) for row in self.rows)
-        self.width = max(widths, key=lambda width: (widths[width], width > 1), default=0)
+
+    @cached_property
+    def width(self) -> int:
+        """How many fields most rows have. 1 if no table of several columns starts anywhere."""
+        is_cut = [len(row.fields) > 1 for row in self.rows]
+        # Most lines from its first have the delimiter. Far down, a few may do so by chance.
+        starts_table = (
+            2 * sum(is_cut[i:]) > len(is_cut) - i and (i < _TITLE_ROWS or sum(is_cut[i:]) > 9)
+            for i in range(len(is_cut))
+        )
+        if not is_cut[0] and (self._has_no_title or not any(starts_table)):
+            return 1
+        widths = Counter(len(row.fields) for row in reversed(self.rows) if len(row.fields) > 1)
+        return widths.most_common(1)[0][0]
+
+    @cached_property
+    def top(self) -> int:
+        """The first row that can belong to the table."""
+        if self._has_no_title or self.width == 1:
+            return 0
+        fitting = [(i, row) for i, row in enumerate(self.rows) if self.fits(row)]
+        return next((i for i, row in fitting if not row.is_padded_title), fitting[0][0])
 
     @cached_property
     def header(self) -> int | None:
         """Which row names the columns. None if rows above the table may be a title, or may not."""
-        first = self.rows[0]
-        if first.is_quoted and len(first.fields) == self.width and all(first.cells):
-            return 0
-        index = next(
-            (
-                i
-                for i, row in enumerate(self.rows)
-                if len(row.fields) == self.width and not (self.width > 1 and row.is_title)
-            ),
-            0,
-        )
+        index = self.top
         row, above = self.rows[index], self.rows[:index]
-        if (
-            self.width == 1
-            or not above
-            or row.shape[0]
-            or (any(row.shape) and not self._gap(index))
-        ):
+        if not above:
             return 0
-        if all(title.is_title for title in above):
-            if len(first.fields) == self.width and not first.cells[0]:
-                return 0  # A header whose first name is blank.
-            is_remark = all(title.cells[0].startswith("#") for title in above)
-            is_padded = len(first.fields) == self.width > 2 and len(row.filled) == self.width
-            if is_remark and len(first.filled) == self.width and not self._names_values(index):
-                return 0  # A header whose first name is `#`.
-            is_sure = is_remark or is_padded or self._gap(index) or self._names_values(index)
-        else:
-            is_sure = self._gap(index) and self._names_values(index)
-        return index if is_sure else None
+        if row.shape[0] or (any(row.shape) and not self.has_gap(index)):
+            return 0 if len(above[0].fields) > 1 else None
+        if not all(len(title.filled) == 1 or title.is_remark for title in above):
+            return index if self.has_gap(index) and self._names_values(index) else None
+        is_padded = index == 1 and len(above[0].fields) == len(row.filled) > 2
+        is_sure = is_padded or all(title.is_remark for title in above)
+        return index if is_sure or self.has_gap(index) or self._names_values(index) else None
+
+    @cached_property
+    def ragged(self) -> int:
+        return sum(not self.fits(row) for row in self.rows[self.top :])
 
     @property
-    def merit(self) -> tuple[bool, float]:
-        """Whether it finds a header of several names, and the share of rows that fit the table."""
-        header = self.rows[self.header or 0]
-        width = self.width if self.header is None else len(header.fields)
-        rows = self.rows[self.header or 0 :]
-        fit = sum(len(row.fields) == width for row in rows) / len(rows)
-        return width > 1, fit
+    def merit(self) -> tuple[bool, int, int]:
+        """Whether it finds several columns, and how few rows it leaves out or cannot read."""
+        broken = sum(row.is_broken for row in self.rows[self.top :])
+        return self.width > 1, -self.top - self.ragged, -broken
+
+    def fits(self, row: Row) -> bool:
+        """Whether it has the table's fields, give or take empty ones at the end."""
+        return row.reach <= self.width and len(row.fields) >= self._reach
+
+    def has_gap(self, index: int) -> bool:
+        """Whether an empty line is just above this row."""
+        return self.rows[index - 1].end < self.rows[index].start
 
     def rival_header(self, index: int) -> Row | None:
         """A row that may be the true header, below a title that is as wide as the table."""
         header = self.rows[index]
         is_prose = any(header.shape) or any(cell.endswith(":") for cell in header.filled)
+        is_prose |= header.is_remark and header.cells[0] != "#"
+        gaps = [i for i in range(index + 1, len(self.rows)) if self.has_gap(i)]
         for i, row in enumerate(self.rows[index + 1 : index + _TITLE_ROWS], index + 1):
-            below = [other.shape for other in self.rows[i + 1 :] if len(other.fields) == self.width]
-            named = [all(column) for column in zip(*below, strict=True)]
-            if not any(named) or any(row.shape) or any(map(_NO_VALUE.fullmatch, row.cells)):
+            if not row.is_words or i + 1 == len(self.rows):
                 continue
+            has_values = any(self._value_columns(i + 1))
             has_comma = self._has_prose_comma(header) and not self._has_prose_comma(row)
-            is_next = i == index + 1 and (named[0] or is_prose or has_comma)
-            if is_next or (self._gap(i) and not any(map(self._gap, range(index + 1, i)))):
+            if i == index + 1 and (is_prose or has_comma or self._value_columns(i + 1)[0]):
+                return row
+            if gaps[:1] == [i] and (has_values or (len(gaps) == 1 and i == index + 1)):
                 return row
         return None
+
+    def units(self, index: int, null: str) -> list[Row]:
+        """The rows just below the header that alone keep a column from having a type."""
+        for end in range(index + 2, min(index + 2 + _UNIT_ROWS, len(self.rows))):
+            rows = self.rows[index + 1 : end]
+            if any(rows[-1].shape) or not self.fits(rows[-1]) or len(rows) > len(self.rows) - end:
+                break
+            cells = zip(rows[-1].cells, self._value_columns(end, null), strict=False)
+            words = [cell.strip() for cell, has_values in cells if has_values]
+            if any(_UNIT.fullmatch(w) and not _is_missing(w, null) for w in words):
+                return rows
+        return []
+
+    @cached_property
+    def _reach(self) -> int:
+        reaches = (row.reach for row in self.rows if len(row.fields) == self.width)
+        return max([*reaches, min(self.width, 2)])
 
     def _has_prose_comma(self, row: Row) -> bool:
         return b", " in self._head[row.start : row.end]
 
-    def _gap(self, index: int) -> bool:
-        return self.rows[index - 1].end < self.rows[index].start
+    def _value_columns(self, start: int, null: str = "") -> list[bool]:
+        """Which columns have numbers, dates or flags from this row on, and no words."""
+        rows = [row for row in self.rows[start:] if self.fits(row)]
+        return [
+            any(row.shape[i] for row in rows)
+            and all(row.shape[i] or _is_missing(row.cells[i].strip(), null) for row in rows)
+            for i in range(self._reach)
+        ]
 
     def _names_values(self, index: int) -> bool:
         """Whether this row has a word where the rows below it have numbers or dates."""
-        below = [row for row in self.rows[index + 1 :] if len(row.fields) == self.width]
+        below = [row for row in self.rows[index + 1 :] if self.fits(row)]
         return any(
             not is_value and 2 * sum(row.shape[i] for row in below) > len(below)
-            for i, is_value in enumerate(self.rows[index].shape)
+            for i, is_value in enumerate(self.rows[index].shape[: self._reach])
         )
+
+
+def _is_missing(cell: str, null: str) -> bool:
+    return cell == null or bool(_NO_VALUE.fullmatch(cell))

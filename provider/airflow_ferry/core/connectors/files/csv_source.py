@@ -6,13 +6,13 @@ import logging
 from collections.abc import Generator
 from contextlib import closing
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 
 import pyarrow as pa
 
 from airflow_ferry.core.connectors.files.csv_layout import Layout, find_layout
 from airflow_ferry.core.connectors.files.csv_parser import Parser
-from airflow_ferry.core.connectors.files.csv_records import count_lines
+from airflow_ferry.core.connectors.files.csv_records import LINE, count_lines
 from airflow_ferry.core.connectors.files.guess import Guess, Reading, marks_of
 from airflow_ferry.core.connectors.files.location import Location
 from airflow_ferry.core.connectors.files.options import FileOptions
@@ -46,10 +46,11 @@ class CsvSource(TextSource):
                 head = next(blocks)
                 if layout := find_layout(head, file, self.options):
                     self._add(file, layout)
-                    if above := count_lines(head[: layout.start]):
-                        log.info("The header of %s is on line %d.", file, above + 1)
-                    body = chain([head[layout.body :]], blocks)
-                    line = count_lines(head[: layout.body]) + 1
+                    _log_passed(file, head, 0, layout.start, "above the table")
+                    units = islice(LINE.finditer(head, layout.body), self.options.units or 0)
+                    start = layout.body + sum(len(line[0]) for line in units)
+                    _log_passed(file, head, layout.body, start, "below the header")
+                    body, line = chain([head[start:]], blocks), count_lines(head[:start]) + 1
                     for batch in Parser(file, layout, self.options).batches(body, line):
                         yield str(file), batch
 
@@ -90,3 +91,9 @@ class CsvSource(TextSource):
         if column.type != TEXT and reading:
             text = reading.read(self._guesses[column.name].cleaned(text))
         return text if text.type == column.type else convert(text, column.type, asked=column.asked)
+
+
+def _log_passed(file: Location, head: bytes, start: int, end: int, place: str) -> None:
+    first = count_lines(head[:start]) + 1
+    for line in range(first, first + count_lines(head[start:end])):
+        log.info("Passed over line %d of %s, %s.", line, file, place)

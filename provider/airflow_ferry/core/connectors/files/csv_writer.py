@@ -33,6 +33,11 @@ class CsvWriter(Writer):
         options = self.options
         if options.footer:
             raise ConfigError(f"The option footer is for reading, and {self.location} is written.")
+        if options.quote not in (None, '"') or options.escape:
+            raise ConfigError(
+                f"The options quote and escape are for reading, and {self.location} is written."
+                " Leave them out, and write to a file of its own."
+            )
         self._old: Layout | None = None
         self._readings: dict[str, Reading | None] = {}
         self._mark = options.decimal or "."
@@ -40,9 +45,9 @@ class CsvWriter(Writer):
             self._survey()
         names = tuple(column.name for column in self.columns)
         if self._old is None:
-            if options.skip or options.columns not in ((), names):
+            if options.skip or options.units or options.columns not in ((), names):
                 raise ConfigError(
-                    f"The options skip and columns tell of a file that is there, but"
+                    f"The options skip, units and columns tell of a file that is there, but"
                     f" {self.location} is written anew. Leave them out, or use rename_columns."
                 )
             default = "\t" if self.location.suffix == "tsv" else ","
@@ -66,7 +71,8 @@ class CsvWriter(Writer):
         for name in layout.names:
             with in_column(name):
                 fields.append(self._fields(name, found.get(name, pa.nulls(len(batch)))))
-        fields[-1] = pc.binary_join_element_wise(fields[-1], layout.newline, "")
+        end = layout.delimiter * layout.spare + layout.newline
+        fields[-1] = pc.binary_join_element_wise(fields[-1], end, "")
         lines = pc.binary_join_element_wise(*fields, layout.delimiter + " " * layout.is_padded)
         return joined(lines)
 

@@ -29,16 +29,21 @@ class FileOptions:
     format: str
     encoding: str = "utf-8"
     delimiter: str | None = None
+    quote: str | None = None
+    escape: str | None = None
+    trailing_delimiters: bool = False
     decimal: str | None = None
     date_format: str | None = None
     null: str = ""
     skip: int | None = None
+    units: int | None = None
     footer: int | None = None
     header: bool | None = None
     columns: tuple[str, ...] = ()
     empty_rows: str | None = None
     types: str = "guess"
     compression: str = "snappy"
+    partitions: bool = True
 
     @classmethod
     def of(cls, given: Mapping[str, str], location: Location) -> FileOptions:
@@ -65,6 +70,10 @@ class FileOptions:
                 raise ConfigError(f"The option {name} is {text!r}. Use {expected}.") from None
         if values.get("types") == "text" and values.keys() & {"decimal", "date_format"}:
             raise ConfigError("With types=text, decimal and date_format have no effect.")
+        if values.get("escape") == values.get("quote", '"'):
+            values["escape"] = ""  # That is a doubled quote, which is always understood.
+        if values.get("delimiter", ",") in (values.get("quote"), values.get("escape")):
+            raise ConfigError("The options quote and escape must differ from the delimiter.")
         return cls(format=format_, **values)
 
 
@@ -94,6 +103,10 @@ def _delimiter(text: str) -> str:
     return "\t" if text in ("tab", r"\t") else _matching(r'(?!["\r\n0-9A-Za-z])[\x01-\x7f]')(text)
 
 
+def _mark(text: str) -> str:
+    return "" if text == "none" else _matching(r"(?![0-9A-Za-z,;|])[!-~]")(text)
+
+
 def _date_format(text: str) -> str:
     """Refuse a format that leaves a part of the date to a default."""
     day = datetime(2001, 11, 23, tzinfo=UTC)
@@ -103,23 +116,29 @@ def _date_format(text: str) -> str:
 
 
 _ENCODING = (_encoding, "the name of an encoding, such as cp1252 or utf-16")
+_FLAG = (lambda text: {"true": True, "false": False}[text.lower()], "true or false")
 _OPTIONS: dict[str, dict[str, tuple[Callable[[str], Any], str]]] = {
     "csv": {
         "delimiter": (_delimiter, "one punctuation character, or tab"),
+        "quote": (_mark, "one punctuation character, such as ', or none"),
+        "escape": (_mark, "one punctuation character, such as \\, or none"),
+        "trailing_delimiters": _FLAG,
         "decimal": _one_of(".", ","),
         "date_format": (_date_format, "strptime codes for a whole date, such as %d/%m/%Y"),
         "null": (_matching(r'[^"\r\n,;\t|]*'), "a word with no quote or delimiter, such as NA"),
         "encoding": _ENCODING,
         "skip": (_count, "the number of lines above the header"),
+        "units": (_count, "the number of lines between the header and the rows"),
         "footer": (_count, "the number of lines below the rows"),
-        "header": (lambda text: {"true": True, "false": False}[text.lower()], "true or false"),
+        "header": _FLAG,
         "columns": (
             lambda text: tuple(_matching("[^,]+(,[^,]+)*")(text).split(",")),
             "names with commas between them",
         ),
         "empty_rows": _one_of("skip", "keep"),
         "types": _one_of("guess", "text"),
+        "partitions": _FLAG,
     },
-    "jsonl": {"encoding": _ENCODING},
-    "parquet": {"compression": _one_of(*_CODECS)},
+    "jsonl": {"encoding": _ENCODING, "partitions": _FLAG},
+    "parquet": {"compression": _one_of(*_CODECS), "partitions": _FLAG},
 }
