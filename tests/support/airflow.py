@@ -1,4 +1,8 @@
-"""A real Airflow in a home of its own."""
+"""A real Airflow in a home of its own.
+
+Only its paths, its address, its login and its example DAGs differ from Airflow's defaults, because
+any other setting could hide what users will meet.
+"""
 
 import json
 import os
@@ -37,16 +41,8 @@ class Airflow:
             "AIRFLOW__API__PORT": str(port),
             "AIRFLOW__API__BASE_URL": self.url,
             "AIRFLOW__API_AUTH__JWT_SECRET": "for tests only " * 5,
-            "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "180",
-            "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",
             "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
-            "AIRFLOW__CORE__PARALLELISM": "4",
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "True",
-            "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.5",
-            "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "60",
-            # A worker can take this long to notice that its task has deferred. If the task is
-            # queued again meanwhile, the scheduler fails it.
-            "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "1",
             **{name: str(value) for name, value in (env or {}).items()},
         }
         self.processes = {}
@@ -110,7 +106,13 @@ class Airflow:
         assert response.is_success, f"{method} {path}: {response.status_code} {response.text}"
         return response.json() if response.content else None
 
+    def unpause(self, *dag_ids):
+        for dag_id in dag_ids:
+            self.api("PATCH", f"/dags/{dag_id}", json={"is_paused": False})
+
     def trigger(self, dag_id, conf=None, logical_date=None):
+        """Unpause a DAG and run it, as the UI's trigger form does."""
+        self.unpause(dag_id)
         body = {"logical_date": logical_date, "conf": conf or {}}
         run_id = self.api("POST", f"/dags/{dag_id}/dagRuns", json=body)["dag_run_id"]
         return DagRun(self, dag_id, run_id)

@@ -1,4 +1,4 @@
-"""On a real scheduler, triggerer and API server, with ONE worker slot and logs at DEBUG."""
+"""On a real scheduler, triggerer and API server, with logs at DEBUG to show any secret."""
 
 import os
 import signal
@@ -24,7 +24,8 @@ from airflow.sdk import DAG, task
 from airflow_ferry.core.treasure_data.client import Client
 from airflow_ferry.operators.treasure_data import TreasureDataLoadOperator
 from airflow_ferry.operators.treasure_data import TreasureDataQueryOperator
-from airflow_ferry.sensors.treasure_data import TreasureDataJobSensor, TreasureDataTableSensor
+from airflow_ferry.sensors.treasure_data import TreasureDataJobSensor, TreasureDataQuerySensor
+from airflow_ferry.sensors.treasure_data import TreasureDataTableSensor
 
 HOME = Path(os.environ["AIRFLOW_HOME"])
 
@@ -34,7 +35,7 @@ def keep(rows):
         print(list(rows), file=file)
 
 
-with DAG("one_slot"):
+with DAG("one_slot", default_args={"pool": "one"}):
     for n in range(5):
         TreasureDataJobSensor(
             task_id=f"wait_{n}",
@@ -86,6 +87,39 @@ with DAG("mixed"):
 
 with DAG("takeover"):
     query("taken_over")
+
+
+def unlucky():
+    '''A process that ends a moment after it closes its sockets is noticed a heartbeat later.'''
+    leave = os._exit
+    os._exit = lambda code: (os.closerange(0, 1024), time.sleep(0.5), leave(code))
+
+
+def lingering(kind):
+    '''Make a task that is at work again when the news of its last process's end comes.'''
+
+    class Lingering(kind):
+        def render_template_fields(self, *arguments):
+            unlucky()
+            super().render_template_fields(*arguments)
+
+        def work(self, run, context):
+            if context["task_state_store"].get("has_waited"):
+                time.sleep(5)
+            context["task_state_store"].set("has_waited", True)
+            return super().work(run, context)
+
+    return Lingering
+
+
+with DAG("quick"):
+    BRIEF = "SELECT 1 -- td-server: seconds=1"
+    lingering(TreasureDataQueryOperator)(task_id="query", sql=BRIEF)
+    lingering(TreasureDataQuerySensor)(task_id="sensor", sql=BRIEF)
+    lingering(TreasureDataQuerySensor)(
+        task_id="pokes", sql=BRIEF, deferrable=False, poke_interval=1
+    )
+    lingering(TreasureDataQuerySensor)(task_id="twice", sql="SELECT 'twice'", poke_interval=1)
 """
 
 
@@ -99,11 +133,8 @@ def server():
 def airflow(make_airflow, server):
     airflow = make_airflow(
         {
-            "AIRFLOW__CORE__PARALLELISM": 1,
             "AIRFLOW__CORE__TEST_CONNECTION": "Enabled",
             "AIRFLOW__LOGGING__LOGGING_LEVEL": "DEBUG",
-            "AIRFLOW__TRIGGERER__JOB_HEARTBEAT_SEC": 1,
-            "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": 10,
             "RESULT_PASSWORD": PASSWORD,
         }
     )
@@ -137,6 +168,7 @@ def wait_for_poll(server, name):
 
 
 def test_five_sensors_wait_while_another_task_has_the_only_slot(airflow, server):
+    airflow.api("POST", "/pools", json={"name": "one", "slots": 1})
     server.hold()
     run = airflow.trigger("one_slot", {"jobs": [submit(server, f"SELECT {n}") for n in range(5)]})
     expected = {"other": "running", **{f"wait_{n}": "deferred" for n in range(5)}}
@@ -204,6 +236,15 @@ def test_a_load_a_mapped_query_and_reschedule_mode(airflow, server):
     assert run.xcom("mapped", map_index=0) == [[3]]
     links = run.api("GET", "/taskInstances/mapped/links?map_index=0")["extra_links"]
     assert links["Treasure Data job"] == run.xcom("mapped", "job_url", map_index=0)
+
+
+def test_a_wait_that_ends_at_once_does_not_fail_its_task(airflow, server):
+    server.answer("SELECT 'twice'", {"n": "bigint"}, [[0]], times=1)
+    run = airflow.trigger("quick")
+    run.wait()
+    assert run.states() == dict.fromkeys(("query", "sensor", "pokes", "twice"), "success")
+    assert len(jobs_of(server, "twice")) == 2
+    assert airflow.api("GET", "/eventLogs?dag_id=quick&event=state mismatch")["event_logs"] == []
 
 
 def test_the_connection_form_and_its_test_button(airflow, server):

@@ -7,7 +7,7 @@ from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
-from airflow.sdk.exceptions import AirflowTaskTimeout, TaskDeferralTimeout
+from airflow.sdk.exceptions import AirflowTaskTimeout, TaskDeferralTimeout, TaskDeferred
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
 from airflow_ferry.core.errors import FerryError
@@ -216,6 +216,15 @@ def test_opens_stored_state_of_format_1(td, query):
     store["ferry_treasure_data"]["version"] = 2
     with pytest.raises(FerryError, match="newer Ferry"):
         task.retry().run()
+
+
+def test_a_trigger_is_told_how_long_its_own_worker_needs(td, query, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL", "90")
+    td.hold()
+    with pytest.raises(TaskDeferred) as deferred:
+        query(execution_timeout=timedelta(seconds=5)).leg()
+    handover = deferred.value.trigger.serialize()[1]["handover"]
+    assert 90 < handover < deferred.value.timeout.total_seconds()
 
 
 def test_opens_a_stored_trigger_of_format_1(td, query):

@@ -5,11 +5,16 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from airflow.sdk import BaseSensorOperator, PokeReturnValue
-from airflow.sdk.exceptions import AirflowSensorTimeout, AirflowSkipException
+from airflow.sdk.exceptions import (
+    AirflowRescheduleException,
+    AirflowSensorTimeout,
+    AirflowSkipException,
+)
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.treasure_data import catalog
@@ -23,6 +28,7 @@ from airflow_ferry.operators.treasure_data.sql_task import (
     TreasureDataQueryTask,
     TreasureDataSqlTask,
 )
+from airflow_ferry.triggers.handover import handover_seconds
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -46,6 +52,10 @@ class TreasureDataSensor(TreasureDataTask, BaseSensorOperator):
             return super().execute(context)
         try:
             return BaseSensorOperator.execute(self, context)
+        except AirflowRescheduleException as pause:
+            earliest = datetime.now(UTC) + timedelta(seconds=handover_seconds())
+            pause.reschedule_date = max(pause.reschedule_date, earliest)
+            raise
         except (AirflowSensorTimeout, AirflowSkipException):
             self._abandon(context)
             raise

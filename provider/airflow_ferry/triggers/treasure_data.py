@@ -14,6 +14,7 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.treasure_data.waits import LONGEST_PAUSE, Wait, WaitKind
 from airflow_ferry.hooks.treasure_data_connection import DEFAULT_CONN_ID
+from airflow_ferry.triggers.handover import handover_seconds
 from airflow_ferry.triggers.treasure_data_pollers import poller_for
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ class TreasureDataTrigger(BaseTrigger):
     :param reschedule_time: The longest pause between polls, in seconds.
     :param deadline: When to give up, in epoch seconds. Airflow does not time a deferred task.
     :param kill_job: Kill the job at the deadline, or when the task is marked or cleared.
+    :param handover: The least seconds before the event, in which the task's worker lets go of it.
+        By default it follows this process's `min_heartbeat_interval`.
     """
 
     def __init__(
@@ -42,6 +45,7 @@ class TreasureDataTrigger(BaseTrigger):
         reschedule_time: float = LONGEST_PAUSE,
         deadline: float | None = None,
         kill_job: bool = False,
+        handover: float | None = None,
         version: int = FORMAT_VERSION,
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -51,6 +55,7 @@ class TreasureDataTrigger(BaseTrigger):
         self.td_conn_id = td_conn_id
         self.reschedule_time = reschedule_time
         self.deadline = deadline
+        self.handover = handover
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         return f"{type(self).__module__}.{type(self).__qualname__}", {
@@ -60,14 +65,18 @@ class TreasureDataTrigger(BaseTrigger):
             "reschedule_time": self.reschedule_time,
             "deadline": self.deadline,
             "kill_job": self.wait.owned,
+            **({} if self.handover is None else {"handover": self.handover}),
         }
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
+        # Counted from here, which is after the deferral whatever the worker's clock says.
+        earliest = time.monotonic() + self._least_seconds()
         try:
             outcome = {"status": await self._wait()}
         except (FerryError, AirflowNotFoundException) as error:
             # An event and not a crash, which `soft_fail` would turn into a skip.
             outcome = {"status": "error", "message": str(error)}
+        await asyncio.sleep(earliest - time.monotonic())
         event = {"version": FORMAT_VERSION, **self._subject(), "deadline": self.deadline, **outcome}
         yield TriggerEvent(event)  # type: ignore[no-untyped-call]
 
@@ -80,6 +89,11 @@ class TreasureDataTrigger(BaseTrigger):
             with suppress(asyncio.CancelledError):
                 await asyncio.wait([killing])
         killing.result()
+
+    def _least_seconds(self) -> float:
+        if self.task_instance is None:  # As in `dag.test()`, where there is no worker.
+            return 0
+        return handover_seconds() if self.handover is None else self.handover
 
     async def _call_off(self) -> None:
         # Airflow also calls `on_kill` on a triggerer that stalled and lost the trigger to another.

@@ -27,6 +27,7 @@ from airflow_ferry.reporting.datasets import treasure_data_dataset
 from airflow_ferry.reporting.live import sparing_the_task
 from airflow_ferry.reporting.report import Kind, Report, label
 from airflow_ferry.task_state import begin_attempt, finish_attempt
+from airflow_ferry.triggers.handover import handover_seconds
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -160,16 +161,18 @@ class TreasureDataTask(ReportingOperator):
     def _defer_until(self, wait: Wait, deadline: float | None) -> NoReturn:
         from airflow_ferry.triggers.treasure_data import trigger_for
 
+        handover = handover_seconds()
         self.defer(
             trigger=trigger_for(
                 wait,
                 td_conn_id=self.td_conn_id,
                 reschedule_time=self.reschedule_time,
                 deadline=deadline,
+                handover=handover,
             ),
             method_name="execute_complete",
             timeout=deadline
-            and timedelta(seconds=max(0, deadline - time.time()) + _BACKSTOP_SECONDS),
+            and timedelta(seconds=max(0, deadline - time.time()) + handover + _BACKSTOP_SECONDS),
         )
 
     @contextmanager
