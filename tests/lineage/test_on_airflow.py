@@ -44,12 +44,12 @@ def airflow(make_airflow, databases, orders_uri):
     airflow = make_airflow()
     transport = {"type": "file", "log_file_path": f"{airflow.home}/lineage", "append": True}
     airflow.env["AIRFLOW__OPENLINEAGE__TRANSPORT"] = json.dumps(transport)
-    airflow.env["AIRFLOW__OPENLINEAGE__EXECUTION_TIMEOUT"] = "120"
     for conn_id, database in zip(("shop", "warehouse"), databases, strict=True):
         airflow.add_connection(conn_id, database.uri)
     example = re.search(r"```python\n(.*?)```", (ROOT / "docs/lineage.md").read_text(), re.DOTALL)
     (airflow.dags / "dags.py").write_text(example[1] + MORE_DAGS.format(uri=orders_uri))
     airflow.start(["api-server", "scheduler"])
+    airflow.unpause("report_on_orders", "by_uri", "after_mapped")
     for run in [airflow.trigger("load_orders"), airflow.trigger("schema")]:
         assert run.wait() == "success", run.log()
     return airflow

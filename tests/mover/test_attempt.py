@@ -22,6 +22,6 @@ def test_format_1_opens_and_gives_the_same_keys(context):
 
 
 def test_a_newer_format_is_refused(context):
-    context["task_state_store"].set("ferry_attempt", {**STORED, "version": 2})
+    context["task_state_store"].set("ferry_attempt", {**STORED, "version": 99})
     with pytest.raises(FerryError, match="newer Ferry"):
         begin_attempt(context)

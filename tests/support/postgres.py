@@ -48,7 +48,19 @@ class PostgresDatabase:
         """Run statements on a connection of their own, and return the rows of the first."""
         with self.connect() as connection:
             cursor = connection.execute(sql, params)
-            return cursor.fetchall() if cursor.description else None
+            return cursor.fetchall() if cursor.description is not None else None
+
+    def role(self, grants):
+        """The URI of a new login, after statements in which `{role}` stands for it."""
+        role = f"role_{uuid4().hex[:12]}"
+        self.run(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'; {grants.format(role=role)}")
+        return self.uri.replace("postgres:", f"{role}:")
+
+    def has_waiter(self):
+        return self.run(
+            "SELECT FROM pg_stat_activity"
+            " WHERE datname = current_database() AND wait_event_type = 'Lock'"
+        )
 
 
 class PostgresServer(PostgresDatabase):
@@ -60,7 +72,7 @@ class PostgresServer(PostgresDatabase):
 
 
 @contextmanager
-def running_postgres(version=None, **settings):
+def running_postgres(version=None, standby_of=None, **settings):
     """:param version: a major version, or None for the one that this machine has."""
     initdb = require_version(f"postgresql-{version}", "initdb") if version else require("initdb")
     programs = initdb.resolve().parent
@@ -75,6 +87,9 @@ def running_postgres(version=None, **settings):
         data = f"{folder}/data"
         options = f"-U postgres -A scram-sha-256 -E UTF8 --locale=C -N --pwfile={password_file}"
         initdb = [programs / "initdb", "-D", data, *options.split()]
+        if standby_of:
+            options = f"-R -N -c fast -d {standby_of.uri}"
+            initdb = [programs / "pg_basebackup", "-D", data, *options.split()]
         subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, user=user, cwd=folder)
 
         server = PostgresServer(free_port(), "postgres")

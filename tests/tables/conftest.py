@@ -1,5 +1,9 @@
-import pytest
+import shlex
 
+import pytest
+from click.testing import CliRunner
+
+from airflow_ferry.cli import main
 from airflow_ferry.core.tables.copy import copy_table
 from airflow_ferry.core.tables.options import LoadOptions
 from tests.support.embedded import DuckDbFile, SqliteFile
@@ -59,3 +63,17 @@ def load():
         return copy_table(*ends, LoadOptions(**options), stop=stop, on_progress=lambda *_: None)
 
     return load
+
+
+@pytest.fixture
+def ferry_copy(monkeypatch):
+    """Runs the command, and returns its error, which is empty if it succeeded."""
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def ferry_copy(source, destination, options):
+        uris = (getattr(end, "uri", end) for end in (source, destination))
+        arguments = ["copy", *uris, *shlex.split(options)]
+        result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+        return result.stderr if result.exit_code else ""
+
+    return ferry_copy

@@ -29,6 +29,7 @@ _BUILT_IN = {
     "ndjson": "files:Files",
     "parquet": "files:Files",
 }
+_WORKBOOKS = ("xlsx", "xls", "xlsm", "excel", "ods")
 _EXTRAS = {"psycopg": "postgres", "MySQLdb": "mysql"}
 
 
@@ -66,6 +67,11 @@ def has_connector(uri: str) -> bool:
 
 def _connector_class(scheme: str) -> type[Connector]:
     entry_point = _entry_point(scheme)
+    if entry_point is None and scheme in _WORKBOOKS:
+        raise ConfigError(
+            "Ferry neither reads nor writes workbooks. Save the sheet as CSV, and name that file,"
+            " as in csv:///data/x.csv."
+        )
     if entry_point is None:
         known = sorted({*_BUILT_IN, *entry_points(group=ENTRY_POINT_GROUP).names})
         raise ConfigError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from airflow_ferry.core.errors import ConfigError
@@ -18,7 +19,7 @@ from airflow_ferry.core.tables.sql import strategies
 from airflow_ferry.core.tables.sql.database import Database
 from airflow_ferry.core.tables.sql.filled import FilledColumns
 from airflow_ferry.core.tables.sql.keys import incremental_key, matching_key
-from airflow_ferry.core.tables.sql.moved import refuse_moved_rows
+from airflow_ferry.core.tables.sql.moved import MovedRows
 from airflow_ferry.core.tables.sql.plan import Plan
 from airflow_ferry.core.tables.sql.source import SqlSource
 from airflow_ferry.core.tables.sql.stage import Stage
@@ -97,6 +98,7 @@ class Load:
         existing = self._describe()
         if self.watermark is None and Watermark.applies(self.intake):
             self.watermark = Watermark(db, self.table, existing, self.intake)
+            self.target = replace(self.target, unsettled=self.watermark.unsettled)
         if not self.intake.schema.columns and existing is None:
             log.info("The source had no rows and no columns, so %s was not created.", self.table)
             return
@@ -157,8 +159,9 @@ class Load:
         if plan.existing and not key:
             # SQLite and MySQL would number such a row instead.
             rows.refuse_nulls([c for c in plan.columns if c.name in plan.existing.primary_key])
-        if newness and not key and not options.immutable_key:
-            self._refuse_moved_rows(plan, rows, newness, cleanup)
+        moved = None
+        if self.filled and newness and not key:
+            moved = self._check_moves(plan, rows, newness, cleanup)
         with self._changing(plan) as is_new:
             if is_new:
                 db.insert(self.table, plan.columns, rows.select)
@@ -169,19 +172,24 @@ class Load:
                 if self.filled and self.filled.gone:
                     rows.add_nulls(self.table, self.filled.gone)
                 strategies.STRATEGIES[str(options.strategy)](rows, self.target)
+        if moved:
+            moved.save()
         if self.watermark and newness:
             self.watermark.advance(stage.sql, newness, plan.columns)
 
-    def _refuse_moved_rows(
+    def _check_moves(
         self, plan: Plan, rows: StagedRows, newness: Column, cleanup: ExitStack
-    ) -> None:
-        # Another file or query, such as one for each day, says nothing of the rows that are there.
-        if self.filled and self.filled.has_run_before and newness not in plan.added:
-            self._lock()  # First, or another load could add rows that are newer than these keys.
+    ) -> MovedRows:
+        assert self.filled
+        self._lock()  # First, or another load could add rows that are newer than these keys.
+        has_run = self.filled.has_run_before and newness not in plan.added
+        moved = MovedRows(rows, self.target, self.intake, has_run)
+        if not self.options.immutable_key:
             written = plan.written[plan.columns.index(newness)]
             keys = Stage(self.db, self.table, [written], load=f"keys {rows.stage}")
             cleanup.callback(self._drop, keys)
-            refuse_moved_rows(rows, self.target, self.intake, keys)
+            moved.refuse(keys)
+        return moved
 
     def _fill(self, plan: Plan, stage: Stage) -> None:
         self._move(plan, stage.writers)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.interval import Interval
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.tables.sql.database import ROW, Database
+from airflow_ferry.core.tables.window import Window
 from airflow_ferry.core.values.types import TEXT
 
 
@@ -52,12 +54,23 @@ class StagedRows:
         names = (self.db.quote(column.name) for column in self.key)
         return " AND ".join(f"{table}.{name} = {ROW}.{name}" for name in names)
 
-    def supersedes(self, table: str) -> str:
-        """The condition that a row of the table has the key of the staged row, and is not newer."""
-        if self.incremental_key is None:
+    def supersedes(self, table: str, unsettled: Interval | None = None) -> str:
+        """The condition that a row of the table has the key of the staged row, and is not newer.
+
+        :param unsettled: keys that may be out of order. The last of two transactions to change a
+            row may have been the first to start, and so have the older stamp.
+        """
+        db, newness = self.db, self.incremental_key
+        if newness is None:
             return self.matches(table)
-        stored, staged = (self._value(of, self.incremental_key) for of in (table, ROW))
+        stored, staged = (self._value(of, newness) for of in (table, ROW))
         is_not_newer = f"{stored} <= {staged} OR {stored} IS NULL OR {staged} IS NULL"
+        if unsettled:
+            both = {">=": f"{staged} >=", "<": f"{stored} <="}
+            is_not_newer += " OR " + " AND ".join(
+                f"{both[operator]} {db.ordered(db.literal(value), newness)}"
+                for operator, value in Window(newness, unsettled.start, unsettled.end).comparisons()
+            )
         return f"{self.matches(table)} AND ({is_not_newer})"
 
     def refuse_nulls(self, key: Sequence[Column]) -> None:

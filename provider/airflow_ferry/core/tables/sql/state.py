@@ -19,7 +19,7 @@ from airflow_ferry.core.values.types import TEXT
 
 TABLE = "_ferry_state"
 FORMAT_VERSION = 2
-"""Version 2 added to a watermark how far its source had settled, and the entries of `FILLED`."""
+"""Version 2 added to a watermark how far it had settled, and the kinds `columns` and `extent`."""
 RECEIPT = "append"
 """The kind of entry that records a committed append. It outlives the rows, unlike the others."""
 FILLED = "columns"

@@ -20,6 +20,7 @@ class Target:
     db: Database
     table: TableName
     interval: Interval | None = None
+    unsettled: Interval | None = None
 
     @property
     def sql(self) -> str:
@@ -44,7 +45,8 @@ def replace(rows: StagedRows, target: Target) -> None:
 def merge(rows: StagedRows, target: Target) -> None:
     """Update the rows whose key is there, unless they are newer, and add the others."""
     if others := [column for column in rows.columns if column not in rows.key]:
-        target.db.update(target.table, others, rows.relation, rows.supersedes(target.sql))
+        supersedes = rows.supersedes(target.sql, target.unsettled)
+        target.db.update(target.table, others, rows.relation, supersedes)
     append(rows, target)
 
 
@@ -65,7 +67,7 @@ def replaced_range(rows: StagedRows, target: Target) -> str:
     db, key = target.db, rows.incremental_key
     assert key is not None
     interval = target.interval or Interval(None, None)
-    [(low, high, nulls)] = db.execute(_extent(rows, key))
+    [(low, high, nulls)] = db.execute(extent(db, rows.stage, key))
     name = db.quote(key.name)
     value = db.ordered(name, key)
     in_range = [db.within(Window(key, interval.start, interval.end))] if target.interval else []
@@ -99,8 +101,8 @@ def refuse_cascade(target: Target, *, deletes_all: bool) -> None:
             )
 
 
-def _extent(rows: StagedRows, key: Column) -> str:
-    db = rows.db
+def extent(db: Database, relation: str, key: Column) -> str:
+    """The query for the lowest key, the highest, and the number of nulls."""
     name = db.quote(key.name)
     low, high = (db.spelt(f"{end}({db.ordered(name, key)})", key) for end in ("MIN", "MAX"))
-    return f"SELECT {low}, {high}, COUNT(*) - COUNT({name}) FROM {rows.stage}"
+    return f"SELECT {low}, {high}, COUNT(*) - COUNT({name}) FROM {relation}"

@@ -89,6 +89,8 @@ class Watermark:
         if start is not None:
             log.info("Reading from %s = %s: the watermark less lookback.", self._key.name, start)
             intake.bounds = Interval(start, None)
+        self.unsettled = Interval(last.settled, last.highest) if last and last.memo else None
+        """The keys, both ends included, among which the last run left writers at work."""
         self.reached: Mark | None = None
         if highest is not None:
             window, memo = Window(self._key, start), last.memo if last else None
