@@ -14,19 +14,20 @@ from tests.cluster.support import read_by_itself, rows, staged
 
 
 def test_a_range_retried_after_its_commit_is_not_doubled(shop, warehouse, new_run):
-    expected, run = rows(shop), new_run(shop, warehouse, strategy="append").stage()
+    run = new_run(shop, warehouse, strategy="append").stage()
     run.die_before_recording(0)
-    shop.run("DELETE FROM t")
+    shop.run("DELETE FROM t WHERE id = 1")
     assert run.copy(0) == 25
     run.publish()
-    assert rows(warehouse) == expected
+    assert rows(warehouse) == rows(shop)
 
 
 def test_a_cleared_range_is_read_again(shop, warehouse, new_run, caplog):
     run = new_run(shop, warehouse, strategy="append").stage()
     shop.run("UPDATE t SET v = 'mended' WHERE id = 1")
+    shop.run("DELETE FROM t WHERE id = 2")
     run.clear(0)
-    run.copy(0)
+    assert run.copy(0) == 24
     run.publish()
     assert rows(warehouse) == rows(shop)
     assert not read_by_itself(caplog)

@@ -50,7 +50,7 @@ def copy_in_ranges(
 
     :param ranges: how many tasks share the rows. (templated)
     :param split_key: the column to divide the rows by; by default, the first of the primary key.
-        Its values must not change during the copy. (templated)
+        (templated)
     :param keep_staging: how long the ranges of a run that failed are kept for it to be cleared.
     :param arguments: those of `DataMoverOperator`. `trigger_rule` goes to the first task, `inlets`
         and `outlets` to the last, and the rest to all.
@@ -134,7 +134,7 @@ class PlanRangesOperator(_StepOperator):
             owner={"dag_id": ti.dag_id, "run_id": ti.run_id},
             is_running=is_running,
         )
-        source, load_options = self.open_source(context), self.load_options(**options)
+        source, load_options = self.open_source(context), self.load_options(**_ageless(options))
         stats = copy_table(source, step, load_options, stop=self.stop_signal)
         self._key_ranges = step.key_ranges
         store.set(_LAST_PLAN, step.key_ranges[0].to_json(), retention=NEVER_EXPIRE)
@@ -154,7 +154,7 @@ class CopyRangeOperator(_StepOperator):
         from airflow_ferry.core.tables.ranges import CopyRange, KeyRange
 
         step = CopyRange(destination, KeyRange.from_json(self.key_range))
-        return super().move(context, step, **options)
+        return super().move(context, step, **_ageless(options))
 
     def on_progress(self, stats: MoveStats, expected: int | None) -> None:
         super().on_progress(stats, self.key_range["rows"])
@@ -185,6 +185,11 @@ class PublishRangesOperator(_StepOperator):
         stats = super().move(context, step, **options)
         self.on_progress(stats, stats.rows_read)  # Staged rows do not pass through the mover.
         return stats
+
+
+def _ageless(options: dict[str, Any]) -> dict[str, Any]:
+    """Only publishing appends, so the other steps may be tried again however late."""
+    return {**options, "load_started": None}
 
 
 def _as_count(ranges: object) -> int:

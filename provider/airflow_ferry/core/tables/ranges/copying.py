@@ -7,13 +7,12 @@ import time
 from contextlib import ExitStack
 from functools import partial
 
-from airflow_ferry.core.interval import Interval
 from airflow_ferry.core.tables.copy import DestinationEnd
 from airflow_ferry.core.tables.intake import Intake
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.ranges.cuts import narrow
+from airflow_ferry.core.tables.ranges.cuts import in_range
 from airflow_ferry.core.tables.ranges.staging import KeyRange, Receipt
-from airflow_ferry.core.tables.ranges.step import RangedLoad, Step
+from airflow_ferry.core.tables.ranges.step import StagingLoad, Step
 from airflow_ferry.core.tables.sql.stage import Stage
 
 log = logging.getLogger(__name__)
@@ -30,15 +29,13 @@ class CopyRange(Step):
         _Copying(self, table, intake).run()
 
 
-class _Copying(RangedLoad):
+class _Copying(StagingLoad):
     def __init__(self, step: CopyRange, table: TableName, intake: Intake) -> None:
         super().__init__(step.db, table, intake, step.key_range.staging)
         self.index = step.key_range.index
-        self.whole_source = self.source.relation
 
     def _try(self, cleanup: ExitStack) -> None:
         db, intake, load_id = self.db, self.intake, self.options.load_id
-        # Values are made to fit the target's columns here, so publishing converts nothing.
         plan = self._plan(self._describe())
         stage = Stage(db, self.table, plan.written)
         stage.name, stage.shared = self.staging.table(self.index), True
@@ -53,10 +50,8 @@ class _Copying(RangedLoad):
             intake.stats.rows_read = intake.stats.rows_written = receipt.rows
             return
 
-        intake.bounds = self.options.interval or Interval.of(manifest.start, None)
-        self.source.relation = self.whole_source  # This may be a second go, to widen a column.
         key = self.source.describe().column(manifest.key, "split_key")
-        narrow(self.source, key, manifest.cuts, self.index)
+        self.source.where = in_range(self.source, key, manifest.cuts, self.index)
 
         db.execute(f"DROP TABLE IF EXISTS {db.qualified(stage.name)}")
         stage.create()

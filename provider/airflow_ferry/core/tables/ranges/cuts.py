@@ -9,12 +9,10 @@ from decimal import Decimal
 from pyarrow import types as is_
 
 from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.tables.ranges.dialects import DIALECTS
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.tables.sql.source import SqlSource
 from airflow_ferry.core.values.types import is_exact_number, is_moment
-
-RANDOM = {"postgres": "random()", "mysql": "RAND()"}
-"""The systems that can be read in ranges, and how each draws a number below 1."""
 
 _SAMPLES_FOR_EACH_RANGE = 400
 # Of the types that travel as text, those whose values have one plain order.
@@ -28,7 +26,7 @@ def key_column(source: SqlSource, name: str | None, primary_key: Sequence[str]) 
     if name is None:
         raise ConfigError(
             f"{source.name} has no primary key to divide its rows by. Pass split_key: a column"
-            " with an index and many values, which do not change."
+            " with an index and many values."
         )
     key = schema.column(name, "split_key")
     is_text = is_.is_string(key.type) and re.fullmatch(_ORDERED_TEXT, key.native or "text")
@@ -54,24 +52,22 @@ def find_cuts(source: SqlSource, key: Column, where: str, ranges: int) -> tuple[
         share = ranges * _SAMPLES_FOR_EACH_RANGE / max(keys, 1)
         sample = db.execute(
             f"SELECT {value} AS ferry_cut {rows} AND {name} IS NOT NULL"
-            f" AND {RANDOM[db.system]} < {share} ORDER BY {name}"
+            f" AND {DIALECTS[db.system].random} < {share} ORDER BY {name}"
         )
     quantiles = [sample[len(sample) * n // ranges][0] for n in range(ranges)] if sample else []
     return [str(cut) for cut in dict.fromkeys(quantiles)][1:], count
 
 
-def narrow(source: SqlSource, key: Column, cuts: Sequence[str], index: int) -> None:
-    """Make the source give the rows of one range only. The first range has the null keys."""
+def in_range(source: SqlSource, key: Column, cuts: Sequence[str], index: int) -> str:
+    """The condition for the rows of one range. The first range has the null keys."""
     if not cuts:
-        return
-    db, name = source.db, source.db.quote(key.name)
+        return ""
+    name = source.db.quote(key.name)
     # Every earlier cut is named, so that no row is in two ranges even if the cuts are out of order,
     # as they can be where MySQL sorts long text by its start.
     bounds = [f"{name} >= {_literal(source, key, cut)}" for cut in cuts[:index]]
     bounds += [f"{name} < {_literal(source, key, cut)}" for cut in cuts[index : index + 1]]
-    where = " AND ".join(bounds) + (f" OR {name} IS NULL" if index == 0 else "")
-    columns = db.name_list(source.describe().columns)
-    source.relation = f"(SELECT {columns} FROM {source.relation} WHERE {where}) source_rows"
+    return " AND ".join(bounds) + (f" OR {name} IS NULL" if index == 0 else "")
 
 
 def _literal(source: SqlSource, key: Column, cut: str) -> str:

@@ -9,15 +9,20 @@ from contextlib import ExitStack
 from datetime import timedelta
 from functools import partial
 
+from airflow_ferry.core.interval import to_stored
 from airflow_ferry.core.tables.copy import DestinationEnd
 from airflow_ferry.core.tables.intake import Intake
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import as_list
 from airflow_ferry.core.tables.ranges.cuts import find_cuts, key_column
 from airflow_ferry.core.tables.ranges.staging import KeyRange, Manifest, Staging
-from airflow_ferry.core.tables.ranges.step import RangedLoad, Step, to_stored
+from airflow_ferry.core.tables.ranges.step import RangedLoad, Step
+from airflow_ferry.core.tables.reading import as_key
+from airflow_ferry.core.tables.sql.filled import FilledColumns
 from airflow_ferry.core.tables.sql.keys import matching_key
+from airflow_ferry.core.tables.sql.plan import Plan
 from airflow_ferry.core.tables.sql.watermark import Watermark
+from airflow_ferry.core.values.types import is_exact_number
 
 log = logging.getLogger(__name__)
 
@@ -64,10 +69,14 @@ class _Planning(RangedLoad):
         key = key_column(self.source, step.split_key, as_list(self.options.primary_key))
         existing = self._describe()
         watermark = Watermark.applies(intake) and Watermark(db, self.table, existing, intake)
+        self._measure(self._plan(existing))
         # What publishing would refuse is refused before the work.
-        matching_key(self._plan(existing), self.intake)
+        plan = self._plan(existing)
+        matching_key(plan, intake)
         self._prepare()
         self.state.prepare()
+        if self.tracks_columns:
+            FilledColumns(self.state, plan, intake)
         self._clean_up()
 
         cuts, rows = find_cuts(self.source, key, self._wanted_rows(), step.ranges)
@@ -75,10 +84,12 @@ class _Planning(RangedLoad):
             key=key.name,
             cuts=cuts,
             start=to_stored(intake.bounds.start) if watermark and intake.bounds else None,
-            highest=to_stored(watermark.highest) if watermark else None,
+            reached=watermark.reached.to_json() if watermark and watermark.reached else None,
             owner=step.owner,
             planned_at=time.time(),
             keep_seconds=step.keep.total_seconds(),
+            digits={name: list(digits) for name, digits in intake.survey.known.items()},
+            widen=sorted(self.widen),
         )
         with db.transaction(self.staging.name):
             self.staging.put_manifest(manifest)
@@ -86,12 +97,19 @@ class _Planning(RangedLoad):
         step.key_ranges = [KeyRange(step.staging_id, n, rows // count) for n in manifest.indexes]
         log.info("Divided %s rows by %r into %d ranges.", f"{rows:,}", key.name, count)
 
+    def _measure(self, plan: Plan) -> None:
+        """Choose the decimals for all ranges, where the source's type does not say which."""
+        for given, column in zip(plan.incoming.columns, plan.columns, strict=True):
+            if given.unbounded and given.measure and is_exact_number(column.type):
+                given.measure()
+                self.widen.add(given.name)
+
     def _wanted_rows(self) -> str:
         """The condition for the load's window, where the source can apply it."""
         if not self.intake.bounds:
             return ""
         window = self.intake.window(self.source)
-        is_retyped = self.source.key_column(window.key.name).type != window.key.type
+        is_retyped = as_key(self.source.key_column(window.key.name)).type != window.key.type
         return "" if is_retyped else self.source.condition(window)
 
     def _clean_up(self) -> None:

@@ -5,16 +5,17 @@ from __future__ import annotations
 import logging
 from contextlib import ExitStack, closing
 
-from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.tables.copy import DestinationEnd
 from airflow_ferry.core.tables.intake import Intake
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.ranges.staging import Receipt
-from airflow_ferry.core.tables.ranges.step import RangedLoad, Step, from_stored
+from airflow_ferry.core.tables.ranges.catching_up import CatchingUp
+from airflow_ferry.core.tables.ranges.staging import Manifest
+from airflow_ferry.core.tables.ranges.step import RangedLoad, Step
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.tables.source import Part
 from airflow_ferry.core.tables.sql.plan import Plan
 from airflow_ferry.core.tables.sql.stage import Stage
+from airflow_ferry.core.tables.sql.watermark import Mark
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ _VIEW = "pg_temp._ferry_ranges"
 
 
 class PublishRanges(Step):
-    """Applies the staged ranges in one transaction, and then drops them.
+    """Brings the staged ranges up to date, applies them in one transaction, and drops them.
 
     If they are gone, or no longer fit the table, it reads the source itself, as any load does.
     """
@@ -44,9 +45,16 @@ class _Publishing(RangedLoad):
         # An append is not repeated even for a new plan, until the caller gives a new id.
         load_id, is_append = self.options.load_id, self.options.strategy == "append"
         self.receipt = load_id if is_append else load_id and f"{load_id}/{step.staging_id}"
-        self.widen = {name for r in self.staging.receipts().values() for name in r.widen}
+        self.widen |= {name for r in self.staging.receipts().values() for name in r.widen}
         self.ready: list[str] = []
         """The ranges' tables as SQL, if they hold the rows to publish."""
+        own = Intake(self.source, self.options, intake.stop)  # It reads other columns and rows.
+        self.catching_up = CatchingUp(step.db, table, own, step.staging_id)
+
+    def _try(self, cleanup: ExitStack) -> None:
+        if not (self.catching_up.receipts or self.catching_up.flaw):
+            self.catching_up.run()
+        super()._try(cleanup)
 
     def _lock(self) -> None:
         if not self.is_locked:
@@ -87,30 +95,20 @@ class _Publishing(RangedLoad):
         self._lock()
         self.ready = []
         manifest, receipts = self.staging.manifest(), self.staging.receipts()
-        if manifest is None:
-            return _do_without("were published before, or dropped as abandoned")
-        if missing := [str(index) for index in manifest.indexes if index not in receipts]:
-            raise FerryError(
-                f"{self.table} is unchanged, because these ranges have not been copied:"
-                f" {', '.join(missing)}. Clear their tasks, and then this one."
-            )
-        if {receipt.shape for receipt in receipts.values()} != {self.shape(plan)}:
-            return _do_without("do not all have the present arguments and column types")
-        if not all(self._is_whole(index, receipt) for index, receipt in receipts.items()):
-            return _do_without("have lost rows, as they do when PostgreSQL crashes")
+        flaw = self.catching_up.flaw or self.flaw_in(receipts, plan)
+        if not flaw and receipts != self.catching_up.receipts:
+            flaw = "were copied again while this task checked them"
+        if flaw or manifest is None:
+            log.warning("The staged ranges %s. This task copies the whole table by itself.", flaw)
+            return False
 
         self.ready = [self.db.qualified(table) for table in self.staging.tables()]
         stats = self.intake.stats
         stats.rows_read = stats.rows_written = sum(receipt.rows for receipt in receipts.values())
-        if self.watermark:  # The source's highest key by now may be in no range.
-            self.watermark.highest = from_stored(manifest.highest)
+        if self.watermark:
+            self.watermark.reached = _reached(manifest, self.watermark.reached)
         self.source.close()
         return True
-
-    def _is_whole(self, index: int, receipt: Receipt) -> bool:
-        db, table = self.db, self.staging.table(index)
-        count = f"SELECT COUNT(*) FROM {db.qualified(table)}"
-        return db.describe(table) is not None and db.execute(count) == [(receipt.rows,)]
 
     def _staged_batches(self, plan: Plan) -> Part:
         """COPY FREEZE takes its rows from the client, so they make a round trip."""
@@ -121,6 +119,8 @@ class _Publishing(RangedLoad):
         return [f"SELECT {self.db.name_list(plan.columns)} FROM {table}" for table in self.ready]
 
 
-def _do_without(reason: str) -> bool:
-    log.warning("The staged ranges %s. This task copies the whole table by itself.", reason)
-    return False
+def _reached(manifest: Manifest, now: Mark | None) -> Mark | None:
+    """The plan's watermark, because the source's highest key by now may be in no range."""
+    planned = Mark.from_json(manifest.reached) if manifest.reached else None
+    # If the source was reloaded with lower keys, the plan's would hide the rows still to come.
+    return planned if planned and now and now.highest >= planned.highest else None  # type: ignore[operator]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 from uuid import UUID
 
@@ -49,11 +49,21 @@ class Manifest:
     cuts: list[str]
     start: str | None
     """Where a watermark starts the reading."""
-    highest: str | None
+    reached: dict[str, Any] | None
     """The next watermark, taken before any range was read."""
     owner: dict[str, str]
     planned_at: float
     keep_seconds: float
+    digits: dict[str, list[Any]] = field(default_factory=dict)
+    """What the numbers without a precision take, by the source's column."""
+    widen: list[str] = field(default_factory=list)
+    """The destination's columns that get those digits."""
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Manifest:
+        if highest := stored.pop("highest", None):  # What version 1 has of the watermark.
+            stored["reached"] = {"value": highest}
+        return cls(**{"reached": None, **stored})
 
     @property
     def indexes(self) -> range:
@@ -101,7 +111,7 @@ class Staging:
 
     def manifest(self) -> Manifest | None:
         entry = self._state.get(_MANIFEST, "")
-        return Manifest(**entry) if entry else None
+        return Manifest.from_json(entry) if entry else None
 
     def put_manifest(self, manifest: Manifest) -> None:
         self._state.put(_MANIFEST, "", asdict(manifest))

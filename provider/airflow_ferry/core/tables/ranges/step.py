@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
-from decimal import Decimal
+from collections.abc import Callable, Mapping
 
 from airflow_ferry.core.connectors import Connector, connector_for
-from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.interval import Bound, Interval
+from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.core.interval import Interval, to_stored
 from airflow_ferry.core.tables.copy import DestinationEnd
 from airflow_ferry.core.tables.destination import TableDestination
 from airflow_ferry.core.tables.intake import Intake
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.ranges.cuts import RANDOM
-from airflow_ferry.core.tables.ranges.staging import Staging
+from airflow_ferry.core.tables.ranges.dialects import DIALECTS
+from airflow_ferry.core.tables.ranges.fingerprints import FINGERPRINT
+from airflow_ferry.core.tables.ranges.slices import Slice, with_fingerprint
+from airflow_ferry.core.tables.ranges.staging import Receipt, Staging
+from airflow_ferry.core.tables.schema import Schema
 from airflow_ferry.core.tables.source import TableSource
 from airflow_ferry.core.tables.sql.database import Database, digest
 from airflow_ferry.core.tables.sql.load import Load, SqlDestination
 from airflow_ferry.core.tables.sql.plan import Plan
 from airflow_ferry.core.tables.sql.source import SqlSource
+from airflow_ferry.core.values.digits import Digits
 
 
 class Step(Connector):
@@ -41,7 +44,7 @@ class Step(Connector):
         raise ConfigError("A step of a copy in ranges is a destination.")
 
     def destination(self, table: str | None, source: TableSource | None) -> TableDestination:
-        if not (isinstance(source, SqlSource) and source.db.system in RANDOM):
+        if not (isinstance(source, SqlSource) and source.db.system in DIALECTS):
             raise ConfigError(
                 "A copy in ranges reads PostgreSQL, MySQL or MariaDB."
                 " For this source, use DataMoverOperator."
@@ -69,25 +72,60 @@ class RangedLoad(Load):
         super().__init__(db, table, intake)
         assert isinstance(intake.source, SqlSource)
         self.source = intake.source
-        self._identity = self.source.identity  # Before a range narrows the source.
         self.staging = Staging(db, self.table, staging_id)
         self.receipt = None  # Only publishing changes the table.
+        if manifest := self.staging.manifest():
+            # Measured by itself, each range would give its decimals another scale.
+            intake.survey.known = {name: Digits(*each) for name, each in manifest.digits.items()}
+            self.widen |= set(manifest.widen)
 
     def shape(self, plan: Plan) -> str:
         """Staged rows can be published only by a load of the same shape."""
         steps = zip(self.intake.selected.columns, plan.incoming.columns, plan.columns, strict=True)
-        columns = [(c.name, c.native, c.type, c.asked) for step in steps for c in step]
+        own = [step for step in steps if step[0] != FINGERPRINT]
+        columns = [(c.name, c.native, c.type, c.asked) for step in own for c in step]
         bounds = self.intake.bounds or Interval(None, None)
         window = self.options.incremental_key, to_stored(bounds.start), to_stored(bounds.end)
-        return digest(self._identity, window, columns)
+        return digest(self.source.identity, window, columns)
+
+    def flaw_in(self, receipts: Mapping[int, Receipt], plan: Plan) -> str | None:
+        """Why the staged ranges cannot be used, if so. They must be locked."""
+        db, manifest = self.db, self.staging.manifest()
+        if manifest is None:
+            return "were published before, or dropped as abandoned"
+        if missing := [str(index) for index in manifest.indexes if index not in receipts]:
+            raise FerryError(
+                f"{self.table} is unchanged, because these ranges have not been copied:"
+                f" {', '.join(missing)}. Clear their tasks, and then this one."
+            )
+        if {receipt.shape for receipt in receipts.values()} != {self.shape(plan)}:
+            return "do not all have the present arguments and column types"
+        for index, receipt in receipts.items():
+            table = self.staging.table(index)
+            count, schema = f"SELECT COUNT(*) FROM {db.qualified(table)}", db.describe(table)
+            if schema is None or db.execute(count) != [(receipt.rows,)]:
+                return "have lost rows, as they do when PostgreSQL crashes"
+            if FINGERPRINT.name not in schema.names:
+                return "were copied by an older Ferry, and cannot be checked against the source"
+        return None
 
 
-def to_stored(bound: Bound | None) -> str | None:
-    if isinstance(bound, Decimal):
-        return format(bound, "f")
-    return None if bound is None else bound.isoformat()
+class StagingLoad(RangedLoad):
+    """Writes to the ranges' tables, where each row has its fingerprint as one more column."""
 
+    source: Slice
 
-def from_stored(text: str | None) -> Bound | None:
-    interval = Interval.of(text, None)
-    return interval.start if interval else None
+    def __init__(self, db: Database, table: TableName, intake: Intake, staging_id: str) -> None:
+        assert isinstance(intake.source, SqlSource)
+        options = intake.options
+        intake.source = source = Slice.of(intake.source.db, options.table, options.sql)
+        selected = intake.selected
+        source.fingerprint = DIALECTS[source.db.system].fingerprint(source, selected.columns)
+        intake.selected = with_fingerprint(selected)
+        super().__init__(db, table, intake, staging_id)
+        if manifest := self.staging.manifest():
+            intake.bounds = options.interval or Interval.of(manifest.start, None)
+
+    def _plan(self, existing: Schema | None) -> Plan:
+        """Values are made to fit the target's columns here, so publishing converts nothing."""
+        return super()._plan(existing and with_fingerprint(existing))
