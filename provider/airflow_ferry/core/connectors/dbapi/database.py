@@ -5,29 +5,47 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import date, datetime
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 from pyarrow import types as is_
 from sqlglot import Dialect, exp
 
+from airflow_ferry.core.connectors.dbapi import guards
 from airflow_ferry.core.connectors.dbapi.checksums import Checksums
-from airflow_ferry.core.connectors.dbapi.source import DbApiSource, columns_of, statement_rows
+from airflow_ferry.core.connectors.dbapi.preoperator import Replay
+from airflow_ferry.core.connectors.dbapi.source import (
+    DbApiSource,
+    answer,
+    columns_of,
+    statement_rows,
+)
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.mover import IterableSource
+from airflow_ferry.core.tables.batch_file import BatchFile
+from airflow_ferry.core.tables.fetching import fetched
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.sql.connections import DatabaseError
 from airflow_ferry.core.tables.sql.database import ROW, Database, digest
-from airflow_ferry.core.tables.sql.script import statements
+from airflow_ferry.core.tables.sql.script import parsed, refuse_transaction_control
 from airflow_ferry.core.tables.sql.stage import PREFIX, Stage
 from airflow_ferry.core.values.text import to_text
 from airflow_ferry.core.values.types import TEXT, plain_type, type_name
 
-_DIALECTS = {"mssql": "tsql", "postgresql": "postgres", "mariadb": "mysql", "hiveserver2": "hive"}
+_DIALECTS = {
+    "mssql": "tsql",
+    "postgresql": "postgres",
+    "mariadb": "mysql",
+    "hiveserver2": "hive",
+    "impala": "hive",
+    "gcpbigquery": "bigquery",
+}
+_ROLL_BACK_DDL = ("postgres", "sqlite", "tsql")
 _UPDATE_FROM = ("postgres", "redshift", "snowflake", "tsql", "sqlite", "duckdb")
 _DECIMAL_LIMITS = {"postgres": (76, 76), "mysql": (65, 30), "sqlite": (15, 15)}
 _TYPED_TIME_LITERALS = ("oracle", "trino", "presto", "athena")
@@ -58,6 +76,10 @@ class DbApi(Database):
         self._connect = connect
         self._placeholder = placeholder
         self._sent: Checksums | None = None
+        self._replay = Replay(self)
+        self._is_scripted = False
+        """The session holds a preoperator's work, DDL too, which other connections cannot see."""
+        self._parked: BatchFile | None = None
 
     def connect(self) -> Any:
         try:
@@ -66,6 +88,10 @@ class DbApi(Database):
             raise DatabaseError(f"Could not connect to {self.name}: {self.say(error)}") from None
         driver = sys.modules[type(connection).__module__.partition(".")[0]]
         self.errors = (getattr(connection, "Error", None) or getattr(driver, "Error", Exception),)
+        if self.is_source:
+            self._set_locally(connection, "extra_float_digits", "max_val")
+            if not self.visible_rows_only:
+                self._set_locally(connection, "row_security", "'off'")
         return connection
 
     def cancel(self, connection: Any) -> None:
@@ -79,6 +105,7 @@ class DbApi(Database):
         if self.has_session:
             with suppress(*self.errors):
                 self.session.rollback()  # Some drivers commit when they close.
+        self._replay, self._is_scripted = Replay(self), False
         super().close()
 
     def source(self, table: str | None, sql: str | None) -> Any:
@@ -94,12 +121,24 @@ class DbApi(Database):
         return None
 
     def describe(self, table: TableName) -> Schema | None:
-        try:
-            return columns_of(self, self.qualified(table))
-        except DatabaseError:
-            raise
-        except self.errors:
+        name = self.qualified(table)
+        if self._is_scripted:
+            with self._may_fail():
+                return columns_of(self.session, name)
             return None
+        with self.connection() as connection, suppress(*self.errors):
+            return columns_of(connection, name)
+        return None
+
+    def cascades(self, table: TableName) -> list[TableName]:
+        return guards.cascades(self, table)
+
+    def check_editable(self, table: TableName) -> None:
+        if guards.hides_rows(self, table):
+            raise ConfigError(
+                f"The row-level security of {table} may hide rows from this role, so old rows"
+                " could stay. Load as a role with BYPASSRLS."
+            )
 
     def tables(self, schema: str | None) -> list[str]:
         if schema is None:
@@ -138,11 +177,11 @@ class DbApi(Database):
         return name.lower()
 
     def quote(self, name: str) -> str:
-        return exp.to_identifier(name, quoted=True).sql(self.system)
+        return exp.to_identifier(name, quoted=True).sql(self._spelling)
 
     def literal(self, value: object) -> str:
         if isinstance(value, str):
-            return exp.Literal.string(value).sql(self.system)
+            return exp.Literal.string(value).sql(self._spelling)
         if isinstance(value, date) and self.system in _TYPED_TIME_LITERALS:
             return (
                 f"{'TIMESTAMP' if isinstance(value, datetime) else 'DATE'} {super().literal(value)}"
@@ -162,12 +201,39 @@ class DbApi(Database):
         """DB-API starts transactions by itself, and has no lock to offer."""
 
     def run_script(self, sql: str) -> None:
-        for statement in statements(sql, self.system):
-            self.execute(statement)
-        self.commit()  # The stage is made on another connection, which must see what this did.
+        refuse_transaction_control(sql, self._spelling)
+        self._is_scripted = self.system in _ROLL_BACK_DDL
+        if self.system == "sqlite" and not getattr(self.session, "in_transaction", True):
+            self.execute("BEGIN")  # Its driver starts none for DDL.
+        for statement in parsed(sql, self._spelling):
+            if self._is_scripted:
+                self.execute(statement.sql)
+            else:
+                self._replay.run(statement)
+
+    @contextmanager
+    def creating(self, table: TableName, schema: Schema) -> Iterator[None]:
+        self._replay.undo()
+        with super().creating(table, schema):
+            self._replay.redo()
+            yield
+
+    def add_column(self, table: TableName, column: Column) -> None:
+        self._replay.undo()
+        super().add_column(table, column)
+        self._replay.redo()
 
     def write(
         self, connection: Any, table: str, columns: Sequence[Column], batches: Iterator[Any]
+    ) -> None:
+        if self._parked:  # Only the session sees the stage, and only its own thread may use it.
+            self._parked.add_all(batches)
+        else:
+            self._insert(connection, table, columns, batches)
+            connection.commit()
+
+    def _insert(
+        self, connection: Any, table: str, columns: Sequence[Column], batches: Iterable[Any]
     ) -> None:
         into = f"INSERT INTO {table} ({self.name_list(columns)})"
         if self._placeholder == "%s":
@@ -177,10 +243,10 @@ class DbApi(Database):
         self._sent = Checksums(columns)
         with closing(connection.cursor()) as cursor:
             for batch in batches:
+                self.stop.check()
                 self._sent.add(batch)
                 lists = [self._bindable(values).to_pylist() for values in batch.columns]
                 cursor.executemany(insert, list(zip(*lists, strict=True)))
-        connection.commit()
 
     def update(self, table: TableName, columns: Sequence[Column], rows: str, on: str) -> None:
         """Where UPDATE has no FROM, with subqueries: standard SQL, but slow on many rows."""
@@ -200,6 +266,7 @@ class DbApi(Database):
         """Named after the load, so that running it again clears what a killed one left."""
         stage.name = stage.target.sibling(PREFIX + digest(stage.target, stage.load, length=16))
         stage.shared = True  # Some drivers tie a connection to the thread that opened it.
+        self._replay.undo()  # Until the stage is full.
         self.drop_stage(stage)
         name = self.qualified(stage.name)
         there = self.describe(stage.target) or Schema(())
@@ -215,26 +282,65 @@ class DbApi(Database):
             )
             for column in stage.columns:
                 if column not in old:
-                    self.add_column(stage.name, column)
+                    super().add_column(stage.name, column)
         else:
             self.execute(f"CREATE TABLE {name} ({self.definitions(stage.nullable_columns)})")
-        self.commit()
+        self._parked = BatchFile() if self._is_scripted else None
+        if not self._is_scripted:
+            self.commit()
         return name
 
     def finish_stage(self, stage: Stage) -> None:
+        if parked := self._parked:
+            with closing(parked):
+                self._insert(self.session, stage.sql, stage.columns, parked)
         assert self._sent is not None
+        self._set_locally(self.session, "extra_float_digits", "max_val")
         with closing(self.session.cursor()) as cursor:
             cursor.execute(f"SELECT {self.name_list(stage.columns)} FROM {stage.sql}")
-            while rows := cursor.fetchmany(1000):
+            for rows in fetched(cursor.fetchmany, list):
                 self.stop.check()
                 self._sent.subtract(rows)
         self._sent.check_balance()
+        self._replay.redo()
 
     def drop_stage(self, stage: Stage) -> None:
-        if self.describe(stage.name):
-            with self.connection() as connection:
-                self.execute(f"DROP TABLE {self.qualified(stage.name)}", connection)
-                connection.commit()
+        if self._parked:
+            self._parked.close()
+        if not self.describe(stage.name):
+            return
+        drop = f"DROP TABLE {self.qualified(stage.name)}"
+        if self._is_scripted:
+            self.execute(drop)
+            return
+        with self.connection() as connection:
+            self.execute(drop, connection)
+            connection.commit()
+
+    @cached_property
+    def _spelling(self) -> str:
+        """The dialect for names and strings. A system of no known kind is asked how it quotes."""
+        if self.system or answer(self, 'SELECT "ferry_probe"') is None:
+            return self.system
+        escapes = answer(self, r"SELECT '\\'") or [("",)]
+        return "hive" if escapes[0][0] == "\\" else ""
+
+    @contextmanager
+    def _may_fail(self) -> Iterator[None]:
+        """Pass over an error, which in PostgreSQL would spoil the transaction."""
+        if self.system == "postgres":
+            self.execute("SAVEPOINT ferry")
+        try:
+            yield
+        except self.errors:
+            if self.system == "postgres":
+                self.execute("ROLLBACK TO SAVEPOINT ferry")
+
+    def _set_locally(self, connection: Any, name: str, value: str) -> None:
+        """Left alone, PostgreSQL may round floats and leave rows out. Its kin lack some settings."""
+        if self.system == "postgres":
+            setting = f"SELECT set_config(name, {value}, true) FROM pg_settings"
+            self.execute(f"{setting} WHERE name = '{name}'", connection)
 
     def _bindable(self, values: pa.Array) -> pa.Array:
         is_foreign = is_.is_decimal(values.type) or is_.is_temporal(values.type)

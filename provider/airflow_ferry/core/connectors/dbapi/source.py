@@ -9,21 +9,35 @@ from typing import Any
 
 import pyarrow as pa
 
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.interval import Bound
 from airflow_ferry.core.mover import Batch
+from airflow_ferry.core.tables.fetching import fetched
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
-from airflow_ferry.core.tables.source import Part, fetched
+from airflow_ferry.core.tables.settling import Memo, settled_after_an_hour
+from airflow_ferry.core.tables.source import Part
 from airflow_ferry.core.tables.sql.connections import Connections
 from airflow_ferry.core.tables.sql.source import SqlSource
+from airflow_ferry.core.tables.window import Window
 from airflow_ferry.core.values.misfit import in_column
 from airflow_ferry.core.values.python import array_of, check_unique, field_of
+from airflow_ferry.core.values.types import is_moment
 
 
-def columns_of(db: Connections, relation: str) -> Schema:
-    # On a connection of its own, since an error would spoil the session's transaction.
-    with db.connection() as connection, closing(connection.cursor()) as cursor:
+def columns_of(connection: Any, relation: str) -> Schema:
+    with closing(connection.cursor()) as cursor:
         cursor.execute(f"SELECT * FROM {relation} WHERE 1 = 0")
         return Schema(tuple(Column(field[0], pa.null()) for field in cursor.description))
+
+
+def answer(db: Connections, sql: str) -> list[tuple[Any, ...]] | None:
+    """None if it fails. On a connection of its own, since an error spoils a transaction."""
+    with db.connection() as connection:
+        try:
+            return db.execute(sql, connection)
+        except db.errors:
+            return None
 
 
 def statement_rows(db: Connections, sql: str) -> Iterator[Batch]:
@@ -43,10 +57,16 @@ class DbApiSource(SqlSource):
     _key: Column | None = None
 
     def describe_table(self, table: TableName) -> Schema:
-        return columns_of(self.db, self.relation)
+        return self._columns()
 
     def describe_query(self, query: str) -> Schema:
-        return columns_of(self.db, self.relation)
+        return self._columns()
+
+    def settled(self, window: Window, highest: Bound, memo: Memo) -> tuple[Bound | None, Memo]:
+        # SQLite has one writer at a time, and a time already has an hour of lookback.
+        if self.db.system == "sqlite" or is_moment(window.key.type):
+            return highest, None
+        return settled_after_an_hour(highest, memo)
 
     def key_column(self, name: str) -> Column:
         if self._key is None:
@@ -74,3 +94,17 @@ class DbApiSource(SqlSource):
         with self.db.connection() as connection, closing(connection.cursor()) as cursor:
             cursor.execute(select)
             yield from fetched(cursor.fetchmany, to_batch)
+
+    def _columns(self) -> Schema:
+        db = self.db
+        with db.connection() as connection:
+            schema = columns_of(connection, self.relation)
+        # SQLite takes for a string only the name that no column has.
+        missing = f"SELECT {db.quote('ferry_no_such_column')} FROM {self.relation} WHERE 1 = 0"
+        if db.system != "sqlite" and answer(db, missing) is not None:
+            raise ConfigError(
+                f"{db.name} takes {db.quote('name')} for a string, so every value would be its"
+                " column's name. Give the connection the extra dialect, as sqlglot names it, such"
+                ' as {"dialect": "mysql"}.'
+            )
+        return schema

@@ -20,8 +20,10 @@ from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.mover import NativeBatch
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.sql.database import ROW
+from airflow_ferry.core.tables.sql.script import transaction_control
 from airflow_ferry.core.values.convert import convert
-from airflow_ferry.core.values.misfit import refuse
+from airflow_ferry.core.values.misfit import exclude_option, refuse
 from airflow_ferry.core.values.text import refuse_each, to_text
 from airflow_ferry.core.values.types import TEXT, TIME, is_moment
 
@@ -135,14 +137,26 @@ class Sqlite(EmbeddedDatabase):
         self.execute("PRAGMA defer_foreign_keys = ON")
 
     def run_script(self, sql: str) -> None:
-        # `executescript` would commit first.
-        statement = ""
-        for piece in sql.split(";"):
-            statement += f"{piece};"
-            if sqlite3.complete_statement(statement):
+        refused = []
+
+        def authorize(action: int, what: str | None, value: str | None, *_: object) -> int:
+            # Without its journal, SQLite cannot roll back.
+            sets_journal = action == sqlite3.SQLITE_PRAGMA and str(what).lower() == "journal_mode"
+            if action == sqlite3.SQLITE_TRANSACTION or (sets_journal and value):
+                refused.append(str(what))
+                return sqlite3.SQLITE_DENY
+            return sqlite3.SQLITE_OK
+
+        self.session.set_authorizer(authorize)
+        try:
+            for statement in _statements(sql):  # `executescript` would commit first.
                 self.execute(statement)
-                statement = ""
-        self.execute(statement)
+        except sqlite3.DatabaseError:
+            if refused:
+                raise transaction_control(refused[0]) from None
+            raise
+        finally:
+            self.session.set_authorizer(None)
 
     def widen(self, table: TableName, column: Column) -> None:
         """SQLite has no ALTER TYPE. Its manual's way is to edit the stored CREATE TABLE."""
@@ -194,6 +208,45 @@ class Sqlite(EmbeddedDatabase):
         # OR ABORT, since a table's own ON CONFLICT IGNORE or REPLACE would drop rows silently.
         names = self.name_list(columns)
         self.execute(f"INSERT OR ABORT INTO {self.qualified(table)} ({names}) {select}")
+
+    def update(self, table: TableName, columns: Sequence[Column], rows: str, on: str) -> None:
+        self._refuse_orphans(table, columns, rows, on)
+        sets = ", ".join(f"{self.quote(c.name)} = {ROW}.{self.quote(c.name)}" for c in columns)
+        self.execute(f"UPDATE OR ABORT {self.qualified(table)} SET {sets} FROM {rows} WHERE {on}")
+
+    def _refuse_orphans(
+        self, table: TableName, columns: Sequence[Column], rows: str, on: str
+    ) -> None:
+        """ON UPDATE CASCADE keeps a child with its parent, but SET takes it away."""
+        target, written = self.qualified(table), {self.fold(column.name) for column in columns}
+        links = self.execute(f"""
+            SELECT m.name, k."from", coalesce(k."to", p.name), k.on_update
+            FROM sqlite_master m, pragma_foreign_key_list(m.name) k
+            LEFT JOIN pragma_table_info(k."table") p ON p.pk = k.seq + 1
+            WHERE k."table" = {self.literal(table.name)} COLLATE NOCASE AND k.on_update LIKE 'SET%'
+        """)
+        for child, its_column, column, rule in links:
+            name = self.quote(column)
+            if self.fold(column) in written and self.execute(
+                f"SELECT 1 FROM {target}, {rows} WHERE {on} AND {target}.{name} IS NOT {ROW}.{name}"
+                f" AND {target}.{name} IN (SELECT {self.quote(its_column)} FROM {self.quote(child)})"
+                " LIMIT 1"
+            ):
+                raise ConfigError(
+                    f"A new value in the column {column!r} of {table} would also change {child},"
+                    f" whose foreign key has ON UPDATE {rule}. Make that rule CASCADE, or pass"
+                    f" {exclude_option(column)}."
+                )
+
+
+def _statements(sql: str) -> Iterator[str]:
+    statement = ""
+    for piece in sql.split(";"):
+        statement += f"{piece};"
+        if sqlite3.complete_statement(statement):
+            yield statement
+            statement = ""
+    yield statement
 
 
 def _is_storable(type_: pa.DataType) -> bool:

@@ -12,9 +12,10 @@ import pyarrow as pa
 
 from airflow_ferry.core.connectors.sqlite.types import STORAGE_TYPES, column_of
 from airflow_ferry.core.mover import NativeBatch
+from airflow_ferry.core.tables.fetching import fetched
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema, batch_of
-from airflow_ferry.core.tables.source import Part, fetched
+from airflow_ferry.core.tables.source import Part
 from airflow_ferry.core.tables.sql.source import SqlSource
 from airflow_ferry.core.values.python import array_of, check_unique
 from airflow_ferry.core.values.types import TIMESTAMP, TIMESTAMPTZ

@@ -1,0 +1,32 @@
+"""Gathers a driver's Python rows into batches of a bounded size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from operator import length_hint
+from typing import Any
+
+from airflow_ferry.core.tables.source import BATCH_BYTES, BATCH_ROWS, Part
+
+_MOST_AT_ONCE = 16
+"""Nothing says how large the next rows are, so this many of the largest may be held."""
+_VALUE_BYTES = 40
+
+
+def fetched(fetch: Callable[[int], Sequence[Any]], to_batch: Callable[[list[Any]], Any]) -> Part:
+    """:param fetch: gives at most so many rows, and none at the end."""
+    rows: list[Any] = []
+    filled, count = 0, 1
+    while more := fetch(count):
+        size = sum(map(length_hint, chain.from_iterable(more)))
+        size += _VALUE_BYTES * len(more) * len(more[0])
+        count = max(1, min(_MOST_AT_ONCE, BATCH_BYTES * len(more) // size))
+        rows += more
+        filled += size
+        if filled >= BATCH_BYTES or len(rows) > BATCH_ROWS - _MOST_AT_ONCE:
+            batch, rows, filled = to_batch(rows), [], 0
+            del more
+            yield batch
+    if rows:
+        yield to_batch(rows)

@@ -1,0 +1,17 @@
+"""A test database as the generic connector sees it."""
+
+import sqlite3
+
+import psycopg2
+
+from airflow_ferry.core.connectors.dbapi import DbApi
+
+
+def generic(db, system, dialect=None):
+    """PostgreSQL goes through psycopg2, for which Ferry has no connector of its own."""
+    dialect = system if dialect is None else dialect
+    if system == "sqlite":
+        return DbApi(lambda: sqlite3.connect(db.path), "db", dialect=dialect, placeholder="?")
+    if system == "postgres":
+        return DbApi(lambda: psycopg2.connect(getattr(db, "uri", db)), "db", dialect=dialect)
+    return DbApi(lambda: db.connect(autocommit=False), "db", dialect=dialect)
