@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import pyarrow as pa
 
@@ -28,20 +27,6 @@ BATCH_ROWS = 16_384
 
 Part: TypeAlias = Generator["pa.RecordBatch | NativeBatch", None, None]
 """Some of a source's rows. It does no work until it is iterated, by one thread at a time."""
-
-
-def fetched(
-    fetch: Callable[[int], Sequence[Any]], to_batch: Callable[[Any], Any], room: int = BATCH_BYTES
-) -> Part:
-    """Yield batches from a driver that gives Python rows, asking for fewer if they are large."""
-    size = 16
-    while rows := fetch(size):
-        batch = to_batch(rows)
-        sample = rows[:: len(rows) // 16 + 1]
-        row_bytes = sum(sys.getsizeof(value) for row in sample for value in row) // len(sample)
-        size = max(1, min(size * 8, room // (row_bytes + 64)))
-        del rows, sample
-        yield batch
 
 
 def read_ahead(
