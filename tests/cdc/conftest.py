@@ -57,19 +57,22 @@ def prompt_log(postgres_server):
 
 
 @pytest.fixture
-def source(postgres, postgres_server, prompt_log):
+def source(request, postgres_server, prompt_log):
+    """On this machine's PostgreSQL, unless a test gives another server as the parameter."""
+    server = request.getfixturevalue(f"{getattr(request, 'param', 'postgres')}_server")
+    postgres = server.create_database()
     yield postgres
     mine = "FROM pg_replication_slots WHERE database = current_database()"
     wait_until(lambda: not postgres.run(f"SELECT 1 {mine} AND active"), "the readers to end")
     postgres.run(f"SELECT pg_drop_replication_slot(slot_name) {mine}")
     # Now, while its files are not yet on the disk, where removing them takes far longer.
-    postgres_server.run(f"DROP DATABASE {postgres.name} WITH (FORCE)")
+    server.run(f"DROP DATABASE {postgres.name} WITH (FORCE)")
 
 
 @pytest.fixture
 def make_pipe(request, source, postgres_server, tmp_path):
     def make(system):
-        if system in ("postgres", "mariadb"):
+        if system in ("postgres", "mariadb", "mysql", "pgbouncer"):
             copy = request.getfixturevalue(f"{system}_server").create_database()
         else:
             copy = (DuckDbFile if system == "duckdb" else SqliteFile)(tmp_path / f"copy.{system}")

@@ -48,7 +48,7 @@ class Applier:
     def truncate(self, lsn: int) -> None:
         db, table = self.target.db, self.target.sql
         if self.synced_at is None:
-            db.execute(f"DELETE FROM {table}")
+            db.delete(self.target.table)
             return
         at, deleted, synced_at = (db.quote(column.name) for column in SOFT_COLUMNS)
         db.execute(
@@ -90,18 +90,18 @@ class Applier:
         # A citext key that went from `a` to `A` and back deletes `A`, and then writes `a` again.
         if not self.has_source_key:
             rows.refuse_lookalikes(self.target.table)
-        matches = rows.matches(table)
         if self.synced_at:
-            db.update(self.target.table, SOFT_COLUMNS, rows.relation, matches)
-        # With EXISTS, these two would scan the stage once for each row of the table.
-        elif db.system == "mysql":
-            db.execute(f"DELETE {table} FROM {table} JOIN {rows.relation} ON {matches}")
-        elif db.system == "sqlite":
-            keys = f"SELECT {db.name_list(self.key, ROW)} FROM {rows.relation}"
-            db.execute(f"DELETE FROM {table} WHERE ({db.name_list(self.key)}) IN ({keys})")
+            db.update(self.target.table, SOFT_COLUMNS, rows.relation, rows.matches(table))
         else:
-            is_deleted = f"EXISTS (SELECT 1 FROM {rows.relation} WHERE {matches})"
-            db.execute(f"DELETE FROM {table} WHERE {is_deleted}")
+            db.delete(self.target.table, self._is_among(rows))
+
+    def _is_among(self, rows: StagedRows) -> str:
+        db, table = self.target.db, self.target.sql
+        # With EXISTS, these two would scan the stage once for each row of the table.
+        if db.system in ("mysql", "sqlite"):
+            keys = f"SELECT {db.name_list(self.key, ROW)} FROM {rows.relation}"
+            return f"({db.name_list(self.key, table)}) IN ({keys})"
+        return f"EXISTS (SELECT 1 FROM {rows.relation} WHERE {rows.matches(table)})"
 
     def _fetch_unchanged(self, stage: Stage, places: Collection[int]) -> None:
         db, stored = self.target.db, f"{self.target.sql} {ROW}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from airflow_ferry.core.cdc.server import Server
@@ -45,8 +45,10 @@ class SourceTable:
     oid: int
     schema: Schema
     """The captured columns. Its key is the one that the log finds rows by."""
+    whole: Schema = field(compare=False)
     stored: dict[str, StoredColumn]
-    file: int
+    file: int = field(compare=False)
+    """TRUNCATE changes it too, which the log shows."""
     primary_key_oid: int | None
     """While a table had no key, its log may have had two rows for one."""
     is_partitioned: bool
@@ -59,8 +61,10 @@ class SourceTable:
 
 def inspect(server: Server, options: LoadOptions) -> SourceTable:
     """Describe a table, or refuse it with the statement that would make it fit to capture."""
-    whole = server.source(options.table, None).describe()
     name = server.resolve(TableName.parse(str(options.table)))
+    # Waits out an ALTER. Unlike a SELECT it needs no right, whose lack has its own remedy below.
+    server.value(f"pg_relation_size({oid_of(server, name)})")
+    whole = server.describe(name) or server.source(options.table, None).describe()
     table, *partitions = relations = _relations(server, name)
     key = _check_identity(relations)
     schema = Selection(options.include_columns, options.exclude_columns).of_schema(whole)
@@ -75,6 +79,7 @@ def inspect(server: Server, options: LoadOptions) -> SourceTable:
         name=name,
         oid=table.oid,
         schema=replace(schema, primary_key=key),
+        whole=whole,
         stored=stored,
         file=rows[0][0],
         primary_key_oid=table.primary_key_oid,

@@ -7,8 +7,9 @@ from contextlib import closing, contextmanager
 
 from airflow_ferry.core.cdc.bookmark import Bookmark
 from airflow_ferry.core.cdc.options import CdcOptions
+from airflow_ferry.core.cdc.postgres_copy import is_the_source
 from airflow_ferry.core.cdc.publication import Publication
-from airflow_ferry.core.cdc.server import Replication, Server
+from airflow_ferry.core.cdc.server import Reader, Replication, Server
 from airflow_ferry.core.cdc.slot import Slot
 from airflow_ferry.core.connectors.postgres import Postgres
 from airflow_ferry.core.errors import ConfigError
@@ -28,14 +29,14 @@ class Ends:
 
     def __init__(self, source: Postgres, db: Database, options: CdcOptions) -> None:
         self.db, self.options = db, options
-        self.server = Server(source)
+        self.server, self.copier = Server(source), Reader(source)
         self.exporter, self.reader = Replication(source), Replication(source)
 
     @contextmanager
     def opened(self) -> Iterator[None]:
         """Hold the capture's lock, with the bookmarks as the last run left them."""
         db = self.db
-        with closing(self.server), closing(db), db.reporting("apply changes"):
+        with closing(self.server), closing(self.copier), closing(db), db.reporting("apply changes"):
             self.server.check_settings()
             self.identity = self.server.identify(self.reader)
             self.loads = self._loads()
@@ -69,12 +70,13 @@ class Ends:
         }
 
     def interrupt(self) -> None:
-        for end in (self.db, self.server, self.exporter, self.reader):
+        for end in (self.db, self.server, self.copier, self.exporter, self.reader):
             end.interrupt()
 
     def _loads(self) -> dict[TableName, LoadOptions]:
         server, db = self.server, self.db
         loads: dict[TableName, LoadOptions] = {}
+        is_same_database = db.location == server.location or is_the_source(db, server)
         for load in self.options.loads(server.resolve):
             name = TableName.parse(str(load.table))
             given = load.destination_table
@@ -83,7 +85,7 @@ class Ends:
                 given = str(TableName(table.name, table.schema or self.options.destination_schema))
             target = db.destination(given, server.source(load.table, None))
             table = db.resolve(TableName.parse(target.name))
-            if db.location == server.location and table == server.resolve(name):
+            if table == server.resolve(name) and is_same_database:
                 raise ConfigError(
                     f"The source and the destination are both {table} in {db.name}."
                     " Give destination_schema or destination_table."

@@ -13,17 +13,30 @@ from airflow_ferry.core.tables.sql.staged import StagedRows
 from airflow_ferry.core.tables.sql.strategies import Target
 
 
-def prepare_session(db: Database, server: Server, tables: Iterable[SourceTable]) -> None:
+def is_the_source(db: Database, server: Server) -> bool:
+    """One database can have several addresses, such as its pooler's."""
+    which = "SELECT current_database(), extract(epoch FROM pg_postmaster_start_time())"
+    return isinstance(db, Postgres) and db.execute(which) == server.execute(which)
+
+
+def prepare_staging(db: Database, server: Server, tables: Iterable[SourceTable]) -> None:
+    """The log spells amounts in the source's locale."""
+    natives = {column.native for table in tables for column in table.schema.columns}
+    if isinstance(db, Postgres) and natives & {"money", "money[]"}:
+        locale = server.value("current_setting('lc_monetary')")
+        db.join_transaction()
+        db.execute(f"SET LOCAL lc_monetary = {db.literal(locale)}")
+
+
+def prepare_commit(db: Database) -> None:
+    """Inside the transaction, since a pooler hands the session on."""
+    if db.system != "postgres":
+        return
     # Each stage is small beside its table, which should be reached through its index.
-    # A rough ANALYZE is enough for that, and a full one takes longer than applying the stage.
-    db.execute("SET random_page_cost = 1; SET jit = off; SET default_statistics_target = 3")
+    db.execute("SET LOCAL random_page_cost = 1; SET LOCAL jit = off")
     # A commit that a crash could undo must not be confirmed to the source.
     if db.execute("SHOW synchronous_commit") == [("off",)]:
-        db.execute("SET synchronous_commit = local")
-    natives = {column.native for table in tables for column in table.schema.columns}
-    if natives & {"money", "money[]"}:  # The log spells amounts in the source's locale.
-        locale = server.value("current_setting('lc_monetary')")
-        db.execute(f"SET lc_monetary = {db.literal(locale)}")
+        db.execute("SET LOCAL synchronous_commit = local")
 
 
 def can_upsert(target: Target, column_count: int) -> bool:

@@ -14,11 +14,10 @@ import pyarrow as pa
 from airflow_ferry.core.cdc import retyping
 from airflow_ferry.core.cdc.apply import Applier, StagedChanges
 from airflow_ferry.core.cdc.bookmark import Bookmark, Shape
-from airflow_ferry.core.cdc.catalogue import inspect
+from airflow_ferry.core.cdc.catalogue import SourceTable, inspect
 from airflow_ferry.core.cdc.changes import Changes
-from airflow_ferry.core.cdc.errors import StartOver
+from airflow_ferry.core.cdc.ends import Ends
 from airflow_ferry.core.cdc.remedies import naming
-from airflow_ferry.core.cdc.server import Server
 from airflow_ferry.core.cdc.slot import Snapshot
 from airflow_ferry.core.cdc.sources import (
     FATE,
@@ -30,6 +29,7 @@ from airflow_ferry.core.cdc.sources import (
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.tables.destination import Sink
 from airflow_ferry.core.tables.intake import Intake
+from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import LoadOptions
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.sql import strategies
@@ -48,15 +48,15 @@ class Replica:
 
     def __init__(
         self,
-        server: Server,
-        target: strategies.Target,
-        options: LoadOptions,
-        bookmark: Bookmark | None,
+        ends: Ends,
+        table: TableName,
         synced_at: datetime | None,
         on_rows: Callable[[], None],
     ) -> None:
-        self.server, self.db, self.table, self.target = server, target.db, target.table, target
-        self.options, self.bookmark, self.synced_at = options, bookmark, synced_at
+        self.server, self.db, self.table = ends.server, ends.db, table
+        self.target, self.synced_at = strategies.Target(ends.db, table), synced_at
+        self.options = options = ends.loads[table]
+        self.bookmark = ends.bookmarks[table]
         self.soft_delete = synced_at is not None
         self.snapshot: Snapshot | None = None
         self.rows_changed = 0
@@ -68,14 +68,18 @@ class Replica:
         self._shaping = LoadOptions(
             column_types=options.column_types, rename_columns=options.rename_columns
         )
+        self.source = self.inspect()
         with naming(self._name):
-            self.source = inspect(server, options)
-            self._rows = SnapshotSource(server, self.source, synced_at)
+            self._rows = SnapshotSource(ends.copier, self.source, synced_at)
             self.intake = Intake(self._rows, self._shaping, self.db.stop, lambda *_: on_rows())
             self.existing = self._describe()
             self.plan = Plan(self.db, self.table, self.intake.schema, self.existing)
 
     # Planning
+
+    def inspect(self) -> SourceTable:
+        with naming(self._name):
+            return inspect(self.server, self.options)
 
     def has_rows(self) -> bool:
         return bool(self.db.execute(self.db.first_row(f"SELECT 1 FROM {self.target.sql}")))
@@ -187,8 +191,13 @@ class Replica:
                 applier.truncate(step)
             else:
                 applier.changes(step)
-        if self.snapshot is None:
-            return
+        if self.snapshot:
+            self._apply_snapshot(applier, self.snapshot)
+        if self.has_changed:
+            db.advance_sequences(self.table, plan.columns)
+
+    def _apply_snapshot(self, applier: Applier, snapshot: Snapshot) -> None:
+        db, plan = self.db, self.plan
         State(db, self.table).start_over()
         if self._writes_directly:
             self._copy_snapshot(
@@ -197,14 +206,13 @@ class Replica:
         elif self.existing is None:
             strategies.append(StagedRows(db, self._stages[0].sql, plan.columns), self.target)
         else:
-            applier.snapshot(self._stages[0], self.snapshot.position)
+            applier.snapshot(self._stages[0], snapshot.position)
             if self.soft_delete:
                 self._clear_abandoned(self.existing)
 
     def was_altered(self) -> bool:
         """Whether the source's columns are no longer those that were planned with."""
-        with naming(self._name):
-            now = inspect(self.server, self.options)
+        now = self.inspect()
         return (now.oid, now.stored) != (self.source.oid, self.source.stored)
 
     def drop_stages(self) -> None:
@@ -223,10 +231,11 @@ class Replica:
         if (existing := db.describe(self.table)) is None:
             return None
         db.check_target(self.table)
+        db.check_editable(self.table)
         if not self.soft_delete and (children := db.cascades(self.table)):
             raise ConfigError(
-                f"Deleting from {self.table} would also change {children[0]}, whose foreign key"
-                " has ON DELETE CASCADE or SET. Take that rule off, or pass soft_delete=True."
+                f"Deleting from {self.table} would also change {children[0]}, which inherits from"
+                " it or has ON DELETE CASCADE or SET. Undo that, or pass soft_delete=True."
             )
         key = self.intake.schema.primary_key
         its_key = set(map(db.fold, existing.primary_key))
@@ -271,8 +280,6 @@ class Replica:
 
     def _copy_snapshot(self, writer: Callable[[Iterator[Any]], None]) -> None:
         self._write(self.intake, self.plan.written, writer)
-        if not self.intake.stats.rows_read and self._rows.was_rewritten():
-            raise StartOver(f"{self.source.name} was emptied or rewritten during its snapshot.")
 
     def _write(
         self, intake: Intake, columns: Sequence[Column], writer: Callable[[Iterator[Any]], None]

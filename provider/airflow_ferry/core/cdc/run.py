@@ -21,10 +21,9 @@ from airflow_ferry.core.cdc.server import Server, lsn_of, lsn_text
 from airflow_ferry.core.cdc.slot import Slot, Snapshot, exported_snapshot
 from airflow_ferry.core.cdc.stats import CdcProgress, CdcStats
 from airflow_ferry.core.cdc.stream import read_log
-from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.errors import FerryError, SourceChanged
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.tables.sql.state import State
-from airflow_ferry.core.tables.sql.strategies import Target
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +49,7 @@ def run(
                 return stats
         except UnreadableLog as reason:
             unreadable.add(reason.oid)
-        except StartOver as reason:
+        except (StartOver, SourceChanged) as reason:
             if tries == _MOST_TRIES:
                 raise FerryError(f"{reason} Gave up after {tries} tries; run again.") from None
             tries += 1
@@ -137,9 +136,8 @@ class _Run:
         """Make every check that can be made before anything is created."""
         ends = self.ends
         synced_at = self.now if ends.options.soft_delete else None
-        for table, options in ends.loads.items():
-            mark, target = ends.bookmarks[table], Target(self.db, table)
-            replica = Replica(self.server, target, options, mark, synced_at, self._report)
+        for table in ends.loads:
+            replica = Replica(ends, table, synced_at, self._report)
             self.replicas.append(replica)
             if replica.existing and not ends.options.full_refresh:
                 self._refuse_to_lose_rows(replica)
@@ -187,8 +185,7 @@ class _Run:
         for table in {table.schema: table for table in self.ends.loads}.values():
             db.prepare_schema(table)
             State(db, table).prepare()
-        if db.system == "postgres":
-            postgres_copy.prepare_session(db, self.server, (r.source for r in self.replicas))
+        postgres_copy.prepare_staging(db, self.server, (r.source for r in self.replicas))
 
     def _stage_snapshots(self, stale: list[Replica], cleanup: ExitStack) -> None:
         self.stats.snapshots = [str(replica.source.name) for replica in stale]
@@ -196,6 +193,9 @@ class _Run:
         log.info("Waiting for the source's open transactions to end.")
         self.snapshot = cleanup.enter_context(exported_snapshot(self.ends.exporter))
         self.end, self.now = self.snapshot.position, datetime.now(UTC)
+        for replica in self.replicas:  # The run now ends later than it was planned to.
+            if replica.inspect() != replica.source:
+                raise StartOver(f"{replica.source.name} was altered before the snapshot.")
         self._report("snapshot")
         for replica in stale:
             replica.plan_snapshot(self.snapshot)
@@ -214,6 +214,7 @@ class _Run:
         db = self.db
         self._report("applying")
         db.begin(list(self.ends.loads))
+        postgres_copy.prepare_commit(db)
         for replica in self.replicas:
             if Bookmark.read(db, replica.table) != replica.bookmark:
                 raise StartOver(f"Another run has changed {replica.table}.")

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import psycopg
+from psycopg.rows import tuple_row
 
 from airflow_ferry.core.connectors.postgres import Postgres
 from airflow_ferry.core.errors import ConfigError
@@ -20,6 +21,11 @@ _SETTINGS = """
     SELECT set_config(name, '0', false) FROM pg_settings
     WHERE name IN ('wal_sender_timeout', 'idle_session_timeout', 'transaction_timeout')"""
 
+_NO_POOLER = (
+    "Changes cannot be captured through a pooler such as PgBouncer."
+    " Give the address of PostgreSQL itself as the source."
+)
+
 
 def lsn_text(lsn: int) -> str:
     """A position as PostgreSQL reads it, padded so that it sorts in log order."""
@@ -31,14 +37,16 @@ def lsn_of(text: str) -> int:
     return int(high, 16) << 32 | int(low, 16)
 
 
-class Server(Postgres):
-    is_source = True
+class Reader(Postgres):
+    """Its sessions read rows as the log spells them."""
+
+    is_source = owns_session = True
 
     def __init__(self, given: Postgres) -> None:
         super().__init__("postgresql://")
         self.name, self.location, self.secrets = given.name, given.location, given.secrets
         self.stop, self.lock_timeout = given.stop, given.lock_timeout
-        self.given = given
+        self.conn_id, self.given = given.conn_id, given
 
     def open(self) -> psycopg.Connection[Any]:
         return self.given.open()
@@ -48,6 +56,8 @@ class Server(Postgres):
         connection.execute(_SETTINGS)
         return connection
 
+
+class Server(Reader):
     def execute(self, sql: str, connection: Any = None) -> list[tuple[Any, ...]]:
         # Reported here, since a PostgreSQL destination raises the same classes.
         with self.reporting("capture changes"):
@@ -61,6 +71,7 @@ class Server(Postgres):
         return self.quote(self.value("current_user"))
 
     def check_settings(self) -> None:
+        self._refuse_pooler()
         if int(self.value("current_setting('server_version_num')")) < _OLDEST:
             raise ConfigError(f"Capturing changes needs PostgreSQL 13 or later in {self.name}.")
         if self.value("pg_is_in_recovery()"):
@@ -78,6 +89,8 @@ class Server(Postgres):
                 system = replication.execute("IDENTIFY_SYSTEM")[0][0]
         except DatabaseError as error:
             if self.value("rolsuper OR rolreplication FROM pg_roles WHERE rolname = session_user"):
+                if _is_relayed(self.session):
+                    raise ConfigError(f"{error} {_NO_POOLER}") from None
                 raise
             raise ConfigError(
                 f"{error} Run ALTER ROLE {self.role} REPLICATION; or, on Amazon RDS,"
@@ -96,6 +109,17 @@ class Server(Postgres):
     def end_of_log(self) -> int:
         return lsn_of(self.value("pg_current_wal_insert_lsn()::text"))
 
+    def _refuse_pooler(self) -> None:
+        """Before any setting or lock is left in a session that other clients would get."""
+        with self.reporting("capture changes"), closing(self.open()) as one:
+            if not _is_relayed(one):
+                return
+            # A mere proxy gives each client a session of its own.
+            with closing(self.open()) as other:
+                seen = {(client, _pid(client)) for client in [one, one, other, other] * 3}
+        if not len(seen) == len({pid for _, pid in seen}) == 2:
+            raise ConfigError(f"{self.name} shares its sessions between clients. {_NO_POOLER}")
+
 
 class Replication(Server):
     """Its session takes replication commands."""
@@ -110,3 +134,14 @@ class Replication(Server):
             }
         login["replication"] = "database"
         return psycopg.connect(**login)
+
+
+def _is_relayed(connection: psycopg.Connection[Any]) -> bool:
+    return _pid(connection) != connection.info.backend_pid
+
+
+def _pid(connection: psycopg.Connection[Any]) -> int:
+    with connection.cursor(row_factory=tuple_row) as cursor:
+        [(pid,)] = cursor.execute("SELECT pg_backend_pid()", prepare=False)
+    connection.commit()
+    return int(pid)

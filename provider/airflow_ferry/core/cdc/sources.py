@@ -9,12 +9,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from airflow_ferry.core.cdc.catalogue import SourceTable, family
+from airflow_ferry.core.cdc.catalogue import SourceTable
 from airflow_ferry.core.cdc.changes import Changes, Fate
 from airflow_ferry.core.cdc.pgoutput import UNCHANGED
-from airflow_ferry.core.cdc.server import Server, lsn_text
+from airflow_ferry.core.cdc.server import Reader, lsn_text
 from airflow_ferry.core.cdc.slot import Snapshot
 from airflow_ferry.core.connectors.postgres.source import PostgresSource
+from airflow_ferry.core.errors import SourceChanged
 from airflow_ferry.core.mover import NativeBatch
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.source import Part, TableSource
@@ -40,13 +41,10 @@ def origin_of(column: Column, number: int) -> Column:
 
 
 class SnapshotSource(PostgresSource):
-    def __init__(self, server: Server, table: SourceTable, synced_at: datetime | None) -> None:
-        super().__init__(server, str(table.name), None)
+    def __init__(self, db: Reader, table: SourceTable, synced_at: datetime | None) -> None:
+        super().__init__(db, str(table.name), None)
         self._source, self._synced_at = table, synced_at
-        self._is_rewritten = (
-            f"EXISTS (SELECT FROM pg_class c WHERE {family(table.oid)}"
-            " AND relfilenode <> pg_relation_filenode(c.oid))"
-        )
+        self._described = table.whole
 
     def describe(self) -> Schema:
         """Only the key is NOT NULL: the source can drop that rule, or the column, any day."""
@@ -61,18 +59,17 @@ class SnapshotSource(PostgresSource):
             values = lsn_text(snapshot.position), False, self._synced_at
             marks = zip(SOFT_COLUMNS, values, strict=True)
             selected += [f"{db.literal(value)}::{c.native} AS {c.name}" for c, value in marks]
-        self.relation = (
-            f"(SELECT {', '.join(selected)} FROM {db.qualified(self._source.name)}"
-            f" WHERE NOT {self._is_rewritten}) source_rows"
-        )
+        table = db.qualified(self._source.name)
+        only = "" if self._source.is_partitioned else "ONLY "
+        self.relation = f"(SELECT {', '.join(selected)} FROM {only}{table}) source_rows"
 
-    def was_rewritten(self) -> bool:
-        """TRUNCATE and some ALTERs hide rows from older snapshots. Then no row at all is read."""
-        db = self.db
-        with self.reporting(), db.connection() as connection:
-            connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            connection.execute(f"SET TRANSACTION SNAPSHOT {db.literal(self.snapshot)}")
-            return bool(db.execute(f"SELECT {self._is_rewritten}", connection)[0][0])
+    def _check_snapshot(self, connection: Any) -> None:
+        """A query reads the partitions that the table has now, whatever its snapshot."""
+        super()._check_snapshot(connection)
+        table = self._source
+        now = self.db.execute(f"SELECT relid::oid FROM pg_partition_tree({table.oid})", connection)
+        if {oid for (oid,) in now} - {table.oid} != table.partition_oids:
+            raise SourceChanged(f"The partitions of {table.name} changed after its snapshot.")
 
 
 class ChangeSource(TableSource):
