@@ -2,10 +2,9 @@
 
 from airflow_ferry.core.jobs import JobRegistry
 from jobs.lists import Split
-from jobs.tables import CopyTable, ReportRows, RequireRows
+from jobs.tables import CopyTable, ReportRows
 
 Factory = JobRegistry()
 Factory.register("list/split")(Split)
 Factory.register("table/copy")(CopyTable)
-Factory.register("table/require-rows")(RequireRows)
 Factory.register("table/report")(ReportRows)

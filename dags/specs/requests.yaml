@@ -16,7 +16,18 @@ sequences:
         - name: allow_empty
           desc: yes, or no to fail when a table has no rows.
           default: yes
+        - name: visible_rows_only
+          desc: no, or yes to copy a table although row-level security may hide some of its rows.
+          default: no
     nodes:
+      children:  # The rows of a listed table stay out of the copy of one that it inherits from.
+        category: job
+        type: noop
+        args:
+          - expected: tables
+        sets:
+          - arg: tables
+            as: exclude_children
       copy:
         category: sequence
         type: copy-and-check  # in tables.yaml
@@ -29,6 +40,9 @@ sequences:
           - expected: source_conn_id
           - expected: destination_conn_id
           - expected: allow_empty
+          - expected: visible_rows_only
+          - expected: exclude_children
+        deps: [children]
       report:
         category: job
         type: table/report

@@ -6,11 +6,13 @@ sequences:
         - name: source_conn_id
         - name: destination_conn_id
         - name: allow_empty
+        - name: visible_rows_only
+        - name: exclude_children
       static:
         - name: strategy
           default: replace
     nodes:
-      copy:
+      copy:  # The job checks while it copies. A separate check would be too early or too late.
         category: job
         type: table/copy
         args:
@@ -18,23 +20,6 @@ sequences:
           - expected: source_conn_id
           - expected: destination_conn_id
           - expected: strategy
-      check:
-        category: conditional
-        if: allow_empty
-        eq:
-          yes: noop
-          no: require-rows
-        args:
-          - expected: table
-        deps: [copy]
-
-  require-rows:
-    args:
-      required:
-        - name: table
-    nodes:
-      require-rows:
-        category: job
-        type: table/require-rows
-        args:
-          - expected: table
+          - expected: allow_empty
+          - expected: visible_rows_only
+          - expected: exclude_children

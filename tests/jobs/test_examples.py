@@ -1,5 +1,6 @@
 """The examples in dags/ and in the manual really run."""
 
+import json
 import re
 import runpy
 import shutil
@@ -11,7 +12,10 @@ import pytest
 from click.testing import CliRunner
 
 from airflow_ferry.cli import main
+from airflow_ferry.core.tables.copy import copy_table
 from airflow_ferry.dag_factory import load_requests
+from tests.support.embedded import SqliteFile
+from tests.support.postgres import PASSWORD
 from tests.support.programs import ROOT
 
 
@@ -52,6 +56,56 @@ def test_the_example_requests_copy_tables(tmp_path, monkeypatch, run_dag):
 
     assert run_dag(dags["copy-tables"], tables=["refunds"]).errors == []
     assert "'refunds' is empty" in str(run_dag(dags["nightly-copy"], names="refunds").errors[0])
+
+
+@pytest.mark.parametrize("system", ["sqlite", pytest.param("postgres", marks=pytest.mark.servers)])
+@pytest.mark.parametrize(
+    ("dag_id", "args"),
+    [("copy-tables", {"tables": ["t"], "allow_empty": "no"}), ("nightly-copy", {"names": "t"})],
+)
+def test_a_source_that_has_just_emptied_leaves_the_copy_as_it_was(
+    request, tmp_path, monkeypatch, run_dag, system, dag_id, args
+):
+    shop, warehouse = (
+        SqliteFile(tmp_path / name)
+        if system == "sqlite"
+        else request.getfixturevalue("postgres_server").create_database()
+        for name in ("shop", "warehouse")
+    )
+    for name, db in (("SHOP", shop), ("WAREHOUSE", warehouse)):
+        file = {"conn_type": "sqlite", "host": str(tmp_path / name.lower())}
+        monkeypatch.setenv(
+            f"AIRFLOW_CONN_{name}", json.dumps(file) if system == "sqlite" else db.uri
+        )
+    shop.run("CREATE TABLE t (id int PRIMARY KEY, at date); INSERT INTO t VALUES (1, '2024-01-02')")
+    lint(ROOT / "dags")
+    dag = load_requests(ROOT / "dags/specs")[dag_id]
+    assert run_dag(dag, **args).errors == []
+    jobs = sys.modules["jobs.tables"]
+
+    def empty_and_copy(*arguments, **options):
+        shop.run("DELETE FROM t")
+        return copy_table(*arguments, **options)
+
+    monkeypatch.setattr(jobs, "copy_table", empty_and_copy)
+    assert "'t' is empty" in str(run_dag(dag, **args).errors[0])
+    assert warehouse.run("SELECT id FROM t") == [(1,)]
+
+
+def test_the_example_copies_each_visible_row_once(postgres_server, monkeypatch, run_dag):
+    shop, warehouse = postgres_server.create_database(), postgres_server.create_database()
+    role = f"reader_of_{shop.name}"
+    shop.run(f"""CREATE TABLE t (id int); CREATE TABLE child () INHERITS (t);
+        INSERT INTO t VALUES (1), (2); INSERT INTO child VALUES (3);
+        CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'; GRANT SELECT ON t, child TO {role};
+        ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY most ON t USING (id > 1)""")
+    monkeypatch.setenv("AIRFLOW_CONN_SHOP", shop.uri.replace("postgres:", f"{role}:"))
+    monkeypatch.setenv("AIRFLOW_CONN_WAREHOUSE", warehouse.uri)
+    lint(ROOT / "dags")
+    dag, tables = load_requests(ROOT / "dags/specs")["copy-tables"], ["t", "child"]
+    assert "visible_rows_only" in str(run_dag(dag, tables=tables).errors[0])
+    assert run_dag(dag, tables=tables, visible_rows_only="yes").errors == []
+    assert warehouse.run("SELECT id FROM t UNION ALL SELECT id FROM child") == [(2,), (3,)]
 
 
 @pytest.fixture
