@@ -7,7 +7,6 @@ from contextlib import closing
 
 import pytest
 
-from airflow_ferry.core.tables.ranges import catching_up, fingerprints
 from tests.cluster.support import is_postgres, read_by_itself, rows, staged
 from tests.support.programs import wait_until
 
@@ -154,8 +153,8 @@ def test_a_query_that_gives_other_rows_each_time_is_read_once(shop, warehouse, n
 def test_past_a_number_of_changes_the_table_is_read_anew(
     shop, warehouse, new_run, caplog, monkeypatch, most, by_itself
 ):
-    monkeypatch.setattr(catching_up, "MOST_CHANGES", most)
-    monkeypatch.setattr(fingerprints, "_ROWS_IN_A_PILE", 10)
+    monkeypatch.setattr("airflow_ferry.core.tables.ranges.catching_up.MOST_CHANGES", most)
+    monkeypatch.setattr("airflow_ferry.core.tables.ranges.fingerprints._ROWS_IN_A_PILE", 10)
     run = new_run(shop, warehouse).stage()
     shop.run("UPDATE t SET v = 'new' WHERE id % 2 = 0")
     run.publish()
@@ -177,6 +176,13 @@ def test_a_step_that_waits_behind_a_reload_gets_the_new_rows(postgres_server, ne
         writer.execute("COMMIT")
         assert waiting.result() == (2 if step == "publish" else 1)
     run.publish()
+    assert rows(warehouse) == rows(shop)
+
+
+def test_a_column_whose_type_changed_meanwhile_keeps_its_new_values(shop, warehouse, new_run):
+    retype = "ALTER at TYPE decimal(9,2)" if is_postgres(shop) else "MODIFY at decimal(9,2)"
+    change = f"ALTER TABLE t {retype}; UPDATE t SET at = at + 0.25"
+    stage_around(new_run(shop, warehouse), lambda: shop.run(change)).publish()
     assert rows(warehouse) == rows(shop)
 
 

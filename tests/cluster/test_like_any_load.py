@@ -71,6 +71,18 @@ def test_all_ranges_agree_on_a_decimal_for_numbers_of_any_size(source, mariadb, 
     assert not read_by_itself(caplog)
 
 
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_sum_that_gains_digits_before_it_is_published(source, mariadb, new_run, exists):
+    source.run("ALTER TABLE t ADD amount numeric DEFAULT 99.8")
+    query = {"sql": "SELECT id, sum(amount) total FROM t GROUP BY id", "split_key": "id"}
+    if exists:
+        new_run(source, mariadb, **query).stage().publish()
+    run = new_run(source, mariadb, **query).stage()
+    source.run("UPDATE t SET amount = 221.55001 WHERE id = 7")
+    run.publish()
+    assert mariadb.run("SELECT count(*), max(total) FROM t") == [(100, Decimal("221.55001"))]
+
+
 def test_a_column_that_is_newly_excluded_is_refused_by_the_plan(shop, warehouse, new_run, caplog):
     options = {"strategy": "merge", "incremental_key": "at"}
     new_run(shop, warehouse, **options).stage().publish()
@@ -96,6 +108,28 @@ def test_the_next_insert_gets_a_new_key(shop, warehouse, new_run, strategy):
     new_run(shop, warehouse, strategy=strategy).stage().publish()
     warehouse.run("INSERT INTO t (v) VALUES ('next')")
     assert warehouse.run("SELECT id > 100 FROM t WHERE v = 'next'") == [(True,)]
+
+
+def test_a_row_that_moved_is_refused_until_the_key_is_said_to_be_fixed(source, postgres, new_run):
+    query = {"sql": "SELECT * FROM t", "split_key": "id", "incremental_key": "id"}
+    new_run(source, postgres, strategy="delete+insert", **query).stage().publish()
+    source.run("UPDATE t SET id = 101 WHERE id = 1")
+    with pytest.raises(ConfigError, match="immutable_key"):
+        new_run(source, postgres, strategy="delete+insert", **query).stage().publish()
+    assert len(rows(postgres)) == 100
+    source.run("INSERT INTO t VALUES (102, 'new')")
+    run = new_run(source, postgres, strategy="delete+insert", immutable_key=True, **query)
+    assert run.stage().publish() == 3
+
+
+@pytest.mark.parametrize("strategy", ["append", "merge"])
+def test_old_receipts_are_forgotten(source, postgres, new_run, strategy):
+    new_run(source, postgres, strategy=strategy).stage().publish()
+    entries = postgres.run("SELECT count(*) FROM _ferry_state")
+    postgres.run("""DELETE FROM t;
+        UPDATE _ferry_state SET entry = regexp_replace(entry, '"at": "\\d+', '"at": "2000')""")
+    new_run(source, postgres, strategy=strategy).stage().publish()
+    assert postgres.run("SELECT count(*) FROM _ferry_state") == entries
 
 
 def test_only_the_publishing_of_an_append_can_be_too_late(source, postgres, new_run):
