@@ -96,6 +96,7 @@ def _running(install, program, settings):
     driver()
     with tempfile.TemporaryDirectory(prefix="ferry-mysql-") as folder:
         common = ["--no-defaults", f"--datadir={folder}/data", f"--user={getpass.getuser()}"]
+        common.append(f"--tmpdir={folder}")  # A server that starts clears others' files from it.
         subprocess.run([install[0], *common, *install[1:]], check=True, capture_output=True)
         init = Path(folder, "init.sql")
         init.write_text(
