@@ -10,6 +10,7 @@ from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.testing.conformance import Collector
 from tests.support.mariadb import running_mariadb
 from tests.support.programs import require
+from tests.tables.mysql_users import login
 
 
 def test_types_collations_and_values_survive_between_two_servers(mariadb, mariadb_server, load):
@@ -113,3 +114,47 @@ def test_a_reader_needs_only_select_on_a_view(mariadb, load):
         GRANT SELECT ON v TO reader""")
     uri = f"mysql://reader:reads@127.0.0.1:{mariadb.port}/{mariadb.name}"
     assert load(uri, Collector(), table="v").rows_written == 1
+
+
+@pytest.mark.parametrize("document", ['{"a": 1, "a": 2}', "[0.12345678901234567890123]"])
+def test_json_that_only_mariadb_holds_is_refused_by_mysql(mariadb, mysql, load, document):
+    mariadb.run(f"CREATE TABLE t (j json); INSERT INTO t VALUES ('{document}')")
+    with pytest.raises(FerryError, match=r'column_types=\{"j": "text"\}'):
+        load(mariadb, mysql)
+    load(mariadb, mysql, column_types={"j": "text"})
+    assert mysql.run("SELECT * FROM t") == [(document,)]
+
+
+def test_a_server_that_may_be_a_replica_is_taken_for_one(mysql, new_database, load):
+    mysql.run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (3)")
+    channels = "SELECT ON performance_schema.replication_connection_configuration"
+    blind, informed = login(mysql, "SELECT ON t"), login(mysql, "SELECT ON t", channels)
+    mysql.run("SET GLOBAL server_id = 2")
+    try:
+        for reader, again in ((blind, 2), (informed, 1)):
+            copy, options = new_database("sqlite"), {"strategy": "merge", "incremental_key": "id"}
+            counts = [load(reader.uri, copy, table="t", **options).rows_read for _ in range(2)]
+            assert counts == [2, again]
+    finally:
+        mysql.run("SET GLOBAL server_id = 1")
+
+
+@pytest.mark.parametrize("is_required", [False, True])
+def test_generated_invisible_keys(mysql, mysql_server, load, is_required):
+    twin, settings = mysql_server.create_database(), "sql_generate_invisible_primary_key"
+    mysql.run(f"SET GLOBAL {settings} = ON, GLOBAL sql_require_primary_key = {int(is_required)}")
+    try:
+        mysql.run("CREATE TABLE t (v int); INSERT INTO t VALUES (7), (7)")
+        for strategy in ("replace", "merge", "replace"):
+            load(mysql, twin, strategy=strategy)
+        assert twin.run("SELECT v FROM t") == [(7,), (7,)]
+        for strategy in ("replace", "append", "replace", "append"):
+            load([[{"v": 1}]], twin, destination_table="u", strategy=strategy)
+        assert twin.run("SELECT * FROM u") == [(1,), (1,)]
+        query = {"sql": "SELECT my_row_id, v FROM t", "destination_table": "w"}
+        with pytest.raises(ConfigError, match="Pass primary_key"):
+            load(mysql, twin, **query)
+        load(mysql, twin, primary_key="my_row_id", **query)
+        assert twin.run("SELECT my_row_id, v FROM w") == [(1, 7), (2, 7)]
+    finally:
+        mysql.run(f"SET GLOBAL {settings} = OFF, GLOBAL sql_require_primary_key = OFF")

@@ -2,125 +2,67 @@
 
 from __future__ import annotations
 
-import os
 import re
-import socket
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cached_property
 from typing import Any
 
 import MySQLdb
 import pyarrow as pa
-from MySQLdb.constants import CR
 from MySQLdb.cursors import Cursor
 
-from airflow_ferry.core.connectors.mysql import types, writer
+from airflow_ferry.core.connectors.mysql import children, layout, types, writer
+from airflow_ferry.core.connectors.mysql.connections import MySqlConnections
+from airflow_ferry.core.connectors.mysql.script import run_script
 from airflow_ferry.core.connectors.mysql.source import MySqlSource
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.secrets import secrets_in
 from airflow_ferry.core.tables.names import TableName, quoted
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.sql import stage as stages
 from airflow_ferry.core.tables.sql.database import ROW, Database, digest
-from airflow_ferry.core.tables.sql.script import refuse_transaction_control, statements
-from airflow_ferry.core.uri import parse
 from airflow_ferry.core.values.types import TEXT
 
-_TLS_MODES = {
-    "true": "VERIFY_IDENTITY",
-    "skip-verify": "REQUIRED",
-    "preferred": "PREFERRED",
-    "false": "DISABLED",
-}
-_READING = "SET time_zone = '+00:00', net_write_timeout = 86400, wait_timeout = 86400"
-_WRITING = """SET explicit_defaults_for_timestamp = 1, sql_mode =
-    'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION,ALLOW_INVALID_DATES'"""
+# MariaDB's and MySQL's errors for a table without a key, and MySQL's for one that it cannot add.
+_NEEDS_A_KEY = (1173, 3750, 4108)
+_ONE_STATEMENT_A_CALL = 1
 
 
-class MySql(Database):
+@dataclass(frozen=True)
+class Index:
+    name: str
+    is_unique: bool
+    parts: dict[str, int | None]
+    """Its columns, each with the length of its start if only that is indexed."""
+
+
+class MySql(MySqlConnections, Database):
     system = "mysql"
-    errors = (MySQLdb.Error,)
     source_class = MySqlSource
     has_schemas = False
     shares_stages = True
     ddl_commits = True
     may_load_files = True
-
-    def __init__(self, uri: str) -> None:
-        super().__init__()
-        parts = parse(uri)
-        self.secrets = secrets_in(uri)
-        self.database = parts.database or None
-        self.name = self.location = (
-            f"mysql://{parts.hostname}:{parts.port or 3306}/{parts.database}"
-        )
-        given = {
-            "host": parts.hostname,
-            "port": parts.port,
-            "user": parts.username,
-            "password": parts.password,
-            "database": parts.database,
-        }
-        self._arguments = {k: v for k, v in given.items() if v} | _options(parts.params)
+    _has_written = False
+    """A preoperator may have changed rows in the open transaction."""
 
     @classmethod
     def through(cls, connect: Callable[[], Any], sample: Any, name: str, location: str) -> MySql:
         """Use connections that are opened elsewhere, such as with an IAM login."""
+
+        def open_() -> Any:
+            connection = connect()
+            connection.set_server_option(_ONE_STATEMENT_A_CALL)
+            return connection
+
         db = cls("mysql://")
-        db.open = connect  # type: ignore[method-assign]
+        db.open = open_  # type: ignore[method-assign]
         db.may_load_files = False
         sample.cursorclass = Cursor
         [(db.database,)] = db.execute("SELECT DATABASE()", sample)
         db.name, db.location = name, location
         return db
-
-    def open(self) -> Any:
-        arguments = {**self._arguments, "local_infile": not self.is_source}
-        if arguments["ssl_mode"] == "PREFERRED":
-            # Under that name, MariaDB's client library would never try TLS.
-            try:
-                return MySQLdb.connect(**{**arguments, "ssl_mode": "REQUIRED"})
-            except MySQLdb.OperationalError as error:
-                if error.args[0] != CR.SSL_CONNECTION_ERROR:
-                    raise
-        return MySQLdb.connect(**arguments)
-
-    def connect(self) -> Any:
-        connection = self.open()
-        connection.cursorclass = Cursor
-        connection.set_character_set("utf8mb4")
-        connection.autocommit(True)
-        # The driver answers no question while another thread has a call running.
-        connection.ferry_line = connection.fileno(), connection.thread_id()
-        self._check_tls(connection)
-        self.is_mariadb = "MariaDB" in connection.get_server_info()
-        connection.query(_READING)
-        if not self.is_source:
-            connection.query(_WRITING)
-        return connection
-
-    def cancel(self, connection: Any) -> None:
-        descriptor, session = connection.ferry_line
-
-        def kill() -> None:
-            with suppress(Exception), closing(self.open()) as other:
-                other.query(f"KILL {session}")
-
-        with socket.socket(fileno=os.dup(descriptor)) as line:
-            line.shutdown(socket.SHUT_RDWR)
-        # The server would run its statement to the end. It may also be gone, so do not wait.
-        threading.Thread(target=kill, daemon=True).start()
-
-    def explain(self, error: Exception) -> str:
-        return str(error.args[-1])
-
-    @cached_property
-    def is_mariadb(self) -> bool:
-        return "MariaDB" in self.session.get_server_info()  # `connect` keeps this at hand.
 
     # Catalogue
 
@@ -142,10 +84,7 @@ class MySql(Database):
                 return None
             raise
         keys = self.execute(f"SHOW KEYS FROM {self.qualified(table)} WHERE Key_name = 'PRIMARY'")
-        definition = ""
-        with suppress(MySQLdb.OperationalError):  # A reader may lack the right to see it.
-            definition = self._definition(table)
-        columns = []
+        definition, columns = self.definition(table), []
         for name, native, collation, nullable, _, _, extra, *_ in rows:
             if native == "longtext" and f"CHECK (json_valid({self.quote(name)}))" in definition:
                 native = "json"  # MariaDB's JSON is a name for this.
@@ -155,6 +94,24 @@ class MySql(Database):
             column = types.column_of(name, native)
             columns.append(replace(column, nullable=nullable == "YES", generated=generated))
         return Schema(tuple(columns), tuple(key[4] for key in keys), self.system)
+
+    def definition(self, table: TableName) -> str:
+        """The table's CREATE statement, or nothing for a user who may not see it."""
+        try:
+            return str(self.execute(f"SHOW CREATE TABLE {self.qualified(table)}")[0][1])
+        except MySQLdb.Error as error:
+            if error.args[0] not in (1142, 1143):
+                raise
+            return ""
+
+    def indexes(self, table: TableName) -> list[Index]:
+        """The ordinary ones: not those for full text, for geometry, or on a hash."""
+        found: dict[str, Index] = {}
+        for row in self.execute(f"SHOW KEYS FROM {self.qualified(table)}"):
+            _, may_repeat, name, _, column, _, _, prefix, _, _, kind, *_ = row
+            if column and kind == "BTREE":
+                found.setdefault(name, Index(name, not may_repeat, {})).parts[column] = prefix
+        return list(found.values())
 
     def check_target(self, table: TableName) -> None:
         if not self.execute(
@@ -168,12 +125,7 @@ class MySql(Database):
             )
 
     def cascades(self, table: TableName) -> list[TableName]:
-        rows = self.execute(f"""
-            SELECT table_name, constraint_schema FROM information_schema.referential_constraints
-            WHERE unique_constraint_schema = {self.literal(table.schema)}
-                AND referenced_table_name = {self.literal(table.name)}
-                AND delete_rule NOT IN ('NO ACTION', 'RESTRICT')""")
-        return [TableName(*row) for row in rows]
+        return [r.child for r in children.references(self, table) if r.acts_on("DELETE")]
 
     # Types and SQL text
 
@@ -194,7 +146,7 @@ class MySql(Database):
         return column
 
     def check(self, values: pa.Array, column: Column) -> None:
-        types.check(values, column, self.is_mariadb)
+        types.check(values, column)
 
     def fold(self, name: str) -> str:
         return name.lower()
@@ -232,11 +184,11 @@ class MySql(Database):
             self.wait_for(f"another load of {table}", lambda: self._try_lock(table))  # noqa: B023
         # Not BEGIN, whose transaction DDL would end for good.
         self.execute("SET autocommit = 0")
+        self._has_written = False
 
     def run_script(self, sql: str) -> None:
-        refuse_transaction_control(sql, self.system)
-        for statement in statements(sql, self.system):
-            self.execute(statement)
+        self._has_written = run_script(self, sql, self._has_written)
+        self.set_up(self.session)
 
     def prepare_schema(self, table: TableName) -> None:
         for name in stages.among(self.tables(table.schema)):
@@ -246,8 +198,15 @@ class MySql(Database):
 
     @contextmanager
     def creating(self, table: TableName, schema: Schema) -> Iterator[None]:
-        definitions = self.definitions(schema.columns, schema.primary_key)
-        self.execute(f"CREATE TABLE {self.qualified(table)} ({definitions}) ENGINE = InnoDB")
+        definitions = layout.definitions(self, schema.columns, schema.primary_key)
+        # On the session, CREATE would commit what the preoperator did.
+        with self.connection() if self._has_written else nullcontext() as connection:
+            if not self._create(f"TABLE {self.qualified(table)}", definitions, connection):
+                raise ConfigError(
+                    f"{self.name} makes no table without a primary key, and the rows for {table}"
+                    " have none. Pass primary_key, or make the table yourself with an"
+                    " AUTO_INCREMENT key."
+                )
         try:
             yield
         except BaseException:
@@ -256,29 +215,32 @@ class MySql(Database):
                 self._drop(table, self.session)
             raise
 
+    def add_column(self, table: TableName, column: Column) -> None:
+        there = self.describe(table) or Schema(())
+        super().add_column(table, layout.fitted([*there.columns, column], there.names)[-1])
+
     def widen(self, table: TableName, column: Column) -> None:
-        """MODIFY takes a whole definition, so all but the type is copied from the present one."""
-        name = self.quote(column.name)
-        line = next(x for x in self._definition(table).splitlines() if x.startswith(f"  {name} "))
-        old_type = r"\w+(\((\d+(,\d+)?|('([^']|'')*',?)+)\))?( unsigned)?( zerofill)?"
-        rest = re.sub(old_type, "", line[len(name) + 3 :].removesuffix(","), count=1)
-        was = self.describe(table).column(column.name).type  # type: ignore[union-attr]
-        if was == pa.float32():  # As text, a FLOAT would keep six digits only.
-            self.execute(f"ALTER TABLE {self.qualified(table)} MODIFY {name} double{rest}")
-        native = str(column.native).partition(" COLLATE")[0] if was == TEXT else column.native
-        self.execute(f"ALTER TABLE {self.qualified(table)} MODIFY {name} {native}{rest}")
+        layout.widen(self, table, column)
 
     def encode(self, batch: pa.RecordBatch, columns: Sequence[Column]) -> list[pa.Array]:
-        return writer.texts_of(batch)
+        return writer.texts_of(self, batch, columns)
 
     def write(
         self, connection: Any, table: str, columns: Sequence[Column], batches: Iterator[Any]
     ) -> None:
         may_load = self.may_load_files and self.execute("SELECT @@local_infile", connection)[0][0]
         for texts in batches:
-            (writer.load if may_load else writer.insert)(self, connection, table, columns, texts)
+            writer.write(self, connection, table, columns, texts, may_load=bool(may_load))
+
+    def delete(self, table: TableName, where: str = "") -> None:
+        children.delete(self, table, where)
+
+    def replace_rows(self, table: TableName, columns: Sequence[Column], select: str) -> None:
+        children.delete_returning(self, table, columns, select)
+        super().replace_rows(table, columns, select)
 
     def update(self, table: TableName, columns: Sequence[Column], rows: str, on: str) -> None:
+        children.refuse_cascading_update(self, table, columns, rows, on)
         target, names = self.qualified(table), [self.quote(column.name) for column in columns]
         sets = ", ".join(f"{target}.{name} = {ROW}.{name}" for name in names)
         self.execute(f"UPDATE {target} JOIN {rows} ON {on} SET {sets}")
@@ -289,8 +251,11 @@ class MySql(Database):
         name, kind = self.qualified(stage.name), "TABLE" if stage.shared else "TEMPORARY TABLE"
         if stage.shared:
             self._try_lock(stage.name)
-        definitions = self.definitions(stage.nullable_columns)
-        self.execute(f"CREATE {kind} {name} ({definitions}) ENGINE = InnoDB")
+        definitions = layout.definitions(self, stage.nullable_columns)
+        # A key only where it is required, since MariaDB's writers would take turns to number rows.
+        if not self._create(f"{kind} {name}", definitions):
+            key = "_ferry_number bigint AUTO_INCREMENT PRIMARY KEY"
+            self.execute(f"CREATE {kind} {name} ({definitions}, {key}) ENGINE = InnoDB")
         return name
 
     def drop_stage(self, stage: stages.Stage) -> None:
@@ -298,19 +263,19 @@ class MySql(Database):
             with self.connection() as connection:
                 self._drop(stage.name, connection)
 
-    def _check_tls(self, connection: Any) -> None:
-        """MariaDB's client library goes on without TLS if the server has none, even if required."""
-        is_needed = self._arguments["ssl_mode"] not in ("DISABLED", "PREFERRED")
-        if is_needed and not self.execute("SHOW STATUS LIKE 'Ssl_cipher'", connection)[0][1]:
-            connection.close()
-            raise ConfigError(f"The URI asks for TLS, which {self.name} does not offer.")
-
     @property
     def _binary_collation(self) -> str:
         return "utf8mb4_nopad_bin" if self.is_mariadb else "utf8mb4_0900_bin"
 
-    def _definition(self, table: TableName) -> str:
-        return str(self.execute(f"SHOW CREATE TABLE {self.qualified(table)}")[0][1])
+    def _create(self, what: str, definitions: str, connection: Any = None) -> bool:
+        """Returns false if the server insists on a primary key."""
+        try:
+            self.execute(f"CREATE {what} ({definitions}) ENGINE = InnoDB", connection)
+        except MySQLdb.Error as error:
+            if error.args[0] not in _NEEDS_A_KEY:
+                raise
+            return False
+        return True
 
     def _try_lock(self, table: TableName, connection: Any = None) -> bool:
         name = digest("ferry", table.schema, table.name)
@@ -319,22 +284,3 @@ class MySql(Database):
     def _drop(self, table: TableName, connection: Any) -> None:
         self.execute("SET lock_wait_timeout = 30", connection)
         self.execute(f"DROP TABLE IF EXISTS {self.qualified(table)}", connection)
-
-
-def _options(params: dict[str, str]) -> dict[str, Any]:
-    """The URI's options as mysqlclient's arguments. Text always travels as utf8mb4."""
-    options: dict[str, Any] = {"connect_timeout": 30}
-    for name, value in params.items():
-        if name == "tls" and value in _TLS_MODES:
-            options["ssl_mode"] = _TLS_MODES[value]
-        elif name in ("ssl_ca", "ssl_cert", "ssl_key"):
-            options.setdefault("ssl", {})[name.removeprefix("ssl_")] = value
-        elif name in ("ssl_mode", "unix_socket"):
-            options[name] = value
-        elif name != "charset":
-            raise ConfigError(
-                f"A MySQL URI cannot have this {name!r}. It takes tls ({', '.join(_TLS_MODES)}),"
-                " ssl_mode, ssl_ca, ssl_cert, ssl_key and unix_socket."
-            )
-    default = "VERIFY_CA" if "ssl_ca" in params else "REQUIRED" if "ssl" in options else "PREFERRED"
-    return {"ssl_mode": default, **options}

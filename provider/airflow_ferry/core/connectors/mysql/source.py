@@ -2,24 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from datetime import datetime, timedelta
 from typing import Any
 
+import MySQLdb
 import pyarrow as pa
-from MySQLdb.constants import FIELD_TYPE, FLAG
+import pyarrow.compute as pc
+from MySQLdb.constants import ER, FIELD_TYPE, FLAG
 
+from airflow_ferry.core.connectors.mysql import charsets, pending
 from airflow_ferry.core.connectors.mysql.types import column_of, kind_of
+from airflow_ferry.core.errors import SourceChanged
+from airflow_ferry.core.interval import Bound
+from airflow_ferry.core.tables.fetching import fetched
+from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema, batch_of
-from airflow_ferry.core.tables.source import BATCH_BYTES, Part, fetched, gathered
+from airflow_ferry.core.tables.settling import Memo, settled_after_an_hour
+from airflow_ferry.core.tables.source import BATCH_BYTES, Part, gathered
 from airflow_ferry.core.tables.sql.source import SqlSource
-from airflow_ferry.core.values.misfit import attempt
+from airflow_ferry.core.tables.window import Window, as_bound
+from airflow_ferry.core.values.convert import convert
+from airflow_ferry.core.values.misfit import attempt, in_column
 from airflow_ferry.core.values.parse import parse
 from airflow_ferry.core.values.text import to_text
 from airflow_ferry.core.values.types import TEXT, TIME, TIMESTAMP, has_zone, type_name
 
 # Python's rows are far cheaper to make and to read while they fit the processor's cache.
-_FETCH_BYTES = 512 << 10
+_FETCH_VALUES = 8192
+_TABLE_IS_NEWER = 1412
 _KINDS = {
     FIELD_TYPE.TINY: "tinyint",
     FIELD_TYPE.SHORT: "smallint",
@@ -39,18 +52,60 @@ _KINDS = {
 
 
 class MySqlSource(SqlSource):
+    _shape: list[Any] | None = None
+    """The columns as the server told of them when they were described."""
+    _charsets: dict[str, str]
+    _holds_snapshot = False
+
+    def describe_table(self, table: TableName) -> Schema | None:
+        try:
+            self._shape = self._shape_on(self.db.session)
+        except MySQLdb.Error as error:
+            if error.args[0] not in (ER.BAD_DB_ERROR, ER.NO_SUCH_TABLE):
+                raise
+        schema = self._shape and self.db.describe(table)
+        if not schema:
+            return None
+        self._charsets = {column.name: charsets.charset_of(column) for column in schema.columns}
+        try:
+            self.db.execute(f"SELECT * FROM {self.db.qualified(table)} LIMIT 0")
+        except MySQLdb.Error as error:
+            if error.args[0] not in (ER.TABLEACCESS_DENIED_ERROR, ER.COLUMNACCESS_DENIED_ERROR):
+                raise
+            return replace(schema, is_partial=True)
+        return schema
+
     def describe_query(self, query: str) -> Schema:
-        db, empty = self.db, f"SELECT * FROM {self.relation} LIMIT 0"
-        with closing(db.session.cursor()) as cursor:
-            cursor.execute(empty)
-            fields = list(zip(cursor.description, cursor.description_flags, strict=True))
-        # The driver does not say whether a string column holds text or bytes.
-        asked = ", ".join(f"CHARSET(q.{db.quote(field[0])})" for field, _ in fields)
-        [charsets] = db.execute(f"SELECT {asked} FROM (SELECT 1) one LEFT JOIN ({empty}) q ON TRUE")
-        columns = (
-            _column(*field, charset) for field, charset in zip(fields, charsets, strict=True)
-        )
-        return Schema(tuple(columns), system=db.system)
+        self._shape = self._shape_on(self.db.session)
+        columns = tuple(_column(*field) for field in self._shape)
+        self._charsets = {field[0]: charset for field, _, charset in self._shape}
+        return Schema(columns, system=self.db.system)
+
+    def hold_snapshot(self) -> None:
+        """The reads must come one after another, since they share a connection."""
+        self.describe()
+        with self.reporting():
+            self._begin(self.db.session)
+        self._holds_snapshot = True
+
+    def close(self) -> None:
+        super().close()
+        self._holds_snapshot = False
+
+    def settled(self, window: Window, highest: Bound, memo: Memo) -> tuple[Bound | None, Memo]:
+        waited, memo = settled_after_an_hour(highest, memo)
+        if isinstance(highest, datetime):  # A time shows by itself that an hour has passed.
+            waited = max(filter(None, [waited, highest - timedelta(hours=1)]))
+        with self.reporting():
+            is_replica = pending.has_writers_elsewhere(self.db)
+            key = waited if is_replica else highest
+            try:
+                key = None if key is None else min([key, *self._uncommitted(window)])
+            except MySQLdb.Error as error:
+                if error.args[0] != ER.LOCK_WAIT_TIMEOUT:
+                    raise
+                key = None
+        return key, memo if is_replica or key != highest else None
 
     def estimate(self) -> int | None:
         if self.table is None:
@@ -65,6 +120,8 @@ class MySqlSource(SqlSource):
 
     def expression(self, column: Column, native: bool) -> str:
         name, kind = self.db.quote(column.name), kind_of(column.native)
+        if self.describe().column(column.name).type == TEXT:
+            return charsets.guarded(name, self._charsets.get(column.name, ""), native)
         # A FLOAT prints with six digits, which is not all of it.
         return {"float": f"{name} + 0e0", "bit": f"CAST({name} AS UNSIGNED)"}.get(kind, name)
 
@@ -75,20 +132,92 @@ class MySqlSource(SqlSource):
         def as_bytes(rows: Any) -> pa.RecordBatch:
             return pa.RecordBatch.from_struct_array(pa.array(rows, row_type))
 
-        with self.db.connection() as connection:
-            self.db.execute("START TRANSACTION READ ONLY", connection)
-            connection.converter = {}
-            connection.query(select)
-            pieces = fetched(connection.use_result().fetch_row, as_bytes, _FETCH_BYTES)
-            for raw in map(pa.concat_batches, gathered(pieces, BATCH_BYTES // 2)):
-                yield batch_of(columns, _cast, raw.columns, declared)
+        with self._reading() as connection:
+            # The result takes its converters now, so it has none and gives bytes.
+            converter, connection.converter = connection.converter, {}
+            try:
+                connection.query(select)
+                result = connection.use_result()
+            finally:
+                connection.converter = converter
+            for run in gathered(_pieces(result, as_bytes), BATCH_BYTES // 2):
+                yield batch_of(columns, _cast, pa.concat_batches(run).columns, declared)
+
+    @contextmanager
+    def _reading(self) -> Iterator[Any]:
+        try:
+            if self._holds_snapshot:
+                yield self.db.session
+            else:
+                with self.db.connection() as connection:
+                    self._begin(connection)
+                    yield connection
+        except MySQLdb.Error as error:
+            if error.args[0] == _TABLE_IS_NEWER:
+                raise self._changed() from None
+            raise
+
+    def _begin(self, connection: Any) -> None:
+        """Lock the tables against DDL before the first read takes the snapshot."""
+        self.db.execute("START TRANSACTION READ ONLY", connection)
+        if self._shape_on(connection) != self._shape:
+            raise self._changed()
+
+    def _changed(self) -> SourceChanged:
+        return SourceChanged(f"The source {self.name!r} was altered as its copy began.")
+
+    def _shape_on(self, connection: Any) -> list[Any]:
+        db = self.db
+        if self.table:
+            name = db.qualified(self.table)
+            db.execute(f"SELECT 1 FROM {name} LIMIT 0", connection)
+            return [row[:4] for row in db.execute(f"SHOW FULL COLUMNS FROM {name}", connection)]
+        empty = f"SELECT * FROM ({self.query}\n) source_rows LIMIT 0"
+        with closing(connection.cursor()) as cursor:
+            cursor.execute(empty)
+            fields, flags = cursor.description, cursor.description_flags
+        # The driver does not say whether a string column holds text or bytes.
+        asked = ", ".join(f"CHARSET(q.{db.quote(field[0])})" for field in fields)
+        [names] = db.execute(
+            f"SELECT {asked} FROM (SELECT 1) one LEFT JOIN ({empty}) q ON TRUE", connection
+        )
+        return [
+            ((name, code, length, scale), bool(flag & FLAG.UNSIGNED), charset)
+            for (name, code, _, length, _, scale, _), flag, charset in zip(
+                fields, flags, names, strict=True
+            )
+        ]
+
+    def _uncommitted(self, window: Window) -> Iterator[Bound]:
+        """Keys in the window, among which is the lowest that is written and not yet committed."""
+        key = self.key_column(window.key.name)
+        within = self.db.within(window) if key.type == window.key.type else ""
+        # An insert that waits for a lock, as on its parent row, is not in the other indexes yet.
+        hint = " FORCE INDEX (PRIMARY)" * (self.describe().primary_key[:1] == (key.name,))
+        where = within or f"{self.db.quote(key.name)} IS NOT NULL"
+        rows = f"FROM {self.relation}{hint} WHERE {where}"
+        for raw in pending.uncommitted(self.db, self.expression(key, False), rows):
+            with in_column(key.name):
+                declared = _cast(key, pa.array(raw, pa.binary()), key.type)
+                keys = convert(declared, window.key.type, asked=True)
+            if (lowest := pc.min(keys.filter(window.holds(keys))).as_py()) is not None:
+                yield as_bound(lowest)
+
+
+def _pieces(result: Any, to_batch: Callable[[Any], pa.RecordBatch]) -> Iterator[Any]:
+    """Small batches. Rows are weighed only if their columns let them be large."""
+    lengths = [field[3] for field in result.describe()]
+    most = _FETCH_VALUES // len(lengths) + 1
+    if min(lengths) < 0 or most * sum(lengths) > BATCH_BYTES:
+        return fetched(result.fetch_row, to_batch)
+    return map(to_batch, iter(lambda: result.fetch_row(most), ()))
 
 
 def _cast(column: Column, raw: pa.Array, declared: pa.DataType) -> pa.Array:
     wanted = column.type
     if declared == pa.binary():
         return to_text(raw) if wanted == TEXT else raw
-    text = attempt(lambda part: part.cast(TEXT), raw, "is not valid text")
+    text = charsets.decoded(raw, column.name)
     if declared == pa.float32():
         numbers = text.cast(pa.float64()).cast(declared)
         return to_text(numbers) if wanted == TEXT else numbers
@@ -99,9 +228,8 @@ def _cast(column: Column, raw: pa.Array, declared: pa.DataType) -> pa.Array:
     return attempt(lambda part: part.cast(plain), text, reason).view(wanted)
 
 
-def _column(field: tuple[Any, ...], flags: int, charset: str) -> Column:
-    name, code, _, length, _, scale, _ = field
-    is_unsigned = bool(flags & FLAG.UNSIGNED)
+def _column(field: tuple[Any, ...], is_unsigned: bool, charset: str) -> Column:
+    name, code, length, scale = field
     if code in (FIELD_TYPE.DECIMAL, FIELD_TYPE.NEWDECIMAL):
         precision = min(65, max(1, scale, length - bool(scale) - (not is_unsigned)))
         return column_of(name, f"decimal({precision},{scale})")

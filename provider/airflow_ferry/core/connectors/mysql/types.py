@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import re
 from dataclasses import replace
-from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +11,7 @@ from pyarrow import types as is_
 
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.values.misfit import refuse
-from airflow_ferry.core.values.text import refuse_each, repeats_a_key
+from airflow_ferry.core.values.text import refuse_each
 from airflow_ferry.core.values.types import TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, decimal
 
 _INTEGER_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 32, "int": 32, "bigint": 64}
@@ -86,7 +84,7 @@ def column_for(column: Column, is_key: bool, collation: str) -> Column:
     return replace(column_of(column.name, native), nullable=column.nullable)
 
 
-def check(values: pa.Array, column: Column, is_mariadb: bool) -> None:
+def check(values: pa.Array, column: Column) -> None:
     """What MySQL changes without a warning. Any warning fails the load anyway."""
     native, kind = str(column.native), kind_of(column.native)
     reason = f"would not stay as it is in a {native.partition(' COLLATE')[0]} column"
@@ -115,15 +113,3 @@ def check(values: pa.Array, column: Column, is_mariadb: bool) -> None:
             return [member for member in members if member in chosen] != chosen
 
         refuse_each(values, is_respelt, reason)
-    elif kind == "json" and not is_mariadb:
-        refuse_each(values, lambda text: repeats_a_key(text) or _has_long_number(text), reason)
-
-
-def _has_long_number(document: str) -> bool:
-    """MySQL's JSON, unlike MariaDB's, keeps numbers as doubles or 64-bit integers."""
-    numbers: list[str] = []
-    json.loads(document, parse_float=numbers.append, parse_int=numbers.append)
-    return any(
-        Decimal(n) != Decimal(repr(float(n))) and not (n.lstrip("-").isdigit() and len(n) < 20)
-        for n in numbers
-    )

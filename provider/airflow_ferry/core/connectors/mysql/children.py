@@ -1,0 +1,174 @@
+"""Keeps a load from changing the tables that refer to its own, even those that it cannot see.
+
+A foreign key shows only to a user with some right on its table, but cascades for every user.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+import MySQLdb
+
+from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.tables.sql.database import ROW
+from airflow_ferry.core.values.misfit import exclude_option
+
+if TYPE_CHECKING:
+    from airflow_ferry.core.connectors.mysql.database import MySql
+
+_IS_REFERENCED = (1217, 1451)
+_MOST_KEYS_TRIED, _KEYS_TRIED_AT_ONCE = 10_000, 250
+
+
+@dataclass(frozen=True)
+class Reference:
+    child: TableName
+    columns: dict[str, str]
+    """The child's column for each of the parent's."""
+    rules: str
+
+    def acts_on(self, event: str) -> bool:
+        return bool(re.search(f"ON {event} (CASCADE|SET)", self.rules))
+
+
+def references(db: MySql, table: TableName) -> list[Reference]:
+    """The foreign keys to a table that this user can see, in any database."""
+    rows = db.execute(f"""
+        SELECT table_name, table_schema, constraint_name, referenced_column_name, column_name
+        FROM information_schema.key_column_usage
+        WHERE referenced_table_schema = {db.literal(table.schema)}
+            AND referenced_table_name = {db.literal(table.name)}""")
+    found = []
+    for (name, schema, constraint), parts in groupby(sorted(rows), lambda row: row[:3]):
+        child, start = TableName(name, schema), f"  CONSTRAINT {db.quote(constraint)} FOREIGN"
+        # MariaDB's information_schema shows the rules only to a user who may write the child.
+        line = next((x for x in db.definition(child).splitlines() if x.startswith(start)), "")
+        found.append(Reference(child, dict(part[3:] for part in parts), line.rpartition(")")[2]))
+    return found
+
+
+def delete(db: MySql, table: TableName, where: str) -> None:
+    """Delete rows, unless another table is known to refer to one, and never cascade."""
+    name = db.qualified(table)
+    # Only in this form does MariaDB turn a subquery into a join.
+    statement = f"DELETE {name} FROM {name} WHERE {where}" if where else f"DELETE FROM {name}"
+    try:
+        if not _may_have_hidden_children(db, table):
+            db.execute(statement)
+            return
+        with _rehearsal(db):
+            db.execute(statement)
+        _try_other_keys(db, table, where)
+    except MySQLdb.Error as error:
+        if error.args[0] not in _IS_REFERENCED:
+            raise
+        raise FerryError(
+            f"A foreign key refers to a row that this load would delete from {table}. Delete the"
+            " rows that refer to it first, or use merge, which deletes nothing. The server said:"
+            f" {db.say(error)}"
+        ) from None
+    with _unchecked(db):
+        db.execute(statement)
+
+
+def delete_returning(db: MySql, table: TableName, columns: Sequence[Column], select: str) -> None:
+    """Delete the rows that `select` brings back. What refers to them stays, and is whole again."""
+    indexes, loaded = db.indexes(table), {column.name for column in columns}
+    is_known = all(loaded >= index.parts.keys() for index in indexes if index.is_unique)
+    if not (is_known and any(index.name == "PRIMARY" for index in indexes)):
+        return
+    if _may_have_hidden_children(db, table) or references(db, table):
+        # A foreign key can refer to the columns of any index.
+        name, indexed = db.qualified(table), {part for index in indexes for part in index.parts}
+        same = (f"{name}.{c} <=> {ROW}.{c}" for c in map(db.quote, sorted(indexed & loaded)))
+        with _unchecked(db):
+            db.execute(f"DELETE {name} FROM {name} JOIN ({select}) {ROW} ON {' AND '.join(same)}")
+
+
+def refuse_cascading_update(
+    db: MySql, table: TableName, columns: Sequence[Column], rows: str, on: str
+) -> None:
+    target, indexed = db.qualified(table), {p for index in db.indexes(table) for p in index.parts}
+    if indexed.isdisjoint(column.name for column in columns):
+        return
+    for reference in references(db, table):
+        if reference.child == table or not reference.acts_on("UPDATE"):
+            continue
+        child = db.qualified(reference.child)
+        refers = " AND ".join(
+            f"ferry_child.{db.quote(its)} = {target}.{db.quote(own)}"
+            for own, its in reference.columns.items()
+        )
+        for column in (column for column in columns if column.name in reference.columns):
+            old, new = (db.exact(f"{of}.{db.quote(column.name)}", column) for of in (target, ROW))
+            if db.execute(
+                f"SELECT 1 FROM {target} JOIN {rows} ON {on} WHERE NOT ({old} <=> {new})"
+                f" AND EXISTS (SELECT 1 FROM {child} ferry_child WHERE {refers}) LIMIT 1"
+            ):
+                raise ConfigError(
+                    f"Changing {column.name!r} in {table} would also change {reference.child},"
+                    " whose foreign key has ON UPDATE CASCADE or SET. Make that change by hand, or"
+                    f" pass {exclude_option(column.name)}."
+                )
+
+
+def _may_have_hidden_children(db: MySql, table: TableName) -> bool:
+    grants = "\n".join(grant for (grant,) in db.execute("SHOW GRANTS"))
+    sees_all = re.search(r"^GRANT [A-Z, ]*(ALL PRIVILEGES|SELECT)[A-Z, ]* ON \*\.\* ", grants, re.M)
+    return bool(db.indexes(table)) and (not sees_all or "\nREVOKE " in grants)
+
+
+def _try_other_keys(db: MySql, table: TableName, where: str) -> None:
+    """Find a child by changing the rows' keys, which even ON DELETE CASCADE leaves forbidden."""
+    key = next((list(index.parts) for index in db.indexes(table) if index.name == "PRIMARY"), [])
+    if len(key) != 1:
+        return
+    target, name = db.qualified(table), db.quote(key[0])
+    found = db.execute(
+        f"SELECT {name} FROM {target} WHERE {where or 'TRUE'} ORDER BY 1 LIMIT {_MOST_KEYS_TRIED}"
+    )
+    # Each row takes the key that the one before has left, so that no two meet.
+    keys = ["'0'", *(_literal(db, value) for (value,) in found)]
+    with _rehearsal(db):
+        try:
+            for start in range(0, len(found), _KEYS_TRIED_AT_ONCE):
+                free, *some = keys[start : start + _KEYS_TRIED_AT_ONCE + 1]
+                moves = " ".join(map("WHEN {} THEN {}".format, some, [free, *some]))
+                db.execute(
+                    f"UPDATE {target} SET {name} = CASE {name} {moves} END"
+                    f" WHERE {name} IN ({', '.join(some)}) ORDER BY {name}"
+                )
+        except MySQLdb.Error as error:  # Any other objection, such as a trigger's, tells nothing.
+            if error.args[0] in _IS_REFERENCED and all(
+                reference.child != table for reference in references(db, table)
+            ):
+                raise
+
+
+def _literal(db: MySql, value: object) -> str:
+    if isinstance(value, bytes):
+        return f"X'{value.hex()}'"
+    return db.literal(value if isinstance(value, int) else str(value))
+
+
+@contextmanager
+def _rehearsal(db: MySql) -> Iterator[None]:
+    """Undo the block. An error in it ends the load, which undoes everything."""
+    db.execute("SAVEPOINT ferry_rehearsal")
+    yield
+    db.execute("ROLLBACK TO ferry_rehearsal")
+
+
+@contextmanager
+def _unchecked(db: MySql) -> Iterator[None]:
+    """Without its checks, a foreign key does not cascade either."""
+    db.execute("SET @ferry_checks = @@foreign_key_checks, foreign_key_checks = 0")
+    yield
+    db.execute("SET foreign_key_checks = @ferry_checks")
