@@ -20,8 +20,10 @@ from airflow_ferry.core.treasure_data.account import REGIONS, Account
 from airflow_ferry.core.treasure_data.errors import JobFailed
 from airflow_ferry.core.treasure_data.sql import bind
 from airflow_ferry.hooks.treasure_data import TreasureDataHook
+from airflow_ferry.operators.mover import DataMoverOperator
 from airflow_ferry.provider_info import get_provider_info
 from airflow_ferry.testing.treasure_data import TreasureDataServer
+from tests.treasure_data.driver import Task, fire
 
 ON_TD = {"task_id": "t", "conn_id": "treasure_data_default", "database": "web"}
 
@@ -180,8 +182,49 @@ def test_no_proxy_is_kept(td, query, monkeypatch):
 def test_a_decimal_that_a_float_may_have_rounded_is_refused(td, hook):
     td.quirks.decimals_as_text = False
     assert hook.get_first("SELECT CAST('19.99' AS decimal(38,2))") == (Decimal("19.99"),)
-    with pytest.raises(FerryError, match=r"'total'.*Cast the column to varchar"):
+    with pytest.raises(FerryError, match=r"'total'.*Cast its decimals to varchar"):
         hook.get_first("SELECT CAST('12345678901234567.89' AS decimal(38,2)) AS total")
+
+
+def test_no_other_way_to_rows_gives_a_rounded_decimal(td, hook, query):
+    td.quirks.decimals_as_text = False
+    sql = "SELECT CAST('12345678901234567.89' AS decimal(38,2)) AS total"
+    ways = [
+        {"return_rows": True},
+        {"store_last_results": True},
+        {"callback": list, "results": True},
+    ]
+    for way in ways:
+        with pytest.raises(FerryError, match="Cast its decimals to varchar"):
+            query(sql, **way).run()
+    with pytest.raises(FerryError, match="Cast its decimals to varchar"):
+        list(hook.result_rows(td.jobs[0].id))
+    as_text = query(f"SELECT CAST(total AS varchar) FROM ({sql})", return_rows=True)
+    assert as_text.run() == [["12345678901234567.89"]]
+
+
+@pytest.mark.parametrize("nest", ["ARRAY[{}]", "MAP(ARRAY['a'], ARRAY[{}])"])
+def test_a_rounded_decimal_is_refused_inside_another_value(td, query, tmp_path, nest):
+    td.quirks.decimals_as_text = False
+    number = "CAST('12345678901234567.89' AS decimal(38,2))"
+    task = query(f"SELECT {nest.format(number)} AS totals", return_rows=True)
+    with pytest.raises(FerryError, match="Cast its decimals to varchar"):
+        task.run()
+    ends = {"source_conn_id": "treasure_data_default", "destination_uri": f"csv://{tmp_path}/a.csv"}
+    with pytest.raises(FerryError, match="Cast its decimals to varchar"):
+        Task(DataMoverOperator, job_id=td.jobs[0].id, strategy="replace", **ends).run()
+    as_text = query(f"SELECT {nest.format(f'CAST({number} AS varchar)')}", return_rows=True)
+    assert "12345678901234567.89" in str(as_text.run())
+
+
+def test_a_wrong_key_names_its_connection_on_the_worker_and_in_the_trigger(td, query, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_TOKYO", json.dumps(td.connection()))
+    td.hold()
+    trigger = query(td_conn_id="tokyo").defer()
+    monkeypatch.setenv("AIRFLOW_CONN_TOKYO", json.dumps({**td.connection(), "password": "1/bad"}))
+    assert "password of the connection 'tokyo'" in fire(trigger)["message"]
+    with pytest.raises(FerryError, match="password of the connection 'tokyo'"):
+        query(td_conn_id="tokyo").run()
 
 
 def test_a_comment_ends_at_a_carriage_return():

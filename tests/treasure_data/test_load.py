@@ -21,6 +21,7 @@ from airflow_ferry.hooks.treasure_data import TreasureDataHook
 from airflow_ferry.operators.mover import DataMoverOperator
 from airflow_ferry.operators.treasure_data import TreasureDataLoadOperator
 from tests.support.context import task_context
+from tests.support.programs import wait_until
 from tests.treasure_data.driver import Killed, Task, die_after, fire
 
 LOGICAL_TIME = 1767225600
@@ -272,6 +273,55 @@ def test_a_later_load_deletes_only_old_sessions_of_ferrys(td):
     assert [session.name for session in td.bulk_imports] == names[1:]
 
 
+def test_the_proof_of_a_commit_goes_after_90_days_and_its_retry_is_refused(td, monkeypatch):
+    tasks = {}
+    for days in (80, 100):
+        with monkeypatch.context() as then:
+            day = f"{datetime.now(UTC) - timedelta(days):%Y%m%d}"
+            then.setattr(bulk_import, "_day", lambda _, day=day: day)
+            tasks[days] = load([{"ms": days}])
+            die_after(then, "/commit")
+            with pytest.raises(Killed):
+                tasks[days].run()
+    wait_until(lambda: {session.status for session in td.bulk_imports} == {"committed"})
+    load().run()
+    assert len(td.bulk_imports) == 1
+    tasks[80].retry().run()
+    with pytest.raises(TreasureDataError, match="not known whether"):
+        tasks[100].retry().run()
+    assert stored(td) == [*AFTER["append"], 80, 100]
+
+
+def test_a_staging_table_that_was_cleared_away_does_not_pass_for_renamed(td, connect):
+    connect(retry_seconds=0.01)
+    td.hold()
+    task = load(strategy="replace")
+    trigger = task.defer()
+    td.warehouse.created_at["web", td.bulk_imports[0].table] -= 8 * 24 * 3600
+    td.release()
+    outage = td.inject("/table/rename", status=503, times=10**6)
+    with pytest.raises(TreasureDataError, match="503"):
+        task.run(fire(trigger))
+    outage.times = 0
+    load([{"ms": 5}]).run()
+    with pytest.raises(TreasureDataError, match="not known whether"):
+        task.retry().run()
+    task.clear().run()
+    assert stored(td) == AFTER["replace"]
+
+
+@pytest.mark.parametrize("how", ["misfit", "rejected", "job"])
+def test_no_value_is_kept_in_task_state_or_in_a_trigger(td, how):
+    td.reject_records(lambda record: how == "rejected")
+    if how == "job":
+        td.fail("perform", "Cannot read ann@example.com")
+    task = load([{"ms" if how == "misfit" else "path": "ann@example.com"}])
+    with pytest.raises(FerryError, match=r"ann@example\.com"):
+        task.run()
+    waits = [(trigger.serialize(), fire(trigger)) for trigger in task.triggers[:1]]
+    assert "ann@" not in repr([task.context["task_state_store"], task.xcom, waits])
+
+
 def test_opens_a_stored_load_of_format_1(td):
     task, attempt_id = load(), "3f2b8c1e-0000-4000-8000-000000000001"
     progress = {"n": 0, "session": "ferry_x", "target": "web.visits", "stage": None, "rows": 9}
@@ -335,6 +385,19 @@ def test_from_sqlite_and_back(td, query, tmp_path):
         with pytest.raises(TreasureDataError, match="501 rows"):
             move_result(short, tmp_path / "shop.db")
         assert shop.execute("SELECT n FROM answer").fetchall() == [(2,), (3,)]
+
+
+def test_a_source_that_cannot_be_read_again_does_not_pass_for_empty(td):
+    td.hold()
+    task = load(source=iter([[{"other": 1}]]))
+    trigger = task.defer()
+    td.seed("web.visits", [{"other": "theirs"}])
+    td.release()
+    with pytest.raises(TreasureDataError, match="no rows when it was read again"):
+        task.run(fire(trigger))
+    task.arguments["source"] = iter([[{"other": 1}]])
+    task.retry().run()
+    assert td.query("SELECT min(other) FROM web.visits") == [("1",)]
 
 
 @pytest.mark.parametrize(("theirs", "both"), [(7, [1, 7]), ("seven", ["1", "seven"])])

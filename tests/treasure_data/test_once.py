@@ -213,7 +213,7 @@ def test_opens_stored_state_of_format_1(td, query):
     store["ferry_treasure_data"] = {"version": 1, "attempt_id": attempt_id, "job": job, "notes": {}}
     assert task.retry().run() == job_id
 
-    store["ferry_treasure_data"]["version"] = 2
+    store["ferry_treasure_data"]["version"] = 3
     with pytest.raises(FerryError, match="newer Ferry"):
         task.retry().run()
 
@@ -232,8 +232,8 @@ def test_opens_a_stored_trigger_of_format_1(td, query):
     stored = {"version": 1, "td_conn_id": "treasure_data_default", "job_id": job_id}
     stored |= {"reschedule_time": 300, "deadline": None, "kill_job": True}
     trigger = TreasureDataJobTrigger(**stored)
-    assert trigger.serialize()[1] == stored
-    assert fire(trigger) == {"version": 1, "job_id": job_id, "deadline": None, "status": "ready"}
+    assert trigger.serialize()[1] == {**stored, "version": 2, "handover": None}
+    assert fire(trigger) == {"version": 2, "job_id": job_id, "deadline": None, "status": "ready"}
 
 
 @pytest.mark.parametrize(

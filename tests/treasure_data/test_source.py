@@ -83,7 +83,7 @@ def test_what_does_not_fit_is_refused_and_then_kept_as_text(canned, sql_type, se
 
 
 def test_a_decimal_that_a_float_may_have_rounded_is_refused(canned):
-    with pytest.raises(Misfit, match="Cast the column to varchar"):
+    with pytest.raises(Misfit, match="Cast its decimals to varchar"):
         rows_of(canned("decimal(38,2)", 1234567890123456.7))
 
 

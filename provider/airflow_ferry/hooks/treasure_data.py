@@ -17,6 +17,7 @@ from airflow_ferry.core.treasure_data.calls import Call
 from airflow_ferry.core.treasure_data.catalog import check_database
 from airflow_ferry.core.treasure_data.jobs import check_job_id
 from airflow_ferry.core.treasure_data.submissions import QueryOptions
+from airflow_ferry.core.treasure_data.values import unrounded
 from airflow_ferry.hooks.connections import mask_secrets
 from airflow_ferry.hooks.treasure_data_connection import CONN_TYPE, DEFAULT_CONN_ID, account_of
 
@@ -101,7 +102,8 @@ class TreasureDataHook(DbApiHook):
         from airflow_ferry.core.treasure_data.results import read_rows
 
         with closing(self.api()) as client:
-            yield from read_rows(client, client.job(check_job_id(job_id)))
+            job = client.job(check_job_id(job_id))
+            yield from unrounded(job, read_rows(client, job))
 
     def result_source(self, job_id: str | int) -> TableSource:
         """Return the result of a job that has succeeded, as a source for the mover."""

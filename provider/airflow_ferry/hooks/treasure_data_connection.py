@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -24,9 +25,12 @@ def account_of(connection: Connection, extra: Mapping[str, Any]) -> Account:
     if connection.conn_type != CONN_TYPE:
         raise ConfigError(f"{name} has the type {connection.conn_type!r}, not {CONN_TYPE!r}.")
     try:
-        return Account.from_settings(connection.host, connection.port, connection.password, extra)
+        account = Account.from_settings(
+            connection.host, connection.port, connection.password, extra
+        )
     except ConfigError as error:
         raise ConfigError(f"{name} cannot be used. {error}") from None
+    return replace(account, conn_id=connection.conn_id)
 
 
 def result_url_of(conn_id: str, table: str, options: Mapping[str, Any]) -> str:

@@ -20,7 +20,7 @@ from airflow_ferry.triggers.treasure_data_pollers import poller_for
 if TYPE_CHECKING:
     from airflow_ferry.core.treasure_data.poller import Poller
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ON_KILL_SECONDS = 60
 
 
@@ -65,7 +65,7 @@ class TreasureDataTrigger(BaseTrigger):
             "reschedule_time": self.reschedule_time,
             "deadline": self.deadline,
             "kill_job": self.wait.owned,
-            **({} if self.handover is None else {"handover": self.handover}),
+            "handover": self.handover,
         }
 
     async def run(self) -> AsyncIterator[TriggerEvent]:

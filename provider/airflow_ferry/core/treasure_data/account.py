@@ -32,6 +32,8 @@ class Account:
     """The budget that all triggers of one triggerer share for this account."""
     retry_seconds: float = 600
     """How long a worker waits out a fault."""
+    conn_id: str | None = field(default=None, compare=False)
+    """The connection that it was read from, for messages."""
 
     @classmethod
     def from_settings(

@@ -10,6 +10,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+from airflow_ferry.core.attempt import RECEIPT_LIFETIME
 from airflow_ferry.core.treasure_data.calls import Call, api_path
 from airflow_ferry.core.treasure_data.catalog import LEFTOVER_SECONDS, Table
 from airflow_ferry.core.treasure_data.client import Client
@@ -18,6 +19,7 @@ from airflow_ferry.core.treasure_data.results import unpack
 
 log = logging.getLogger(__name__)
 
+_PROOF_SECONDS = RECEIPT_LIFETIME.total_seconds()
 _SAMPLE_BYTES = 1 << 20
 _SHOWN_CHARACTERS = 300
 
@@ -83,7 +85,8 @@ class Session:
 def delete_old_sessions(client: Client, database: str) -> None:
     """Delete what failed loads left a week ago or more, since an account has only so many.
 
-    A committed session stays: it is the proof that stops its task from appending again.
+    A committed session stays for 90 days: it is the proof that lets its task's retry succeed
+    without appending again. A later retry is refused.
     """
     try:
         sessions = client.call(Call("list the bulk imports", "GET", "/v3/bulk_import/list"))
@@ -92,12 +95,8 @@ def delete_old_sessions(client: Client, database: str) -> None:
         return
     for session in sessions["bulk_imports"]:
         ours = re.fullmatch(r"ferry_(\d{8})_[0-9a-f]{32}", session["name"])
-        is_old = ours and ours[1] < _day(time.time() - LEFTOVER_SECONDS)
-        if (
-            is_old
-            and session["database"] == database
-            and session["status"] in ("uploading", "ready")
-        ):
+        kept = LEFTOVER_SECONDS if session["status"] in ("uploading", "ready") else _PROOF_SECONDS
+        if ours and ours[1] < _day(time.time() - kept) and session["database"] == database:
             Session(client, session["name"]).delete()
 
 

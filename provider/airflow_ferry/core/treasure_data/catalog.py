@@ -6,10 +6,12 @@ import json
 import logging
 import re
 import time
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.treasure_data.calls import Call, api_path
+from airflow_ferry.core.treasure_data.columns import LONGEST_NAME, Field, by_any_name
 from airflow_ferry.core.treasure_data.errors import Refused, TreasureDataError
 from airflow_ferry.core.treasure_data.times import created_at
 
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 LEFTOVER_SECONDS = 7 * 24 * 3600
-_NAME = re.compile(r"[a-z0-9_]{3,255}")
+_NAME = re.compile(rf"[a-z0-9_]{{3,{LONGEST_NAME}}}")
 _STAGE = re.compile(r"ferry_stage_[0-9a-f]{32}")
 
 
@@ -47,7 +49,7 @@ def check_database(database: str | None) -> str:
 def _check_name(kind: str, name: str) -> str:
     if not _NAME.fullmatch(name):
         raise ConfigError(
-            f"{name!r} cannot be a Treasure Data {kind}: a name has three or more lowercase"
+            f"{name!r} cannot be a Treasure Data {kind}: a name has 3 to {LONGEST_NAME} lowercase"
             " letters, digits and underscores."
         )
     return name
@@ -73,44 +75,54 @@ def drop_table(client: Client, table: Table) -> None:
     client.try_call(Call(f"drop table {table}", "POST", path), [404])
 
 
-def columns_of(client: Client, table: Table) -> dict[str, str] | None:
-    """Return the type of each column but `time`, or None if there is no such table."""
+def _show(client: Client, table: Table) -> dict[str, Any] | None:
     path = api_path("/v3/table/show", *table)
-    shown = client.try_call(Call(f"read table {table}", "GET", path), [404])
-    if shown is None:
-        return None
-    return {name: kind for name, kind, *_ in json.loads(shown.get("schema") or "[]")}
+    return client.try_call(Call(f"read table {table}", "GET", path), [404])
 
 
 def exists(client: Client, table: Table) -> bool:
-    return columns_of(client, table) is not None
+    return _show(client, table) is not None
 
 
-def set_schema(client: Client, table: Table, columns: dict[str, str]) -> None:
+def columns_of(client: Client, table: Table) -> list[Field] | None:
+    """Return each column but `time`, or None if there is no such table."""
+    if (shown := _show(client, table)) is None:
+        return None
+    entries = json.loads(shown.get("schema") or "[]")
+    return [Field(name, kind, details) for name, kind, *details in entries if name != "time"]
+
+
+def set_schema(client: Client, table: Table, fields: Sequence[Field]) -> None:
     path = api_path("/v3/table/update-schema", *table)
-    params = {"schema": json.dumps(list(columns.items()))}
-    client.call(Call(f"set the columns of {table}", "POST", path, params))
+    body = {"schema": [field.to_json() for field in fields]}
+    client.call(Call(f"set the columns of {table}", "POST", path, body=body))
 
 
-def add_columns(client: Client, table: Table, columns: dict[str, str]) -> bool:
-    """Add the columns that a table lacks. Return False if it has one under another type.
+def add_columns(client: Client, table: Table, fields: Sequence[Field]) -> bool:
+    """Add the columns that a table lacks. Return False if it has one under another type or name.
 
     Only those are sent: a whole schema would undo what another load has just added.
     """
 
-    def present() -> dict[str, str]:
-        return columns_of(client, table) or {}
+    def missing() -> list[list[str]]:
+        present = by_any_name(columns_of(client, table) or [])
+        return [[field.name, field.type] for field in fields if field.name not in present]
 
-    before = present()
-    if missing := {name: kind for name, kind in columns.items() if name not in before}:
+    if schema := missing():
         path = api_path("/v3/table/append-schema", *table)
-        params = {"schema": json.dumps(list(missing.items()))}
         try:
-            client.call(Call(f"add columns to {table}", "POST", path, params))
+            client.call(Call(f"add columns to {table}", "POST", path, body={"schema": schema}))
         except Refused:
-            if not missing.keys() <= present().keys():  # Or else the request arrived twice.
+            if missing():  # Or else the request arrived twice.
                 raise
-    return columns.items() <= present().items()
+    present = {(field.name, field.type) for field in columns_of(client, table) or []}
+    return all((field.name, field.type) in present for field in fields)
+
+
+def copy_retention(client: Client, source: Table, target: Table) -> None:
+    if days := (_show(client, source) or {}).get("expire_days"):
+        path = api_path("/v3/table/update", *target)
+        client.call(Call(f"set the retention of {target}", "POST", path, {"expire_days": days}))
 
 
 def stage_for(run: Run, target: Table, step: str = "stage") -> Table:
@@ -123,9 +135,16 @@ def rename(run: Run, source: Table, target: Table, step: str, overwrite: bool = 
     if run.recall(step) == "done":
         return
     if run.recall(step) is None:
-        if not exists(run.client, source):
+        if (shown := _show(run.client, source)) is None:
             raise TreasureDataError(f"Could not rename {source} to {target}: it does not exist.")
-        run.note(**{step: "begun"})
+        run.note(**{step: "begun"}, source_created=created_at(shown))
+    elif _is_old_stage(source.name, run.recall("source_created")) and not exists(
+        run.client, source
+    ):
+        raise TreasureDataError(
+            f"{source} is gone, and was old enough to be cleared away, so it is not known whether"
+            f" its rows reached {target}. Look, and if they did not, start a new DAG run."
+        )
     path = api_path("/v3/table/rename", *source, target.name)
     call = Call(f"rename {source} to {target}", "POST", path, {"overwrite": str(overwrite).lower()})
     try:
@@ -142,8 +161,11 @@ def drop_old_stages(client: Client, database: str) -> None:
     call = Call(f"list the tables of {database}", "GET", api_path("/v3/table/list", database))
     try:
         for table in client.call(call)["tables"]:
-            created = created_at(table) or time.time()
-            if _STAGE.fullmatch(table["name"]) and time.time() - created > LEFTOVER_SECONDS:
+            if _is_old_stage(table["name"], created_at(table)):
                 drop_table(client, Table(database, table["name"]))
     except TreasureDataError as error:
         log.warning("Old staging tables stay for now. %s", error)
+
+
+def _is_old_stage(name: str, created: float | None) -> bool:
+    return bool(_STAGE.fullmatch(name) and created and time.time() - created > LEFTOVER_SECONDS)

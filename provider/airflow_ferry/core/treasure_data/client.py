@@ -127,7 +127,14 @@ class Client:
                 return response
             with closing(response):
                 reason = response.read()
-        raise error_for(call.action, response.status, response.headers, reason, self._secrets)
+        raise error_for(
+            call.action,
+            response.status,
+            response.headers,
+            reason,
+            self._secrets,
+            self.account.conn_id,
+        )
 
     @contextmanager
     def network_faults(self, call: Call) -> Iterator[None]:

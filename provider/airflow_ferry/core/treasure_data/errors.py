@@ -23,9 +23,9 @@ from airflow_ferry.core.secrets import MASK, secrets_in
 from airflow_ferry.core.secrets import scrub as scrub_secrets
 
 _REMEDIES = {
-    401: "Check the API key in the connection's password, and that its host is the key's region.",
-    403: "Give the key's user that permission, or use a master key in place of a write-only one.",
-    404: "Check the name or id, and that the connection is for the right account and region.",
+    401: "Check the API key in the password of {}, and that its host is the key's region.",
+    403: "Give the key's user that permission, or give {} a master key for a write-only one.",
+    404: "Check the name or id, and that {} is for the right account and region.",
 }
 _URL_CREDENTIALS = re.compile(r"(?<=://)\S+(?=@)")
 
@@ -60,7 +60,12 @@ class ResultGone(TreasureDataError):
 
 
 def error_for(
-    action: str, status: int, headers: Mapping[str, str], body: bytes, secrets: Iterable[str]
+    action: str,
+    status: int,
+    headers: Mapping[str, str],
+    body: bytes,
+    secrets: Iterable[str],
+    conn_id: str | None = None,
 ) -> TreasureDataError:
     """Turn an answer other than 2xx into the error for it."""
     fields: dict[str, Any] = {}
@@ -75,7 +80,8 @@ def error_for(
         return Unavailable(message, pause or float(status == 429))
     details = fields.get("details")
     holder = details.get("conflicts_with") if isinstance(details, dict) else None
-    message = f"{message} {_REMEDIES.get(status, '')}".strip()
+    connection = f"the connection {conn_id!r}" if conn_id else "the connection"
+    message = f"{message} {_REMEDIES.get(status, '').format(connection)}".strip()
     return Refused(message, status, None if holder is None else str(holder))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from collections import Counter
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from typing import Any
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.treasure_data.calls import Call, api_path
 from airflow_ferry.core.treasure_data.errors import JobFailed, scrub, url_secrets
-from airflow_ferry.core.treasure_data.sql import ENGINES, is_write
+from airflow_ferry.core.treasure_data.sql import ENGINES, is_write, without_comment
 
 # Any other state, also one that TD adds later, counts as unfinished.
 FINAL_STATES = frozenset({"success", "error", "killed"})
@@ -34,6 +35,8 @@ class Job:
     """If so, a missing result was lost. A write has none, whatever its columns and count."""
     export_job_id: str | None = None
     """The job that writes this one's result elsewhere."""
+    query_digest: str = ""
+    """The same for each run of one query on one database."""
     reason: str = field(default="", repr=False)
 
     @classmethod
@@ -59,6 +62,7 @@ class Job:
             columns=tuple((column[0], column[1]) for column in schema),
             has_rows=is_select and count != 0,
             export_job_id=str(export) if export else None,
+            query_digest=_digest(reply.get("database"), query) if isinstance(query, str) else "",
             reason=reason,
         )
 
@@ -86,6 +90,11 @@ class Job:
             ending = "was killed" if self.status == "killed" else "failed"
             reason = f": {self.reason}" if self.reason else "."
             raise JobFailed(f"Treasure Data job {self.id} ({self.url}) {ending}{reason}")
+
+
+def _digest(database: str | None, query: str) -> str:
+    text = json.dumps([database, without_comment(query)])
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def check_job_id(job_id: object) -> str:

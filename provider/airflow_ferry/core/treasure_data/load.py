@@ -15,8 +15,11 @@ from airflow_ferry.core.tables.destination import TableDestination
 from airflow_ferry.core.treasure_data import catalog
 from airflow_ferry.core.treasure_data.bulk_import import Session, delete_old_sessions, session_name
 from airflow_ferry.core.treasure_data.catalog import Table
+from airflow_ferry.core.treasure_data.columns import Field
 from airflow_ferry.core.treasure_data.errors import JobFailed, Refused, TreasureDataError
+from airflow_ferry.core.treasure_data.intervals import count_keys
 from airflow_ferry.core.treasure_data.run import Run
+from airflow_ferry.core.treasure_data.submissions import QueryOptions
 from airflow_ferry.core.treasure_data.upload import Upload
 from airflow_ferry.core.treasure_data.waits import Pending, Wait
 
@@ -36,7 +39,15 @@ class Progress:
     phase: Literal["uploading", "uploaded", "committing", "committed"] = "uploading"
     rows: int = 0
     new_columns: dict[str, str] = field(default_factory=dict)
+    """The type of each column that the table, or its staging table, is to have."""
+    details: dict[str, list[str | None]] = field(default_factory=dict)
+    """The aliases of those columns."""
     stats: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def fields(self) -> list[Field]:
+        columns = self.new_columns.items()
+        return [Field(name, kind, self.details.get(name, ())) for name, kind in columns]
 
 
 @dataclass
@@ -50,6 +61,9 @@ class Load:
     time_column: str | None
     default_time: int
     perform_params: dict[str, Any]
+    changing_key: str | None
+    """The table's name for the incremental key, unless that is known never to change."""
+    query_options: QueryOptions
 
     def carry_out(self) -> dict[str, Any]:
         """Return the move's stats once the rows are in the table. Raises `Pending` until then."""
@@ -59,7 +73,13 @@ class Load:
             progress = self._upload(after=progress)
         while not (self._import(progress) and self._publish(progress)):
             log.info("%s has changed in the meantime, so the rows are sent again.", self.target)
-            progress = self._upload(after=progress)
+            had_rows, progress = progress.rows, self._upload(after=progress)
+            if had_rows and not progress.rows:  # A generator, say, can be read only once.
+                self._discard(progress)
+                raise TreasureDataError(
+                    f"{self.target} changed during the load, and the source gave no rows when it"
+                    " was read again. Nothing was committed. Try again."
+                )
         self._session(progress).delete()
         catalog.drop_old_stages(self.run.client, self.target.database)
         delete_old_sessions(self.run.client, self.target.database)
@@ -100,6 +120,9 @@ class Load:
             self._discard(after)
         n = after.n + 1 if after else 0
         existing = catalog.columns_of(client, self.target)
+        counts = None
+        if self.changing_key and existing is not None:
+            counts = count_keys(run, self.target, existing, self.changing_key, self.query_options)
         is_staged = self.replaces or existing is None
         stage = catalog.stage_for(run, self.target, f"stage {n}") if is_staged else None
         name = session_name(run.attempt.key("import", n))
@@ -107,20 +130,27 @@ class Load:
             n, name, str(self.target), stage and str(stage), run.try_number, run.max_tries
         )
         self._save(progress)
-        kept = None if is_staged else existing
-        upload = Upload(client, name, self.target, kept, self.time_column, self.default_time)
+        upload = Upload(
+            client, name, self.target, existing, self.time_column, self.default_time, counts
+        )
         try:
             if stage:
                 catalog.create_table(client, stage)
+                catalog.copy_retention(client, self.target, stage)
             self._session(progress).create(stage or self.target)
             stats = self.move(upload)
         except Exception:
             self._discard(progress)
             raise
-        # A source with no rows may not know its columns. The table then keeps its own.
-        types = upload.types if upload.types or upload.rows else existing or {}
-        new = {column: kind for column, kind in types.items() if column not in (kept or {})}
-        self._save(progress, phase="uploaded", rows=upload.rows, new_columns=new, stats=stats)
+        fields = [*(existing or []), *upload.fields] if stage else upload.fields
+        self._save(
+            progress,
+            phase="uploaded",
+            rows=upload.rows,
+            new_columns={each.name: each.type for each in fields},
+            details={each.name: list(each.details) for each in fields if each.details},
+            stats=stats,
+        )
         return progress
 
     def _import(self, progress: Progress) -> bool:
@@ -187,11 +217,11 @@ class Load:
 
     def _add_columns(self, progress: Progress) -> bool:
         """Name the types, which TD would otherwise guess from a sample of the rows."""
-        client, new = self.run.client, progress.new_columns
-        if new and progress.stage:
-            catalog.set_schema(client, Table.parse(progress.stage), new)
-        elif new:
-            return catalog.add_columns(client, Table.parse(progress.target), new)
+        client, fields = self.run.client, progress.fields
+        if fields and progress.stage:
+            catalog.set_schema(client, Table.parse(progress.stage), fields)
+        elif fields:
+            return catalog.add_columns(client, Table.parse(progress.target), fields)
         return True
 
     def _publish(self, progress: Progress) -> bool:

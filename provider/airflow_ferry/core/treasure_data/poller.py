@@ -125,8 +125,8 @@ class Poller:
             return json_object(call.action, body)
         if response.status in tolerated:
             return None
-        secrets = [self._account.api_key]
-        error = error_for(call.action, response.status, response.headers, body, secrets)
+        secrets, conn_id = [self._account.api_key], self._account.conn_id
+        error = error_for(call.action, response.status, response.headers, body, secrets, conn_id)
         if isinstance(error, Unavailable):
             self._line.hold_back(error.retry_after)
         raise error

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
+import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgpack
 import pyarrow as pa
@@ -13,12 +13,17 @@ from pyarrow import types as is_
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.treasure_data.columns import Field, by_any_name, check_new_names
 from airflow_ferry.core.treasure_data.times import LAST_TIME
+from airflow_ferry.core.treasure_data.values import DIGITS_OF_A_FLOAT
 from airflow_ferry.core.values.convert import convert
-from airflow_ferry.core.values.misfit import Misfit, in_column, refuse
+from airflow_ferry.core.values.misfit import Misfit, in_column, refuse, type_option
 from airflow_ferry.core.values.types import TEXT, TIMESTAMPTZ, is_moment
 
+log = logging.getLogger(__name__)
+
 _YYYYMMDD = r"^(19[7-9]|2\d\d)\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])$"
+_DIGITS_OF_A_LONG = 18
 _ARROW_TYPES = {
     "long": pa.int64(),
     "int": pa.int32(),
@@ -31,15 +36,24 @@ _ARROW_TYPES = {
 class Records:
     """Gives each column a TD type, and each row its `time`.
 
-    :param existing: The types of the columns that the table already has.
+    :param existing: The columns that the table already has.
+    :param renames: The user's `rename_columns`, which `schema` has been through.
     :param time_column: Where `time` comes from, if not from a column of that name.
     :param default_time: The `time` of every row, if no column gives it.
     """
 
     def __init__(
-        self, schema: Schema, existing: dict[str, str], time_column: str | None, default_time: int
+        self,
+        schema: Schema,
+        existing: Sequence[Field],
+        renames: Mapping[str, str],
+        time_column: str | None,
+        default_time: int,
     ) -> None:
-        _check_names(schema.names)
+        known = by_any_name(existing)
+        columns = [column for column in schema.columns if column.name != "time"]
+        self.new = [column.name for column in columns if column.name not in known]
+        check_new_names(self.new, [*known, *schema.names], renames)
         if time_column not in (None, "time") and "time" in schema.names:
             raise ConfigError(
                 f"time_column={time_column!r} would overwrite the source's own column 'time'."
@@ -49,12 +63,10 @@ class Records:
             schema.column(time_column, "time_column")
         self._time_column = time_column or ("time" if "time" in schema.names else None)
         self._default_time = default_time
-        self.types = {
-            column.name: existing.get(column.name) or _td_type(column.type)
-            for column in schema.columns
-            if column.name != "time"
-        }
-        self._arrow_types = {name: _arrow_type(name, kind) for name, kind in self.types.items()}
+        self.fields = {c.name: known.get(c.name) or Field(c.name, _new_type(c)) for c in columns}
+        """The table's column for each of the source's."""
+        _check_distinct(self.fields)
+        self._arrow_types = {name: _arrow_type(name, f.type) for name, f in self.fields.items()}
         # The time's column arrives as it is, and is made to fit after its time has been read.
         self.columns = [
             Column(c.name, c.type if c.name == self._time_column else self._arrow_types[c.name])
@@ -64,13 +76,19 @@ class Records:
     def encode(self, batch: pa.RecordBatch) -> tuple[bytes, int]:
         """Return a batch as msgpack maps, and how many they are."""
         values = {}
-        for name, type_ in self._arrow_types.items():
-            with in_column(name):
-                values[name] = convert(batch[name], type_).to_pylist()
+        for name, field in self.fields.items():
+            values[field.name] = self.stored(name, batch[name]).to_pylist()
         values["time"] = self._times(batch)
         pack, names = msgpack.Packer().pack, list(values)
         rows = zip(*values.values(), strict=True)
         return b"".join(pack(dict(zip(names, row, strict=True))) for row in rows), len(batch)
+
+    def stored(self, name: str, values: pa.Array) -> pa.Array:
+        """Return a source column's values as the table holds them."""
+        with in_column(name):
+            if name == "time":
+                return _epoch_seconds(values, is_only_copy=True)
+            return convert(values, self._arrow_types[name])
 
     def _times(self, batch: pa.RecordBatch) -> list[int]:
         if self._time_column is None:
@@ -108,12 +126,34 @@ def _epoch_seconds(values: pa.Array, is_only_copy: bool) -> pa.Array:
     return seconds
 
 
+def _new_type(column: Column) -> str:
+    """Go by the declared type, since TD cannot widen a column. A text file declares none."""
+    if column.guessed and column.measure and is_.is_decimal(column.type):
+        whole, scale, _ = column.measure()
+        if whole + scale <= DIGITS_OF_A_FLOAT:
+            return "double"
+    kind = "string" if column.unbounded else _td_type(column.type)
+    if kind == "string" and (column.unbounded or is_.is_decimal(column.type)):
+        log.warning(
+            "%r may have more digits than Treasure Data's numbers, so it becomes a string. For a"
+            " number, drop the table and declare up to 15 digits, as in %s.",
+            column.name,
+            type_option(column.name, "decimal(15,2)"),
+        )
+    return kind
+
+
 def _td_type(type_: pa.DataType) -> str:
     """TD stores integers, floats, text and arrays of them. The rest keeps its exact text."""
     if is_.is_integer(type_):
         return "long"
     if is_.is_floating(type_):
         return "double"
+    if is_.is_decimal(type_):
+        if type_.scale == 0 and type_.precision <= _DIGITS_OF_A_LONG:
+            return "long"
+        if type_.precision <= DIGITS_OF_A_FLOAT:
+            return "double"
     if is_.is_list(type_) or is_.is_large_list(type_):
         element = _td_type(type_.value_type)
         if element != "string" or type_.value_type in (TEXT, pa.large_string()):
@@ -132,15 +172,11 @@ def _arrow_type(name: str, td_type: str) -> pa.DataType:
     return _ARROW_TYPES[td_type]
 
 
-def _check_names(names: Sequence[str]) -> None:
-    better = {}
-    for name in names:
-        plain = re.sub("^(?=[0-9]|v$|$)", "_", re.sub("[^a-z0-9_]", "_", name.lower()))
-        if plain != name:
-            better[name] = plain
-    if better:
-        raise ConfigError(
-            "Treasure Data would rename some columns: a name has only lowercase letters, digits and"
-            " underscores, starts with no digit, and is not 'v'."
-            f" Pass rename_columns={json.dumps(better, ensure_ascii=False)}."
-        )
+def _check_distinct(fields: Mapping[str, Field]) -> None:
+    filled_by: dict[str, str] = {}
+    for name, field in fields.items():
+        if (other := filled_by.setdefault(field.name, name)) != name:
+            raise ConfigError(
+                f"{other!r} and {name!r} are the two names of one column in Treasure Data."
+                " Leave one out with exclude_columns, or give it another with rename_columns."
+            )

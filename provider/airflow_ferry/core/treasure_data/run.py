@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from airflow_ferry.core.treasure_data.client import Client
     from airflow_ferry.core.treasure_data.jobs import Job
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 log = logging.getLogger(__name__)
 

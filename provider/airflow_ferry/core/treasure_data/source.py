@@ -13,12 +13,15 @@ from typing import Any
 import pyarrow as pa
 
 from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.interval import Bound
 from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.settling import Memo
 from airflow_ferry.core.tables.source import BATCH_BYTES, Part, TableSource
+from airflow_ferry.core.tables.window import Window
 from airflow_ferry.core.treasure_data.client import Client
 from airflow_ferry.core.treasure_data.jobs import Job
 from airflow_ferry.core.treasure_data.results import check_readable, read_rows
-from airflow_ferry.core.treasure_data.values import refuse_rounded
+from airflow_ferry.core.treasure_data.values import has_decimals, refuse_rounded
 from airflow_ferry.core.values.misfit import Misfit, in_column
 from airflow_ferry.core.values.python import array_of
 from airflow_ferry.core.values.types import TEXT, TIMESTAMP, decimal
@@ -58,6 +61,16 @@ class ResultSource(TableSource):
             raise ConfigError(f"{self.name} has no result to read. Give the id of a SELECT.")
         job.refuse_repeated_names()
         return job
+
+    @property
+    def identity(self) -> str:  # type: ignore[override]
+        """The query and not its job, so that a destination knows which columns it has filled."""
+        account, digest = self._client.account, self._job.query_digest
+        return digest and " ".join([*account.identity, digest])
+
+    def settled(self, window: Window, highest: Bound, memo: Memo) -> tuple[None, None]:
+        """Skip no row by a watermark: one query gives other rows for each scheduled time."""
+        return None, None
 
     def describe(self) -> Schema:
         return Schema(tuple(_column(*each) for each in self._job.columns), system="treasure_data")
@@ -102,7 +115,7 @@ def _is_nested(sql_type: str) -> bool:
 def _array(values: Sequence[Any], column: Column) -> pa.Array:
     sql_type = column.native or ""
     with in_column(column.name):
-        if sql_type.lower().startswith("decimal"):
+        if has_decimals(sql_type):
             refuse_rounded(values, column.name, sql_type)
         try:
             if pa.types.is_list(column.type):

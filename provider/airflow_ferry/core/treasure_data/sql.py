@@ -120,6 +120,11 @@ def with_comment(sql: str, facts: Mapping[str, object]) -> str:
     return "\n".join([*lines, sql])
 
 
+def without_comment(sql: str) -> str:
+    """Take off the comment lines at the top, which name each run."""
+    return re.sub(r"\A(--[^\r\n]*\n)+", "", sql)
+
+
 def _last_statement(engine: str, sql: str) -> tuple[str, int]:
     """Blank what is not code, keeping every position, and find the last statement's start."""
     code = re.sub(_not_code(engine), _blank, sql, flags=re.DOTALL).rstrip("; \t\r\n")

@@ -4,16 +4,24 @@ from __future__ import annotations
 
 import itertools
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
+
+import pyarrow as pa
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.tables.destination import Sink, TableDestination
 from airflow_ferry.core.tables.intake import Intake
+from airflow_ferry.core.tables.options import as_list
+from airflow_ferry.core.tables.source import TableSource
 from airflow_ferry.core.treasure_data.calls import Call, api_path
 from airflow_ferry.core.treasure_data.catalog import Table
 from airflow_ferry.core.treasure_data.client import Client
+from airflow_ferry.core.treasure_data.columns import Field, by_any_name, plain_name
+from airflow_ferry.core.treasure_data.intervals import HeldKeys
+from airflow_ferry.core.treasure_data.jobs import Job
 from airflow_ferry.core.treasure_data.records import Records
+from airflow_ferry.core.treasure_data.results import read_rows
 from airflow_ferry.core.values.misfit import Misfit
 
 PART_BYTES = 16 << 20
@@ -23,7 +31,8 @@ _GZIP = 31
 class Upload(TableDestination):
     """Only stages: nothing that it sends is visible until the session is committed.
 
-    :param existing: The types of the columns that the rows must fit.
+    :param existing: The table's columns, which the rows must fit. None if there is no table.
+    :param key_counts: The job that has counted the table's incremental keys.
     """
 
     def __init__(
@@ -31,19 +40,21 @@ class Upload(TableDestination):
         client: Client,
         session: str,
         target: Table,
-        existing: dict[str, str] | None,
+        existing: list[Field] | None,
         time_column: str | None,
         default_time: int,
+        key_counts: Job | None,
     ) -> None:
         self.name = str(target)
-        self.types: dict[str, str] = {}
-        """The TD type of each column that was sent."""
+        self.fields: list[Field] = []
+        """The columns that were sent."""
         # A client of its own, so that a failed move can stop it and leave the task's working.
         self._client = Client(client.account, deadline=client.deadline)
         self._session = session
         self._existing = existing
         self._time_column = time_column
         self._default_time = default_time
+        self._key_counts = key_counts
         self._part_numbers = itertools.count()
         self._part_rows: list[int] = []
 
@@ -52,36 +63,74 @@ class Upload(TableDestination):
         return sum(self._part_rows)
 
     def load(self, intake: Intake) -> None:
-        existing = self._existing or {}
+        options = intake.options
         time_column = self._time_column and intake.renamed(self._time_column)
-        records = Records(intake.schema, existing, time_column, self._default_time)
-        self.types = records.types
-        new = [name for name in self.types if name not in existing]
-        if new and self._existing is not None and intake.options.schema_contract == "freeze":
-            raise ConfigError(
-                f"{self.name} has no column {new[0]!r}, and schema_contract is 'freeze'."
-                " Add the column, or leave it out with exclude_columns."
-            )
-        sink = Sink(
-            columns=records.columns,
-            writers=[self._write] * intake.options.destination_parallelism,
-            encode=records.encode,
-            interrupt=self.interrupt,
+        records = Records(
+            intake.schema,
+            self._existing or [],
+            options.rename_columns or {},
+            time_column,
+            self._default_time,
         )
+        self.fields = list(records.fields.values())
+        self._check_columns(intake, records)
         try:
             with closing(self._client):
-                intake.write(sink)
+                if options.incremental_key:
+                    self._send_interval(intake, records)
+                else:
+                    self._send(intake, records, records.encode)
         except Misfit as misfit:
-            kind = existing.get(intake.renamed(misfit.column or ""), "string")
-            if kind != "string" and not misfit.remedy:
-                misfit.remedy = (
-                    f"That column of {self.name} is a {kind}. Change its type in Treasure Data,"
-                    " or load into a new column with rename_columns."
+            field = records.fields.get(intake.renamed(misfit.column or ""))
+            if field and field in (self._existing or []) and field.type != "string":
+                misfit.remedy = misfit.remedy or (
+                    f"That column of {self.name} is a {field.type}. Change its type in Treasure"
+                    " Data, or load into a new column with rename_columns."
                 )
             raise
 
     def interrupt(self) -> None:
         self._client.stop.set()
+
+    def _check_columns(self, intake: Intake, records: Records) -> None:
+        options = intake.options
+        if records.new and self._existing is not None and options.schema_contract == "freeze":
+            raise ConfigError(
+                f"{self.name} has no column {records.new[0]!r}, and schema_contract is 'freeze'."
+                " Add the column, or leave it out with exclude_columns."
+            )
+        if options.incremental_key and options.excluded_values != "keep":
+            known = by_any_name(self._existing or [])
+            for name in _left_out(intake):
+                field = known.get(name) or known.get(plain_name(name, ()))
+                if field and field not in self.fields:
+                    raise ConfigError(
+                        f"{self.name} has the column {field.sql_name!r}, which this load leaves"
+                        ' out. An append cannot clear its old values. Pass excluded_values="keep"'
+                        " to leave them as they are. To be rid of them, first run this load once"
+                        " as a replace without incremental_key."
+                    )
+
+    def _send_interval(self, intake: Intake, records: Records) -> None:
+        with closing(HeldKeys(self.name, intake, records)) as held:
+
+            def encode(batch: pa.RecordBatch) -> tuple[bytes, int]:
+                held.refuse_repeats(batch)
+                return records.encode(batch)
+
+            if self._key_counts:
+                held.add(read_rows(self._client, self._key_counts))
+            self._send(intake, records, encode)
+            if self.rows:
+                held.refuse_moved_rows()
+
+    def _send(
+        self, intake: Intake, records: Records, encode: Callable[[pa.RecordBatch], object]
+    ) -> None:
+        writers = [self._write] * intake.options.destination_parallelism
+        intake.write(
+            Sink(columns=records.columns, writers=writers, encode=encode, interrupt=self.interrupt)
+        )
 
     def _write(self, batches: Iterator[tuple[bytes, int]]) -> None:
         while True:
@@ -98,3 +147,12 @@ class Upload(TableDestination):
             body = bytes(part) + compressor.flush()
             self._client.call(Call(f"upload rows for {self.name}", "PUT", path, body=body))
             self._part_rows.append(rows)
+
+
+def _left_out(intake: Intake) -> list[str]:
+    """The source's columns that are not taken, as far as it names them before it is read."""
+    if isinstance(intake.source, TableSource):
+        return [
+            name for name in intake.source.describe().names if name not in intake.selected.names
+        ]
+    return as_list(intake.options.exclude_columns)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
@@ -12,7 +12,7 @@ from typing import Any
 from airflow_ferry.core.treasure_data.jobs import Job
 from airflow_ferry.core.values.misfit import Misfit
 
-_DIGITS_OF_A_FLOAT = 15
+DIGITS_OF_A_FLOAT = 15
 # A timestamp finer than Python's stays text.
 _READERS: dict[str, Callable[[str], Any]] = {
     r"decimal.*": Decimal,
@@ -31,22 +31,42 @@ def typed_rows(job: Job, rows: Iterable[list[Any]]) -> Generator[tuple[Any, ...]
         for pattern, read in _READERS.items()
         if re.fullmatch(pattern, sql_type)
     ]
-    for row in rows:
+    for row in unrounded(job, rows):
         for index, read in readers:
-            if isinstance(row[index], float):
-                refuse_rounded([row[index]], *job.columns[index])
             if row[index] is not None:
                 with suppress(ValueError):  # A year that Python cannot hold stays text.
                     row[index] = read(str(row[index]))
         yield tuple(row)
 
 
+def unrounded(job: Job, rows: Iterable[list[Any]]) -> Generator[list[Any], None, None]:
+    """Pass a job's rows on as they are, unless a decimal may have been rounded."""
+    decimals = [(at, column) for at, column in enumerate(job.columns) if has_decimals(column[1])]
+    for row in rows:
+        for at, column in decimals:
+            if not isinstance(row[at], str | None):
+                refuse_rounded([row[at]], *column)
+        yield row
+
+
+def has_decimals(sql_type: str) -> bool:
+    return bool(re.search(r"\bdecimal([(),>]|$)", sql_type, re.IGNORECASE))
+
+
 def refuse_rounded(values: Iterable[Any], column: str, sql_type: str) -> None:
     """TD may send a decimal as a float, which is the same number only if it has few digits."""
-    scale = re.search(r", ?(\d+)", sql_type)
-    limit = 10.0 ** (_DIGITS_OF_A_FLOAT - (int(scale[1]) if scale else 0))
-    for value in values:
-        if isinstance(value, float) and abs(value) >= limit:
+    scale = max(map(int, re.findall(r", ?(\d+)\)", sql_type)), default=0)
+    limit = 10.0 ** (DIGITS_OF_A_FLOAT - scale)
+    for value in _floats(values):
+        if abs(value) >= limit:
             misfit = Misfit(f"came as a float, which cannot hold all of a {sql_type}", value)
-            misfit.column, misfit.remedy = column, "Cast the column to varchar in the query."
+            misfit.column, misfit.remedy = column, "Cast its decimals to varchar in the query."
             raise misfit
+
+
+def _floats(values: Iterable[Any]) -> Iterator[float]:
+    for value in values:
+        if isinstance(value, float):
+            yield value
+        elif isinstance(value, list | dict):
+            yield from _floats([*value, *value.values()] if isinstance(value, dict) else value)

@@ -14,6 +14,7 @@ from airflow_ferry.core.treasure_data.delivery import (
     rows_for_xcom,
 )
 from airflow_ferry.core.treasure_data.errors import ResultGone
+from airflow_ferry.core.treasure_data.values import unrounded
 from airflow_ferry.operators.treasure_data.base import TreasureDataTask
 
 if TYPE_CHECKING:
@@ -104,14 +105,15 @@ class TreasureDataJobTask(TreasureDataTask):
             if self.preview:
                 self.log.info("First rows:\n%s", "\n".join(map(repr, [job.names, *head])))
             if self.store_last_results:
-                context["ti"].xcom_push(key="last_results", value=first_row_for_xcom(job, head))
+                first = first_row_for_xcom(job, list(unrounded(job, head[:1])))
+                context["ti"].xcom_push(key="last_results", value=first)
         if self.return_rows:
             with closing(read_rows(run.client, job)) as rows:
-                value = rows_for_xcom(job.names, rows, self.max_rows)
+                value = rows_for_xcom(job.names, unrounded(job, rows), self.max_rows)
             context["ti"].xcom_push(key="columns", value=job.names)
         if callback and self.results:
             with closing(read_rows(run.client, job)) as rows:
-                callback(rows)
+                callback(unrounded(job, rows))
         elif callback:
             callback()
         return value

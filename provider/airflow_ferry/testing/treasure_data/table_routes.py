@@ -9,7 +9,8 @@ from typing import Any
 
 from aiohttp import web
 
-from airflow_ferry.testing.treasure_data.protocol import ApiError, parameters, time_text
+from airflow_ferry.core.treasure_data.columns import LONGEST_NAME, Field
+from airflow_ferry.testing.treasure_data.protocol import ApiError, integer, parameters, time_text
 from airflow_ferry.testing.treasure_data.warehouse import Warehouse
 
 
@@ -28,6 +29,7 @@ class TableRoutes:
             web.post("/v3/table/delete/{db}/{table}", self.delete),
             web.post("/v3/table/rename/{db}/{table}/{to}", self.rename),
             web.post("/v3/table/swap/{db}/{table}/{other}", self.swap),
+            web.post("/v3/table/update/{db}/{table}", self.set_retention),
             web.post("/v3/table/{how:update|append}-schema/{db}/{table}", self.change_schema),
         ]
 
@@ -75,10 +77,21 @@ class TableRoutes:
             self.warehouse.rename_table(database, old, new, overwrite=False)
         return web.json_response({"database": database, "table1": one, "table2": other})
 
+    async def set_retention(self, request: web.Request) -> web.Response:
+        days = integer(await parameters(request), "expire_days", 0)
+        self.warehouse.require(*_table(request))
+        self.warehouse.expire_days[_table(request)] = days or None
+        return _changed(request)
+
     async def change_schema(self, request: web.Request) -> web.Response:
         schema = _schema(await parameters(request))
         if request.match_info["how"] == "append":
-            schema = [*self.warehouse.schema(*_table(request)), *schema]
+            if request.content_type != "application/json":  # No official client sends a form.
+                raise ApiError(422, 'append-schema takes JSON: {"schema": [[name, type], ...]}')
+            old = self.warehouse.fields(*_table(request))
+            added = [field for field in schema if field.name not in {each.name for each in old}]
+            types = {field.name: field.type for field in schema}
+            schema = [*(f._replace(type=types.get(f.name, f.type)) for f in old), *added]
         self.warehouse.set_schema(*_table(request), schema)
         return _changed(request)
 
@@ -89,6 +102,7 @@ class TableRoutes:
             "type": "log",
             "schema": json.dumps(self.warehouse.schema(database, table)),
             "count": self.warehouse.count(database, table),
+            "expire_days": self.warehouse.expire_days.get((database, table)),
             "estimated_storage_size": 0,
             "created_at": time_text(self.warehouse.created_at[database, table]),
         }
@@ -98,11 +112,17 @@ def _table(request: web.Request) -> tuple[str, str]:
     return request.match_info["db"], request.match_info["table"]
 
 
-def _schema(params: dict[str, Any]) -> list[list[str]]:
+def _schema(params: dict[str, Any]) -> list[Field]:
+    schema = params.get("schema", [])
     try:
-        return [[str(name), str(kind)] for name, kind, *_ in json.loads(params.get("schema", "[]"))]
+        entries = json.loads(schema) if isinstance(schema, str) else schema
+        fields = [Field(str(name), str(kind), more[:1]) for name, kind, *more in entries]
     except (TypeError, ValueError):
-        raise ApiError(422, "schema must be JSON text: [[name, type], ...]") from None
+        raise ApiError(422, "schema must be JSON: [[name, type, alias], ...]") from None
+    for field in fields:
+        if field.name in ("v", "time") or len(field.sql_name) > LONGEST_NAME:
+            raise ApiError(422, f"Column name {field.name!r} is reserved or too long")
+    return fields
 
 
 def _changed(request: web.Request) -> web.Response:

@@ -1,4 +1,7 @@
-"""The account's databases and tables. A database is a schema in one DuckDB."""
+"""The account's databases and tables. A database is a schema in one DuckDB.
+
+A column has its name in SQL. If records give it another, that one is the column's comment.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +9,15 @@ import re
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import duckdb
 
-from airflow_ferry.core.treasure_data.sql import quote_name
+from airflow_ferry.core.treasure_data.columns import LONGEST_NAME, Field, plain_name
+from airflow_ferry.core.treasure_data.sql import literal, quote_name
 from airflow_ferry.testing.treasure_data.protocol import ApiError
 from airflow_ferry.testing.treasure_data.types import duckdb_type, schema_type
 
@@ -42,6 +46,7 @@ class Warehouse:
         self._duckdb.execute(_TRINO_FUNCTIONS)
         self._writer = threading.RLock()
         self.created_at: dict[tuple[str, str], float] = defaultdict(time.time)
+        self.expire_days: dict[tuple[str, str], int | None] = {}
 
     def close(self) -> None:
         self._duckdb.close()
@@ -91,6 +96,7 @@ class Warehouse:
             raise ApiError(409, f"Table '{database}.{table}' already exists")
         self._change(f'CREATE TABLE {quoted(database, table)} ("time" BIGINT)')
         self.created_at[database, table] = time.time()
+        self.expire_days[database, table] = None
 
     def drop_table(self, database: str, table: str) -> None:
         self.require(database, table)
@@ -105,36 +111,67 @@ class Warehouse:
             f"DROP TABLE IF EXISTS {quoted(database, new)};"
             f"ALTER TABLE {quoted(database, old)} RENAME TO {quoted(new)}"
         )
+        self.expire_days[database, new] = self.expire_days.pop((database, old), None)
 
-    def schema(self, database: str, table: str) -> list[list[str]]:
-        """Return a table's columns as TD lists them, without `time`."""
+    def fields(self, database: str, table: str) -> list[Field]:
+        """Return a table's columns, without `time`."""
         self.require(database, table)
-        columns = self.cursor().execute(f"FROM {quoted(database, table)} LIMIT 0").description
-        return [[name, schema_type(kind)] for name, kind, *_ in columns if name != "time"]
+        cursor = self.cursor()
+        comments = """SELECT column_name, comment FROM duckdb_columns()
+            WHERE schema_name = ? AND table_name = ? AND comment IS NOT NULL"""
+        names = dict(cursor.execute(comments, [database, table]).fetchall())
+        columns = cursor.execute(f"FROM {quoted(database, table)} LIMIT 0").description
+        return [
+            Field(names.get(alias, alias), schema_type(kind), [alias] if alias in names else [])
+            for alias, kind, *_ in columns
+            if alias != "time"
+        ]
 
-    def set_schema(self, database: str, table: str, schema: list[list[str]]) -> None:
-        old = {entry[0]: entry[1] for entry in self.schema(database, table)}
-        new = {name: kind for name, kind, *_ in schema}
-        if reserved := new.keys() & {"v", "time"}:
-            raise ApiError(422, f"Column name {reserved.pop()!r} is reserved")
-        changes = [f"DROP {quoted(name)}" for name in old if name not in new]
-        for name, kind in new.items():
-            column, stored = quoted(name), duckdb_type(kind)
+    def schema(self, database: str, table: str) -> list[list[str | None]]:
+        """Return a table's columns as TD lists them."""
+        return [field.to_json() for field in self.fields(database, table)]
+
+    def set_schema(self, database: str, table: str, schema: Sequence[Field]) -> None:
+        old = {field.name: field for field in self.fields(database, table)}
+        new = {field.name: field for field in _with_aliases(schema)}
+        target = quoted(database, table)
+        dropped = [f"DROP {quoted(old[name].sql_name)}" for name in old if name not in new]
+        # By way of a spare name, since two columns may trade their aliases.
+        set_aside, changes = [], []
+        for name, field in new.items():
+            column, stored = quoted(field.sql_name), duckdb_type(field.type)
             if name not in old:
                 changes.append(f"ADD {column} {stored}")
-            elif old[name] != kind:
+                continue
+            if old[name].sql_name != field.sql_name:
+                spare = quoted(f"to be {field.sql_name}")
+                set_aside.append(f"RENAME {quoted(old[name].sql_name)} TO {spare}")
+                changes.append(f"RENAME {spare} TO {column}")
+            if old[name].type != field.type:
                 changes.append(f"ALTER {column} TYPE {stored} USING TRY_CAST({column} AS {stored})")
-        if changes:
-            self._change(";".join(f"ALTER TABLE {quoted(database, table)} {c}" for c in changes))
+        with self.transaction() as cursor:
+            for change in (*dropped, *set_aside, *changes):
+                cursor.execute(f"ALTER TABLE {target} {change}")
+            _keep_names(cursor, target, [f for f in new.values() if f != old.get(f.name)])
 
     def count(self, database: str, table: str) -> int:
         counted = self.cursor().execute(f"SELECT count(*) FROM {quoted(database, table)}")
         return int(counted.fetchall()[0][0])
 
     def append(self, database: str, table: str, rows: pa.Table) -> None:
+        """Add records, and a column for each name that is new."""
         with self.transaction() as cursor:
-            cursor.register("incoming", rows)
+            old = self.fields(database, table)
+            known = {"time", *(field.name for field in old)}
+            new = [Field(name, "") for name in rows.column_names if name not in known]
+            fields = _with_aliases([*old, *new])
+            aliases = {field.name: field.sql_name for field in fields}
+            renamed = rows.rename_columns([aliases.get(name, name) for name in rows.column_names])
+            cursor.register("incoming", renamed)
             insert_by_name(cursor, quoted(database, table), "FROM incoming", int(time.time()))
+            _keep_names(
+                cursor, quoted(database, table), [f for f in fields[len(old) :] if f.details]
+            )
 
     def _change(self, sql: str) -> None:
         with self.transaction() as cursor:
@@ -158,6 +195,25 @@ def insert_by_name(cursor: duckdb.DuckDBPyConnection, table: str, query: str, no
     cursor.execute(f"INSERT INTO {table} BY NAME SELECT {columns} FROM ({query})")
 
 
+def _with_aliases(fields: Sequence[Field]) -> list[Field]:
+    """Give an alias to each column that has none, and whose name is taken or unfit for SQL."""
+    taken = [field.sql_name for field in fields if field.details]
+    result = []
+    for field in fields:
+        alias = field.sql_name if field.details else plain_name(field.name, taken)
+        taken.append(alias)
+        result.append(field._replace(details=[] if alias == field.name else [alias]))
+    return result
+
+
+def _keep_names(cursor: duckdb.DuckDBPyConnection, table: str, fields: Sequence[Field]) -> None:
+    for field in fields:
+        name = literal("trino", field.name if field.details else None)
+        cursor.execute(f"COMMENT ON COLUMN {table}.{quoted(field.sql_name)} IS {name}")
+
+
 def _check_name(name: str) -> None:
-    if not re.fullmatch("[a-z0-9_]{3,128}", name):
-        raise ApiError(422, f"Name {name!r} must be 3 to 128 characters of a-z, 0-9 and _")
+    if not re.fullmatch(f"[a-z0-9_]{{3,{LONGEST_NAME}}}", name):
+        raise ApiError(
+            422, f"Name {name!r} must be 3 to {LONGEST_NAME} characters of a-z, 0-9 and _"
+        )

@@ -1,0 +1,116 @@
+"""Keeps the appends of intervals from putting a row into a table twice.
+
+A bulk import can neither match rows nor take any out, so what would double one is refused.
+"""
+
+from __future__ import annotations
+
+import logging
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.tables.destination import Sink
+from airflow_ferry.core.tables.intake import Intake
+from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.core.tables.source import TableSource
+from airflow_ferry.core.treasure_data.catalog import Table
+from airflow_ferry.core.treasure_data.columns import Field, by_any_name
+from airflow_ferry.core.treasure_data.jobs import Job
+from airflow_ferry.core.treasure_data.queries import Query
+from airflow_ferry.core.treasure_data.records import Records
+from airflow_ferry.core.treasure_data.run import Run
+from airflow_ferry.core.treasure_data.sql import quote_name
+from airflow_ferry.core.treasure_data.submissions import QueryOptions
+
+log = logging.getLogger(__name__)
+
+
+def count_keys(
+    run: Run, table: Table, fields: Sequence[Field], key: str, options: QueryOptions
+) -> Job | None:
+    """Return a job whose rows are each key that the table has, and how many rows have it."""
+    field = by_any_name([*fields, Field("time", "long")]).get(key)
+    if field is None:
+        return None
+    name, place = quote_name(options.engine, field.sql_name), quote_name(options.engine, *table)
+    sql = f"SELECT {name}, count(*) FROM {place} WHERE {name} IS NOT NULL GROUP BY {name}"
+    job = run.complete(Query(table.database, sql, options).call())
+    run.spend()  # Another upload asks again.
+    return job
+
+
+class HeldKeys:
+    """The incremental keys that a table has, on disk, since they may not fit in memory."""
+
+    def __init__(self, table: str, intake: Intake, records: Records) -> None:
+        self._table, self._intake, self._records = table, intake, records
+        self._name = str(intake.options.incremental_key)
+        self._key = intake.renamed(self._name)
+        self._lock = threading.Lock()
+        self._db = sqlite3.connect("", check_same_thread=False)
+        self._db.execute("CREATE TABLE held (key PRIMARY KEY, count) WITHOUT ROWID")
+        self._is_empty = True
+
+    def add(self, counts: Iterable[Sequence[Any]]) -> None:
+        self._is_empty = self._db.executemany("INSERT INTO held VALUES (?, ?)", counts).rowcount < 1
+
+    def refuse_repeats(self, batch: pa.RecordBatch) -> None:
+        """Several threads may call this."""
+        if batch[self._key].null_count:
+            raise ConfigError(
+                f"Some rows have no {self._name!r}, so every interval would add them to"
+                f" {self._table} again. Leave them out with sql or transform, and load them once in"
+                " a task that has no interval."
+            )
+        if not self._is_empty and self._subtract(batch):
+            raise ConfigError(
+                f"{self._table} has rows of this interval already, which an append would double."
+                " Delete them first with a query. If they are other rows, and a row's"
+                f" {self._name!r} never changes, pass immutable_key=True."
+            )
+
+    def refuse_moved_rows(self) -> None:
+        """Each row of the table must still be in the source, with the same incremental key."""
+        intake, name = self._intake, self._name
+        is_fixed = self._key in intake.schema.primary_key
+        if self._is_empty or is_fixed or not isinstance(intake.source, TableSource):
+            return
+        log.info("Every %r is read, to see that no row has moved.", name)
+
+        def subtract(batches: Iterator[pa.RecordBatch]) -> None:
+            for batch in batches:
+                self._subtract(batch)
+
+        types = {
+            key: kind for key, kind in (intake.options.column_types or {}).items() if key == name
+        }
+        options = LoadOptions(include_columns=name, column_types=types)
+        columns = [c for c in self._records.columns if c.name == self._key]
+        with closing(Intake(intake.source, options, intake.stop)) as keys:
+            keys.write(Sink(columns=columns, writers=[subtract]))
+        if self._db.execute("SELECT 1 FROM held WHERE count > 0").fetchone():
+            raise ConfigError(
+                f"{self._table} has a row whose {name!r} the source no longer has. If that row was"
+                " updated, this load would add it a second time. Use replace without"
+                f" incremental_key. If a row's {name!r} never changes, or each version of a row is"
+                " wanted, pass immutable_key=True."
+            )
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _subtract(self, batch: pa.RecordBatch) -> bool:
+        """Count these rows' keys off. Return whether the table has any of them."""
+        stored = self._records.stored(self._key, batch[self._key].drop_null())
+        keys, counts = pc.value_counts(stored).flatten()
+        rows = zip(counts.to_pylist(), keys.to_pylist(), strict=True)
+        with self._lock:
+            update = self._db.executemany("UPDATE held SET count = count - ? WHERE key = ?", rows)
+            return update.rowcount > 0
