@@ -55,8 +55,7 @@ def airflow(tmp_path_factory, td):
         }
         airflow.start()
         airflow.client.headers.update(login(airflow, "admin"))
-        for dag_id in ("assorted", "capture", "nightly", "plain"):
-            airflow.api("PATCH", f"/dags/{dag_id}", json={"is_paused": False})
+        airflow.unpause("assorted", "capture", "nightly", "plain")
         yield airflow
 
 

@@ -135,6 +135,15 @@ def test_each_user_gets_what_airflow_allows(assorted, ask):
     assert "PermissionError" not in without_logs
 
 
+def test_an_errors_message_is_for_readers_of_logs_alone(airflow, assorted, ask):
+    assorted.wait_for("failing", "failed")
+    instance = f"/dags/assorted/dagRuns/{assorted.run_id}/taskInstances/failing"
+    seen = [airflow.api("GET", instance + part) for part in ("", "/state-store", "/xcomEntries")]
+    assert "ferry_report" in str(seen)
+    assert "refused" not in str(seen)
+    assert "refused ***" in ask("admin", "dags/assorted/run", run_id=assorted.run_id).text
+
+
 def test_the_history_marks_a_load_that_shrank(airflow, page, screenshot):
     runs = [airflow.trigger("nightly", {"rows": rows}) for rows in (380, 400, 390, 40)]
     assert {run.wait() for run in runs} == {"success"}

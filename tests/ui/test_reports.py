@@ -82,14 +82,15 @@ def test_a_store_that_hangs_and_then_fails_does_not_hold_up_the_rows(context, th
     assert mover(batches()).execute(context)["rows_written"] == 1000
 
 
-def test_an_error_is_stored_without_secrets(context):
+def test_an_error_is_logged_without_secrets(context, caplog):
     def source(context):
         raise OSError("known-to-airflow at https://u:hunter2@h/x?api_key=k3y45&page=2 \udcff")
 
     mask_secret("known-to-airflow")
     with pytest.raises(OSError, match="known"):
         mover(source).execute(context)
-    assert stored(context)["error"] == "OSError: *** at https://u:***@h/x?api_key=***&page=2 ?"
+    assert "OSError: *** at https://u:***@h/x?api_key=***&page=2 ?" in caplog.text
+    assert stored(context)["error"] == "OSError"
 
 
 def test_a_long_error_is_cut():
@@ -142,7 +143,7 @@ def test_a_retry_drops_the_error_of_the_job_that_failed(td):
     task = Task(TreasureDataQueryOperator, sql="SELECT 1")
     with pytest.raises(FerryError):
         task.run()
-    assert "out of memory" in stored(task.context)["error"]
+    assert stored(task.context)["error"] == "JobFailed"
     task.retry().run()
     assert (stored(task.context)["error"], stored(task.context)["try_number"]) == (None, 2)
 

@@ -14,7 +14,7 @@ from airflow.sdk.exceptions import AirflowRescheduleException, TaskDeferred
 
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.secrets import redact
-from airflow_ferry.reporting.report import REPORT_KEY, Report
+from airflow_ferry.reporting.report import FAILURE, REPORT_KEY, Report
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -37,7 +37,7 @@ def sparing_the_task(action: str) -> Iterator[None]:
 
 @contextmanager
 def kept_current(context: Context, report: Report) -> Iterator[None]:
-    """Store the report whenever it has changed, from a thread, and at the end with any error."""
+    """Store the report whenever it has changed, from a thread, and at the end."""
     done = threading.Event()
     saved: dict[str, Any] | None = None
 
@@ -67,7 +67,8 @@ def kept_current(context: Context, report: Report) -> Iterator[None]:
     except (TaskDeferred, AirflowRescheduleException):
         raise
     except BaseException as error:
-        report.ended_at, report.error = time.time(), error_text(error)
+        report.ended_at, report.error = time.time(), type(error).__name__
+        log.error("%s%s", FAILURE, error_text(error))
         raise
     finally:
         done.set()

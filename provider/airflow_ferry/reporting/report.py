@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 REPORT_KEY = "ferry_report"
 FORMAT_VERSION = 1
+FAILURE = "Ferry stopped at this error: "
+"""Starts the line of the log in which the tab finds an error's message."""
 _LONGEST_LABEL = 300
 
 Kind: TypeAlias = Literal["move", "plan", "range", "publish", "cdc", "ingestr", "treasure_data"]
@@ -42,6 +44,7 @@ class Report:
     cdc: dict[str, Any] | None = None
     job: dict[str, str] | None = None
     error: str | None = None
+    """The error's class. Its message may quote data, which only a reader of logs may see."""
 
     def to_json(self) -> dict[str, Any]:
         return {"version": FORMAT_VERSION, **asdict(self)}

@@ -14,9 +14,12 @@ from airflow.models.taskinstance import TaskInstance as Task
 from sqlalchemy import func, select
 
 from airflow_ferry.reporting.report import REPORT_KEY, Report
+from airflow_ferry.ui.failures import message_of
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
+
+_MOST_LOGS_READ = 50
 
 
 def run(session: Session, dag_id: str, run_id: str, with_errors: bool) -> dict[str, Any] | None:
@@ -25,19 +28,21 @@ def run(session: Session, dag_id: str, run_id: str, with_errors: bool) -> dict[s
         return None
     counting = select(Task.task_id, func.count()).filter_by(dag_id=dag_id, run_id=run_id)
     instances = dict(session.execute(counting.group_by(Task.task_id)).tuples().all())
+    reports = sorted(_reports(session, dag_id, [run_id]), key=lambda pair: pair[1].started_at)
+    failed = [task for task, report in reports if report.error and with_errors]
+    messages = {task.id: message_of(task.id, task.try_number) for task in failed[:_MOST_LOGS_READ]}
     tasks = [
         {
             **report.to_json(),
-            "error": report.error if with_errors else None,
+            "error": (messages.get(task.id) or report.error) if with_errors else None,
             "task_id": task.task_id,
             "map_index": task.map_index,
             "map_label": task.map_label,
             "map_count": instances.get(task.task_id, 1),
             "state": task.state,
         }
-        for task, report in _reports(session, dag_id, [run_id])
+        for task, report in reports
     ]
-    tasks.sort(key=lambda task: task["started_at"])
     return {"state": state, "now": time.time(), "tasks": tasks}
 
 
@@ -87,6 +92,7 @@ def _point(instances: Sequence[tuple[Any, Report]]) -> dict[str, Any] | None:
 def _reports(session: Session, dag_id: str, run_ids: list[str]) -> Iterator[tuple[Any, Report]]:
     rows = session.execute(
         select(
+            Task.id,
             Task.run_id,
             Task.task_id,
             Task.map_index,
