@@ -1,4 +1,3 @@
-import sqlite3
 from dataclasses import dataclass
 from typing import Any
 
@@ -6,9 +5,9 @@ import pytest
 
 from airflow_ferry.core.cdc.capture import capture_changes, remove_capture
 from airflow_ferry.core.cdc.options import CdcOptions
-from airflow_ferry.core.connectors.dbapi import DbApi
 from tests.support.embedded import DuckDbFile, SqliteFile
 from tests.support.programs import wait_until
+from tests.tables.generic import generic
 
 
 @dataclass
@@ -18,6 +17,8 @@ class Pipe:
     source: Any
     copy: Any
     system: str
+    login: str | None = None
+    """The destination's URI, for another user than its owner."""
 
     def run(self, tables="t", stop=None, on_progress=None, uri=None, **options):
         options = CdcOptions(tables=tables, **options)
@@ -43,10 +44,11 @@ class Pipe:
         return [name for (name,) in self.source.run("SELECT pubname FROM pg_publication")]
 
     def _destination(self):
-        if self.system != "dbapi":
-            return self.copy.uri
-        path = self.copy.path
-        return DbApi(lambda: sqlite3.connect(path), str(path), dialect="sqlite", placeholder="?")
+        if self.system == "psycopg2":
+            return generic(self.copy, "postgres")
+        return (
+            generic(self.copy, "sqlite") if self.system == "dbapi" else self.login or self.copy.uri
+        )
 
 
 @pytest.fixture(scope="session")
@@ -72,7 +74,9 @@ def source(request, postgres_server, prompt_log):
 @pytest.fixture
 def make_pipe(request, source, postgres_server, tmp_path):
     def make(system):
-        if system in ("postgres", "mariadb", "mysql", "pgbouncer"):
+        if system == "psycopg2":
+            copy = postgres_server.create_database()
+        elif system in ("postgres", "mariadb", "mysql", "pgbouncer"):
             copy = request.getfixturevalue(f"{system}_server").create_database()
         else:
             copy = (DuckDbFile if system == "duckdb" else SqliteFile)(tmp_path / f"copy.{system}")

@@ -189,7 +189,7 @@ def test_a_new_snapshot_keeps_soft_deleted_rows_but_not_an_excluded_column(each_
     pipe.source.run("DELETE FROM t WHERE id = 1")
     pipe.run(soft_delete=True)
     assert pipe.rows("id, v, _cdc_deleted") == [(1, "a", True), (2, "b", False)]
-    pipe.run(soft_delete=True, exclude_columns=["v"])
+    pipe.run(soft_delete=True, exclude_columns=["v"], excluded_values="clear")
     assert pipe.rows("id, v, _cdc_deleted") == [(1, None, True), (2, None, False)]
 
 

@@ -119,7 +119,7 @@ def test_the_command_from_first_run_to_removal(make_pipe):
     [slot] = pipe.slots()
     missed = ferry_cdc(pipe, "--table", "orders", "--destination-table", "other", "--remove")
     assert (missed.returncode, slot in missed.stderr, pipe.slots()) == (1, True, [slot])
-    removed = ferry_cdc(pipe, "--table", "orders", "--remove")
+    removed = ferry_cdc(pipe, "--table", "orders", "--release-table", "customers", "--remove")
     assert f"Dropped the slot {slot}" in removed.stdout
     assert "customers is no longer captured" in removed.stderr
     assert pipe.slots() == pipe.publications() == pipe.rows(table="_ferry_state") == []

@@ -194,7 +194,7 @@ def test_a_changed_key_is_refused_until_the_copy_is_dropped(pipe, t, other):
 def test_one_capture_split_in_two(pipe, t, other, caplog):
     shared = pipe.run("other").slot
     pipe.run(BOTH)
-    assert pipe.run("t").slot == shared
+    assert pipe.run("t", release_tables="other").slot == shared
     assert pipe.source.run("SELECT tablename FROM pg_publication_tables") == [("t",)]
     pipe.source.run("INSERT INTO other VALUES (1); DELETE FROM t WHERE id = 1")
     assert pipe.run("other").slot != shared

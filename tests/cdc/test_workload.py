@@ -74,8 +74,17 @@ def processes():
     return context
 
 
-def test_the_copy_is_always_a_state_that_the_source_had(typed_pipe, processes):
-    pipe, seed = typed_pipe, f"workload {typed_pipe.system}"
+@pytest.mark.parametrize(
+    ("source", "system"),
+    [
+        *(("postgres", system) for system in ("postgres", "mariadb", "sqlite", "duckdb")),
+        ("postgres13", "mysql"),
+        ("postgres18", "pgbouncer"),
+    ],
+    indirect=["source"],
+)
+def test_the_copy_is_always_a_state_that_the_source_had(make_pipe, system, processes):
+    pipe, seed = make_pipe(system), f"workload {system}"
     pipe.source.run(SETUP)
     rng, done = random.Random(seed), threading.Event()
 

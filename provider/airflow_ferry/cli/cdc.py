@@ -19,12 +19,24 @@ from airflow_ferry.core.mover import StopSignal
 @click.argument("destination_uri", envvar="FERRY_DESTINATION_URI")
 @click.option("--table", "tables", multiple=True, required=True, help="A table; may repeat.")
 @click.option(
+    "--release-table",
+    "release_tables",
+    multiple=True,
+    metavar="COPY",
+    help="A copy that leaves the capture, and is no longer updated; may repeat.",
+)
+@click.option(
     "--destination-schema",
     help="The schema of the copies; by default the one in --table, or else the destination's own.",
 )
 @click.option("--destination-table", multiple=True, metavar="TABLE=NAME", help="A copy's name.")
 @click.option("--include-column", multiple=True, metavar="TABLE.COLUMN", help="Copy only these.")
 @click.option("--exclude-column", multiple=True, metavar="TABLE.COLUMN", help="Never copy these.")
+@click.option(
+    "--excluded-values",
+    type=click.Choice(["clear", "keep"]),
+    help="What becomes of the values that earlier runs copied into a column that is now left out.",
+)
 @click.option(
     "--rename-column", multiple=True, metavar="TABLE.OLD=NEW", help="A column's new name."
 )

@@ -40,6 +40,7 @@ class CdcOperator(RefusesUriSecrets, ReportingOperator):
     :param source_uri: a `postgresql://` or `postgres+cdc://` URI without secrets. (templated)
     :param source_hook_params: arguments for the hook of `source_conn_id`.
     :param tables: the tables to capture, which are committed together. (templated)
+    :param release_tables: the copies that leave the capture, and are no longer updated. (templated)
     :param destination_conn_id: a connection to an SQL database. (templated)
     :param destination_uri: a URI without secrets. (templated)
     :param destination_hook_params: arguments for the hook of `destination_conn_id`.
@@ -47,6 +48,7 @@ class CdcOperator(RefusesUriSecrets, ReportingOperator):
     :param destination_table: a copy's name; by default, the source's. (templated)
     :param include_columns: copy these columns only. (templated)
     :param exclude_columns: never copy these columns. (templated)
+    :param excluded_values: `clear` or `keep` what earlier runs copied into a column now left out.
     :param rename_columns: the destination's name for a column.
     :param column_types: the type to give a column, such as `{"v": "text"}`.
     :param soft_delete: keep deleted rows, marked in `_cdc_deleted`.
@@ -60,6 +62,7 @@ class CdcOperator(RefusesUriSecrets, ReportingOperator):
         "source_conn_id",
         "source_uri",
         "tables",
+        "release_tables",
         "destination_conn_id",
         "destination_uri",
         "destination_schema",
@@ -80,6 +83,7 @@ class CdcOperator(RefusesUriSecrets, ReportingOperator):
         source_uri: str | None = None,
         source_hook_params: Mapping[str, Any] | None = None,
         tables: str | Sequence[str],
+        release_tables: str | Sequence[str] | None = None,
         destination_conn_id: str | None = None,
         destination_uri: str | None = None,
         destination_hook_params: Mapping[str, Any] | None = None,
@@ -87,6 +91,7 @@ class CdcOperator(RefusesUriSecrets, ReportingOperator):
         destination_table: str | Mapping[str, str] | None = None,
         include_columns: str | Sequence[str] | Mapping[str, Any] | None = None,
         exclude_columns: str | Sequence[str] | Mapping[str, Any] | None = None,
+        excluded_values: str | None = None,
         rename_columns: Mapping[str, Any] | None = None,
         column_types: Mapping[str, Any] | None = None,
         soft_delete: bool = False,
@@ -105,6 +110,7 @@ class CdcOperator(RefusesUriSecrets, ReportingOperator):
         self.source_uri = source_uri
         self.source_hook_params = source_hook_params
         self.tables = tables
+        self.release_tables = release_tables
         self.destination_conn_id = destination_conn_id
         self.destination_uri = destination_uri
         self.destination_hook_params = destination_hook_params
@@ -112,6 +118,7 @@ class CdcOperator(RefusesUriSecrets, ReportingOperator):
         self.destination_table = destination_table
         self.include_columns = include_columns
         self.exclude_columns = exclude_columns
+        self.excluded_values = excluded_values
         self.rename_columns = rename_columns
         self.column_types = column_types
         self.soft_delete = soft_delete
@@ -139,10 +146,12 @@ class CdcOperator(RefusesUriSecrets, ReportingOperator):
 
         options = CdcOptions(
             tables=self.tables,
+            release_tables=self.release_tables,
             destination_schema=self.destination_schema,
             destination_table=self.destination_table,
             include_columns=self.include_columns,
             exclude_columns=self.exclude_columns,
+            excluded_values=self.excluded_values,
             rename_columns=self.rename_columns,
             column_types=self.column_types,
             soft_delete=self.soft_delete,

@@ -10,6 +10,7 @@ from functools import cached_property
 from airflow_ferry.core.cdc import postgres_copy
 from airflow_ferry.core.cdc.changes import Fate
 from airflow_ferry.core.cdc.errors import NeedsFullRefresh
+from airflow_ferry.core.cdc.leftovers import Leftovers
 from airflow_ferry.core.cdc.server import lsn_text
 from airflow_ferry.core.cdc.sources import FATE, SOFT_COLUMNS, UNCHANGED_PLACES, origin_of
 from airflow_ferry.core.tables.names import TableName
@@ -36,14 +37,27 @@ class Applier:
     """Given if deletes are soft."""
     has_source_key: bool
     """The key has the source's own types, so keys that are equal here are equal there."""
+    leftovers: Leftovers
 
-    def snapshot(self, stage: Stage, lsn: int) -> None:
-        """Make a table that has rows equal to a staged snapshot."""
-        if self.synced_at is None:
-            strategies.replace(self._rows(stage), self.target)
-        else:
+    def snapshot(self, stage: Stage, lsn: int, *, by_key: bool) -> None:
+        """Make a table that has rows equal to a staged snapshot.
+
+        :param by_key: rows are updated, so that they keep the values of others' columns.
+        """
+        db, rows = self.target.db, self._rows(stage)
+        if self.synced_at:
             self.truncate(lsn)
-            self._merge(self._rows(stage))
+        elif by_key:
+            is_staged = self._is_among(rows)
+            # NOT IN makes SQLite search the whole stage for nulls, once for each row.
+            is_stale = f"({is_staged}) IS NOT TRUE" if db.system == "sqlite" else f"NOT {is_staged}"
+            db.delete(self.target.table, is_stale)
+        else:
+            strategies.replace(rows, self.target)
+            return
+        self._merge(rows, self.leftovers.gone)
+        for column in self.leftovers.cleared:
+            db.execute(f"UPDATE {self.target.sql} SET {db.quote(column.name)} = NULL")
 
     def truncate(self, lsn: int) -> None:
         db, table = self.target.db, self.target.sql
@@ -64,7 +78,9 @@ class Applier:
         if Fate.DELETED in staged.fates:
             self._delete(self._rows(staged.stage, f"{fate} = {Fate.DELETED}"))
         if set(staged.fates) - {Fate.DELETED}:
-            self._merge(self._rows(staged.stage, f"{fate} <> {Fate.DELETED}"))
+            # A deleted row that comes back may still have the values of a column that is gone.
+            gone = self.leftovers.gone if self.synced_at else []
+            self._merge(self._rows(staged.stage, f"{fate} <> {Fate.DELETED}"), gone)
 
     def _rows(self, stage: Stage, where: str = "") -> StagedRows:
         # The key is set afterwards, which skips the search for repeats: there can be none.
@@ -74,8 +90,10 @@ class Applier:
             rows.relation = f"(SELECT * FROM {stage.sql} WHERE {where}) {ROW}"
         return rows
 
-    def _merge(self, rows: StagedRows) -> None:
+    def _merge(self, rows: StagedRows, gone: Sequence[Column]) -> None:
         rows.refuse_lookalikes(self.target.table)
+        if gone:
+            rows.add_nulls(self.target.table, gone)
         self._merge_strategy(rows, self.target)
 
     @cached_property

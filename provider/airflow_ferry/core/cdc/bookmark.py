@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict, dataclass
 
+from airflow_ferry.core.cdc.pgoutput import Begin
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.sql.database import Database
 from airflow_ferry.core.tables.sql.state import State
@@ -56,13 +57,20 @@ class Bookmark:
     generation: str
     has_rows: bool
     soft_delete: bool
+    origins: dict[str, str | None]
+    """The source's name for each column that the capture has filled, or None if that is gone."""
+    last_commit: Begin | None
+    """The last transaction that was read from the slot."""
 
     @classmethod
     def read(cls, db: Database, table: TableName) -> Bookmark | None:
         if not (entry := State(db, table).get(_KIND, "")):
             return None
         entry["shape"] = Shape(**entry["shape"])
-        return cls(**entry)
+        # The first format has neither of these.
+        entry.setdefault("origins", {name: name for name in entry["shape"].columns})
+        last = entry.pop("last_commit", None)
+        return cls(**entry, last_commit=last and Begin(*last))
 
     def write(self, db: Database, table: TableName) -> None:
         State(db, table).put(_KIND, "", asdict(self))

@@ -78,6 +78,7 @@ def _remove_one(ends: Ends) -> list[str]:
             " another program's. If it is not, run"
             f" SELECT pg_drop_replication_slot('{ends.slot.name}');"
         )
+    ends.refuse_forgotten()
     tables = [*ends.own, *ends.former_members()]
     ends.db.close()
     dropped = {

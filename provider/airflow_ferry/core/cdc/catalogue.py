@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -15,6 +15,10 @@ from airflow_ferry.core.tables.schema import Schema
 from airflow_ferry.core.tables.selection import Selection
 from airflow_ferry.core.tables.sql.database import digest
 from airflow_ferry.core.values.misfit import exclude_option
+
+HAS_VIRTUAL_COLUMN = (
+    "EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v')"
+)
 
 
 class StoredColumn(NamedTuple):
@@ -37,6 +41,7 @@ class _Relation(NamedTuple):
     primary_key_oid: int | None
     file: int
     attached_by: str | None
+    has_virtual_column: bool
 
 
 @dataclass(frozen=True)
@@ -106,6 +111,19 @@ def _types(server: Server, oids: Sequence[int]) -> str:
     return digest(*sorted(rows), length=16)
 
 
+def check_heirs(server: Server, tables: Collection[SourceTable]) -> None:
+    """A table's log and snapshot have its own rows only, though a query shows its heirs' too."""
+    oids = f"ARRAY{[table.oid for table in tables]}::oid[]"
+    if rows := server.execute(f"""
+        SELECT (pg_identify_object(c.tableoid, c.oid, 0)).identity, inhparent::regclass::text
+        FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
+        WHERE inhparent = ANY({oids}) AND c.oid <> ALL({oids}) AND NOT relispartition"""):
+        raise ConfigError(
+            f"{rows[0][0]} inherits from {rows[0][1]}, whose copy would lack its rows. Add it to"
+            " tables, for a copy of its own, or copy the whole family with DataMoverOperator."
+        )
+
+
 def family(oid: int | str) -> str:
     """The condition on `pg_class c` for a table and its partitions."""
     return f"c.oid IN (SELECT {oid}::oid UNION SELECT relid FROM pg_partition_tree({oid}::oid))"
@@ -122,7 +140,8 @@ def _relations(server: Server, name: TableName) -> list[_Relation]:
                     AND CASE relreplident WHEN 'i' THEN indisreplident ELSE indisprimary END
                     AND attrelid = c.oid AND attnum = number),
             (SELECT oid FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'),
-            relfilenode, (SELECT min(xmin::text) FROM pg_inherits WHERE inhrelid = c.oid)
+            relfilenode, (SELECT min(xmin::text) FROM pg_inherits WHERE inhrelid = c.oid),
+            {HAS_VIRTUAL_COLUMN}
         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
         WHERE {family(oid)} ORDER BY c.oid <> {oid}, c.oid""")
     relations = [_Relation(*row) for row in rows]
@@ -136,12 +155,6 @@ def _relations(server: Server, name: TableName) -> list[_Relation]:
             raise ConfigError(
                 f"{relation.sql} is unlogged. Run ALTER TABLE {relation.sql} SET LOGGED;"
             )
-    has_heirs = f"EXISTS (SELECT FROM pg_inherits WHERE inhparent = {oid})"
-    if relations[0].kind == "r" and server.value(has_heirs):
-        raise ConfigError(
-            f"Other tables inherit from {name}, and its key does not span them."
-            " Capture those tables, or copy this one with DataMoverOperator."
-        )
     return relations
 
 
@@ -165,6 +178,11 @@ def _check_identity(relations: Sequence[_Relation]) -> tuple[str, ...]:
                 f" count. Run {alter} ADD PRIMARY KEY (...); or, for a unique index on NOT NULL"
                 f" columns, {alter} REPLICA IDENTITY USING INDEX ...;"
             )
+        if relation.identity == "f" and relation.has_virtual_column and relation.kind == "r":
+            raise ConfigError(
+                f"{relation.sql} has a virtual column in its replica identity, so PostgreSQL would"
+                f" refuse its updates once it is published. Run {alter} REPLICA IDENTITY DEFAULT;"
+            )
         if relation.identity != "f" and not set(table.key or ()) <= set(relation.key):
             raise ConfigError(
                 f"The partition {relation.sql} does not log the key of {table.sql}."
@@ -179,11 +197,17 @@ def _check_columns(server: Server, table: _Relation, schema: Schema, key: Sequen
             raise ConfigError(
                 f"The column {name!r} is part of the key of {table.sql}, so it cannot be left out."
             )
-    for column in schema.columns:
-        if column.generated:
+    unlogged = "'v'" if server.logs_generated_columns else "'v', 's'"
+    for (name,) in server.execute(f"""
+        SELECT attname FROM pg_attribute
+        WHERE attrelid = {table.oid} AND attgenerated IN ({unlogged}) ORDER BY attnum"""):
+        if name in schema.names:
+            remedy = f"Pass {exclude_option(name)}."
+            if name in key:
+                remedy = "A key like this takes PostgreSQL 18. Copy it with DataMoverOperator."
             raise ConfigError(
-                f"The column {column.name!r} of {table.sql} is generated, so it is not in the log."
-                f" Pass {exclude_option(column.name)}."
+                f"The column {name!r} of {table.sql} is generated, so it is not in the log."
+                f" {remedy}"
             )
     may_read = " AND ".join(
         f"has_column_privilege(oid, {server.literal(name)}, 'SELECT')" for name in schema.names

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -14,7 +15,7 @@ from airflow_ferry.core.cdc.slot import Slot
 from airflow_ferry.core.connectors.postgres import Postgres
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.core.tables.options import LoadOptions, as_list
 from airflow_ferry.core.tables.sql.database import Database, digest
 
 
@@ -68,6 +69,22 @@ class Ends:
         return {
             table: mark for table, mark in found.items() if mark and mark.slot == self.slot.name
         }
+
+    def refuse_forgotten(self) -> None:
+        """A copy that stopped following its source unasked would go stale unnoticed."""
+        released = as_list(self.options.release_tables)
+        forgotten = sorted(
+            str(table)
+            for table in self.former_members()
+            if not (str(table) in released or table.name in released)
+        )
+        if forgotten:
+            first = json.dumps(forgotten[:1], ensure_ascii=False)
+            raise ConfigError(
+                f"This capture also keeps {', '.join(forgotten)} current in {self.db.name}. Give"
+                f" all of its tables, or pass release_tables={first} and so on, for each copy that"
+                " is no longer to be updated."
+            )
 
     def interrupt(self) -> None:
         for end in (self.db, self.server, self.copier, self.exporter, self.reader):

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from airflow_ferry.core.cdc.errors import StartOver
+from airflow_ferry.core.cdc.errors import UnreadableLog
 from airflow_ferry.core.cdc.pgoutput import (
     Begin,
     Change,
@@ -26,14 +26,6 @@ _BYTES_FOR_A_ROW, _BYTES_FOR_A_VALUE = 250, 50  # What Python takes to hold them
 _MESSAGES_BETWEEN_REPORTS = 2000
 
 
-class UnreadableLog(StartOver):
-    """The log has rows from a time when the table had other columns, identity or partitions."""
-
-    def __init__(self, replica: Replica) -> None:
-        super().__init__(f"The log shows {replica.source.name} in another form.")
-        self.oid = replica.source.oid
-
-
 class _Table:
     def __init__(self, replica: Replica) -> None:
         self.replica = replica
@@ -49,12 +41,12 @@ class _Table:
         sent = {a.name: (place, a) for place, a in enumerate(relation.attributes)}
         for name, stored in source.stored.items():
             if name not in sent:
-                raise UnreadableLog(self.replica)
+                raise UnreadableLog(self.replica.table)
             _, attribute = sent[name]
             if (attribute.type_oid, attribute.modifier) != (stored.type_oid, stored.modifier) or (
                 name in source.schema.primary_key and not attribute.is_identity
             ):
-                raise UnreadableLog(self.replica)
+                raise UnreadableLog(self.replica.table)
         places = [sent[name][0] for name in source.schema.names]
         self._width = len(sent)
         self._places = None if places == list(range(len(sent))) else places
@@ -63,7 +55,7 @@ class _Table:
         """One that came and went between two runs took its rows along without a word in the log."""
         source = self.replica.source
         if source.is_partitioned and oid not in source.partition_oids:
-            raise UnreadableLog(self.replica)
+            raise UnreadableLog(self.replica.table)
 
     def add(self, change: Change, lsn: int) -> int:
         """Return roughly how much memory the change takes."""

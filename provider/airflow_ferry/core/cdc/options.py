@@ -27,10 +27,12 @@ class CdcOptions:
     """The options of one capture. `CdcOperator` describes each."""
 
     tables: str | Sequence[str]
+    release_tables: str | Sequence[str] | None = None
     destination_schema: str | None = None
     destination_table: str | Mapping[str, str] | None = None
     include_columns: str | Sequence[str] | Mapping[str, Any] | None = None
     exclude_columns: str | Sequence[str] | Mapping[str, Any] | None = None
+    excluded_values: str | None = None
     rename_columns: Mapping[str, Any] | None = None
     column_types: Mapping[str, Any] | None = None
     soft_delete: bool = False
@@ -46,6 +48,7 @@ class CdcOptions:
             raise ConfigError(
                 f"{self.slot!r} cannot name a slot. Use up to 63 of a to z, digits and underscores."
             )
+        LoadOptions(excluded_values=self.excluded_values)  # Refuses a wrong word.
         for option in ("soft_delete", "full_refresh"):
             if not isinstance(value := getattr(self, option), bool):
                 raise ConfigError(f"{option} is {value!r}. Use True or False.")

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
 
-from airflow_ferry.core.cdc import retyping
+from airflow_ferry.core.cdc import raw_text, retyping
 from airflow_ferry.core.cdc.apply import Applier, StagedChanges
 from airflow_ferry.core.cdc.bookmark import Bookmark, Shape
 from airflow_ferry.core.cdc.catalogue import SourceTable, inspect
 from airflow_ferry.core.cdc.changes import Changes
 from airflow_ferry.core.cdc.ends import Ends
+from airflow_ferry.core.cdc.errors import Outgrown, UnreadableLog
+from airflow_ferry.core.cdc.leftovers import Leftovers
 from airflow_ferry.core.cdc.remedies import naming
 from airflow_ferry.core.cdc.slot import Snapshot
 from airflow_ferry.core.cdc.sources import (
@@ -38,7 +40,9 @@ from airflow_ferry.core.tables.sql.plan import Plan
 from airflow_ferry.core.tables.sql.stage import Stage
 from airflow_ferry.core.tables.sql.staged import StagedRows
 from airflow_ferry.core.tables.sql.state import State
+from airflow_ferry.core.values.digits import Digits
 from airflow_ferry.core.values.misfit import Misfit
+from airflow_ferry.core.values.types import is_exact_number
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +69,7 @@ class Replica:
         self._steps: list[StagedChanges | int] = []
         """What to apply, in order. A number is the position of a TRUNCATE."""
         self._retyped: list[Column] = []
+        self._widened_for: dict[str, Digits] = {}
         self._shaping = LoadOptions(
             column_types=options.column_types, rename_columns=options.rename_columns
         )
@@ -73,7 +78,12 @@ class Replica:
             self._rows = SnapshotSource(ends.copier, self.source, synced_at)
             self.intake = Intake(self._rows, self._shaping, self.db.stop, lambda *_: on_rows())
             self.existing = self._describe()
-            self.plan = Plan(self.db, self.table, self.intake.schema, self.existing)
+            # Numbers are measured later, and only if there is a snapshot.
+            incoming = self.intake.schema
+            unmeasured = tuple(replace(column, measure=None) for column in incoming.columns)
+            self.plan = Plan(self.db, table, replace(incoming, columns=unmeasured), self.existing)
+        left_out = set(self.source.whole.names) - set(self.source.schema.names)
+        self.leftovers = Leftovers.of(self.plan, self.bookmark, left_out, ends.options)
 
     # Planning
 
@@ -99,6 +109,11 @@ class Replica:
             types=source.types,
         )
 
+    @property
+    def origins(self) -> dict[str, str | None]:
+        gone = dict.fromkeys(column.name for column in self.leftovers.gone)
+        return gone | {self.intake.renamed(name): name for name in self._rows.describe().names}
+
     def damage(self, bookmark: Bookmark) -> str | None:
         """What was done to the copy since the last run, as far as that shows."""
         if self.existing is None or self.db.generation(self.table) != bookmark.generation:
@@ -111,13 +126,14 @@ class Replica:
         """Columns are widened now, since the log may bring any value of the source's types."""
         self.snapshot = snapshot
         self._rows.read_at(snapshot)
-        if self.existing is None:
-            return
         incoming = self.intake.schema
         with naming(self._name):
-            self._retyped = self._find_retyped(self.existing)
-            if retyping.needs_new_table(self.db, self.existing, self._retyped):
-                self.existing, self.plan = None, Plan(self.db, self.table, incoming, None)
+            if self.existing:
+                self._retyped = self._find_retyped(self.existing)
+                if retyping.needs_new_table(self.db, self.existing, self._retyped):
+                    self.existing, self.leftovers = None, Leftovers()
+            if self.existing is None:
+                self.plan = Plan(self.db, self.table, incoming, None)
                 return
             retyped = {column.name: column for column in self._retyped}
             columns = tuple(retyped.get(column.name, column) for column in self.existing.columns)
@@ -125,6 +141,13 @@ class Replica:
             # A driver that does not name a column's type cannot show that it is too narrow.
             widen = incoming.names if all(column.native for column in columns) else ()
             self.plan = Plan(self.db, self.table, incoming, existing, widen=widen)
+
+    def plan_changes(self, needed: dict[str, Digits]) -> None:
+        """:param needed: the digits of logged numbers, for the source's columns to widen."""
+        self._widened_for = self.intake.survey.known = needed
+        widen = [self.intake.renamed(name) for name in needed]
+        with naming(self._name):
+            self.plan = Plan(self.db, self.table, self.intake.schema, self.existing, widen=widen)
 
     # Staging
 
@@ -147,6 +170,8 @@ class Replica:
         self.rows_changed += len(changes.outcomes)
         if not changes.outcomes:
             return
+        if self.server.has_raw_text and not raw_text.recode(self.server, changes):
+            raise UnreadableLog(self.table)  # A snapshot names the column, or finds it mended.
         db, written = self.db, self.plan.written
         rows = ChangeSource(self._rows.describe(), changes, self.synced_at)
         columns = [*(replace(c, nullable=True) for c in written), db.column_for(FATE, is_key=False)]
@@ -161,7 +186,12 @@ class Replica:
                     types[columns[-1].name] = types[name]
         stage = self._new_stage(columns)
         intake = Intake(rows, replace(self._shaping, column_types=types), db.stop)
-        self._write(intake, columns, stage.write)
+        try:
+            self._write(intake, columns, stage.write)
+        except Misfit:
+            if (needed := self._digits_with(intake)) != self._widened_for:
+                raise Outgrown(self.table, needed) from None
+            raise
         db.finish_stage(stage)
         self._steps.append(StagedChanges(stage, rows.fates, rows.unchanged))
 
@@ -174,7 +204,7 @@ class Replica:
                 self.db.execute(f"DROP TABLE {self.target.sql}")
             return self.db.creating(self.table, self.plan.schema)
         for column in self._retyped:
-            retyping.retype(self.db, self.table, column)
+            retyping.retype(self.db, self.table, column, keeps_rows=self._keeps_rows)
         self.plan.alter()
         return nullcontext()
 
@@ -185,7 +215,9 @@ class Replica:
         has_source_key = db.system == "postgres" and all(
             theirs.native == ours.native for theirs, ours in zip(source_key, key, strict=True)
         )
-        applier = Applier(self.target, plan.columns, key, self.synced_at, has_source_key)
+        applier = Applier(
+            self.target, plan.columns, key, self.synced_at, has_source_key, self.leftovers
+        )
         for step in self._steps:
             if isinstance(step, int):
                 applier.truncate(step)
@@ -206,9 +238,7 @@ class Replica:
         elif self.existing is None:
             strategies.append(StagedRows(db, self._stages[0].sql, plan.columns), self.target)
         else:
-            applier.snapshot(self._stages[0], snapshot.position)
-            if self.soft_delete:
-                self._clear_abandoned(self.existing)
+            applier.snapshot(self._stages[0], snapshot.position, by_key=self._keeps_rows)
 
     def was_altered(self) -> bool:
         """Whether the source's columns are no longer those that were planned with."""
@@ -225,6 +255,23 @@ class Replica:
     @property
     def _writes_directly(self) -> bool:
         return self.existing is None and self.db.writes_directly and not self.db.ddl_commits
+
+    @property
+    def _keeps_rows(self) -> bool:
+        """Whether rows have values that a snapshot cannot give again, and a key to go by."""
+        has_key = self.bookmark or (self.existing and self.existing.primary_key)
+        return bool(self.leftovers.kept and has_key)
+
+    def _digits_with(self, changes: Intake) -> dict[str, Digits]:
+        """What the columns for numbers must hold, now that these changes are known too."""
+        needed = dict(self._widened_for)
+        columns = self.source.schema.names, self.plan.incoming.columns, self.plan.columns
+        for name, given, stored in zip(*columns, strict=False):
+            is_narrower = pa.types.is_decimal(given.type) and given.type != stored.type
+            if (given.unbounded or is_narrower) and is_exact_number(stored.type):
+                with suppress(Misfit):  # Such as NaN, for which no decimal is wide enough.
+                    needed[name] = needed.get(name, Digits()).including(changes.survey.digits(name))
+        return needed
 
     def _describe(self) -> Schema | None:
         db = self.db
@@ -264,13 +311,8 @@ class Replica:
             if old.get(column.name) not in (None, new[column.name])
             and natives.get(column.name) not in (None, column.native)
             and retyping.can_retype(self.db, column)
+            and not (self._keeps_rows and column.name in self.intake.schema.primary_key)
         ]
-
-    def _clear_abandoned(self, existing: Schema) -> None:
-        """A column that is no longer captured may have been excluded for being personal."""
-        captured = self.bookmark.shape.columns if self.bookmark else {}
-        for name in sorted((captured.keys() & existing.names) - self._types().keys()):
-            self.db.execute(f"UPDATE {self.target.sql} SET {self.db.quote(name)} = NULL")
 
     def _new_stage(self, columns: Sequence[Column]) -> Stage:
         stage = Stage(self.db, self.table, columns, load=f"cdc {len(self._stages)}")

@@ -24,10 +24,10 @@ def needs_new_table(db: Database, existing: Schema, retyped: Iterable[Column]) -
     return is_key and db.system in ("sqlite", "duckdb")
 
 
-def retype(db: Database, table: TableName, column: Column) -> None:
+def retype(db: Database, table: TableName, column: Column, *, keeps_rows: bool) -> None:
     name, target = db.quote(column.name), db.qualified(table)
     if db.system == "postgres":
-        db.execute(f"DELETE FROM {target}")
+        db.execute(f"UPDATE {target} SET {name} = NULL" if keeps_rows else f"DELETE FROM {target}")
         db.widen(table, replace(column, native="text"))  # Every type has a cast to and from text.
         db.widen(table, column)
     elif db.system == "duckdb":

@@ -7,14 +7,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from airflow_ferry.core.cdc import postgres_copy
 from airflow_ferry.core.cdc.bookmark import Bookmark
+from airflow_ferry.core.cdc.catalogue import check_heirs
 from airflow_ferry.core.cdc.ends import Ends
-from airflow_ferry.core.cdc.errors import NeedsFullRefresh, StartOver
-from airflow_ferry.core.cdc.follower import UnreadableLog, follow
+from airflow_ferry.core.cdc.errors import NeedsFullRefresh, Outgrown, StartOver, UnreadableLog
+from airflow_ferry.core.cdc.follower import follow
+from airflow_ferry.core.cdc.history import Trail, check_history
 from airflow_ferry.core.cdc.publication import Publication
 from airflow_ferry.core.cdc.replica import Replica
 from airflow_ferry.core.cdc.server import Server, lsn_of, lsn_text
@@ -23,12 +25,22 @@ from airflow_ferry.core.cdc.stats import CdcProgress, CdcStats
 from airflow_ferry.core.cdc.stream import read_log
 from airflow_ferry.core.errors import FerryError, SourceChanged
 from airflow_ferry.core.mover import StopSignal
+from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.sql.state import State
+from airflow_ferry.core.values.digits import Digits
 
 log = logging.getLogger(__name__)
 
 _MOST_TRIES = 5
 _PROGRESS_SECONDS = 0.2
+
+
+@dataclass
+class _Lessons:
+    """What a run's earlier tries found in the log, for each copy."""
+
+    unreadable: set[TableName] = field(default_factory=set)
+    digits: dict[TableName, dict[str, Digits]] = field(default_factory=dict)
 
 
 def run(
@@ -37,18 +49,22 @@ def run(
     on_captured: Callable[[list[Replica]], None] | None,
 ) -> CdcStats:
     started = time.monotonic()
-    unreadable: set[int] = set()
+    lessons = _Lessons()
     tries = 1
     while True:
         try:
             with ends.opened():
-                this = _Run(ends, unreadable, started, on_progress)
+                ends.publication.spare_the_application()
+                ends.refuse_forgotten()
+                this = _Run(ends, lessons, started, on_progress)
                 stats = this.run()
                 if on_captured:
                     on_captured(this.replicas)
                 return stats
         except UnreadableLog as reason:
-            unreadable.add(reason.oid)
+            lessons.unreadable.add(reason.table)
+        except Outgrown as reason:
+            lessons.digits[reason.table] = reason.needed
         except (StartOver, SourceChanged) as reason:
             if tries == _MOST_TRIES:
                 raise FerryError(f"{reason} Gave up after {tries} tries; run again.") from None
@@ -58,15 +74,16 @@ def run(
 
 class _Run:
     def __init__(
-        self, ends: Ends, unreadable: set[int], started: float, on_progress: CdcProgress | None
+        self, ends: Ends, lessons: _Lessons, started: float, on_progress: CdcProgress | None
     ) -> None:
         self.ends, self.db, self.server = ends, ends.db, ends.server
         self.slot, self.publication = ends.slot, ends.publication
-        self.unreadable, self.started, self.on_progress = unreadable, started, on_progress
+        self.lessons, self.started, self.on_progress = lessons, started, on_progress
         self.stats = CdcStats(slot=self.slot.name, publication=self.publication.name)
         self.reported = 0.0
         self.replicas: list[Replica] = []
         self.snapshot: Snapshot | None = None
+        self.trail = Trail()
         self.start = self._resume()
         """Where the log is read from. None if the slot is to be made, from this run's snapshot."""
         # Before the catalogue is read, so that no change of a table before this goes unseen.
@@ -129,7 +146,8 @@ class _Run:
                 f"The publication {self.publication.name!r} is gone, or is not the one that the"
                 " slot has been read with."
             )
-        self.stats.position = last.position
+        check_history(ends, last)
+        self.trail, self.stats.position = Trail(last.last_commit), last.position
         return lsn_of(last.position)
 
     def _plan(self) -> None:
@@ -141,6 +159,7 @@ class _Run:
             self.replicas.append(replica)
             if replica.existing and not ends.options.full_refresh:
                 self._refuse_to_lose_rows(replica)
+        check_heirs(self.server, [replica.source for replica in self.replicas])
         if self.start is None:
             self.slot.check_room()
             if others := self.slot.others():
@@ -171,8 +190,8 @@ class _Run:
             reason = "a full refresh was asked for"
         elif mark is None or lsn_of(mark.position) != self.start:
             reason = "it is new to this capture"
-        elif replica.source.oid in self.unreadable:
-            reason = "its columns, its identity or its partitions were different for a while"
+        elif replica.table in self.lessons.unreadable:
+            reason = "the log has its rows in another form, or with text that is not valid"
         else:
             reason = self.shapes[replica].change_since(mark.shape) or replica.damage(mark)
         if reason:
@@ -202,13 +221,16 @@ class _Run:
             replica.stage_snapshot()
 
     def _stage_log(self, current: list[Replica]) -> None:
-        if self.start is None or not current:
+        if self.start is None:
+            self.trail = Trail.before(self.end)
             return
+        for replica in current:
+            replica.plan_changes(self.lessons.digits.get(replica.table, {}))
         self.stats.lag_bytes = self.end - self.start
         self._report("reading")
         name = self.publication.name
         with closing(read_log(self.ends.reader, self.slot, name, self.start, self.end)) as messages:
-            follow(messages, current, self.end, self.stats, self._report)
+            follow(self.trail.along(messages), current, self.end, self.stats, self._report)
 
     def _commit(self, stale: list[Replica]) -> None:
         db = self.db
@@ -248,6 +270,8 @@ class _Run:
                 generation=db.generation(replica.table),
                 has_rows=replica.has_rows(),
                 soft_delete=replica.soft_delete,
+                origins=replica.origins,
+                last_commit=self.trail.last,
             ).write(db, replica.table)
 
     @contextmanager

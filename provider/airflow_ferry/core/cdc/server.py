@@ -70,6 +70,16 @@ class Server(Reader):
     def role(self) -> str:
         return self.quote(self.value("current_user"))
 
+    @property
+    def has_raw_text(self) -> bool:
+        """Its text is bytes that the server knows no encoding for."""
+        return self.session.info.parameter_status("server_encoding") == "SQL_ASCII"
+
+    @property
+    def logs_generated_columns(self) -> bool:
+        """The stored ones, to a publication that asks for them."""
+        return bool(self.session.info.server_version >= 180000)
+
     def check_settings(self) -> None:
         self._refuse_pooler()
         if int(self.value("current_setting('server_version_num')")) < _OLDEST:

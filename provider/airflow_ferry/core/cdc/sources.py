@@ -107,7 +107,8 @@ class ChangeSource(TableSource):
 
     def read(self, columns: Sequence[Column]) -> Part:
         typed = {}
-        for text, column in zip(self._texts, columns, strict=True):
+        for column in columns:
+            text = self._texts[self._schema.names.index(column.name)]
             with in_column(column.name):
                 is_text = column.type == TEXT
                 typed[column.name] = text if is_text else parse(text, column.type, asked=True)

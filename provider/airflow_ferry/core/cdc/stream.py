@@ -33,6 +33,8 @@ def read_log(
     slot.wait_until_free()
     with closing(replication), replication.reporting("read the log"):
         pgconn = replication.session.pgconn
+        if replication.has_raw_text:  # Or one odd byte, in any column, would end the stream.
+            pgconn.exec_(b"SET client_encoding = SQL_ASCII")
         result = pgconn.exec_(
             f'START_REPLICATION SLOT "{slot.name}" LOGICAL {lsn_text(start)}'
             f" (proto_version '1', publication_names {names})".encode()
