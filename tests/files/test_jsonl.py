@@ -65,7 +65,7 @@ def test_column_types_read_strings(folder):
         (b'{"v": 1', "not a JSON object"),
         (b"[1]", "not a JSON object"),
         (b'{"v": 1}{"v": 2}', "not a JSON object"),
-        (rb'{"v": "\ud800"}', "not a JSON object"),
+        (rb'{"v": "\ud800"}', "half of a character"),
         (b'{"v": ' + b"[" * 100_000, "not a JSON object"),
         (b'{"v": 1, "v": 2}', "the key 'v' twice"),
         (b'{"v": "\xe9"}', "not UTF-8.*encoding"),
@@ -117,3 +117,13 @@ def test_what_json_cannot_hold_is_refused_with_a_remedy_that_works(folder, value
 def test_any_text_reads_back_the_same(folder, row):
     folder.load([row], "a.jsonl")
     assert folder.rows("a.jsonl") == [row]
+
+
+@pytest.mark.parametrize("value", [r'"cut\ud83d"', r'["\ud83d\ude00", "\\ud800", "\ud83d!"]'])
+def test_half_a_character_is_named(folder, value):
+    folder.put("a.jsonl", f'{{"v": {value}}}')
+    with pytest.raises(FerryError, match=r"Line 1 .*\\ud83d, which is half.*\\ufffd") as raised:
+        folder.rows("a.jsonl")
+    assert "commas" not in str(raised.value)
+    folder.put("a.jsonl", r'{"v": "cut\ufffd"}')
+    assert folder.rows("a.jsonl") == [{"v": "cut\ufffd"}]

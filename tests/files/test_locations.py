@@ -4,7 +4,7 @@ import zipfile
 import pytest
 
 from airflow_ferry.core.errors import ConfigError, FerryError
-from tests.files.support import FORMATS
+from tests.files.support import FORMATS, table_of
 
 ROWS = [{"id": 1, "v": "a"}]
 
@@ -88,3 +88,22 @@ def test_the_source_is_never_the_destination(folder, source, destination):
 def test_a_file_has_no_tables(folder, options):
     with pytest.raises(ConfigError, match="is a file"):
         folder.rows("a.csv", **options)
+
+
+@pytest.mark.parametrize("scheme", ["csv", "xlsx"])
+def test_a_workbook_is_refused_with_a_way_out(folder, scheme):
+    folder.put("a.xlsx", b"PK\x03\x04")
+    with pytest.raises(ConfigError, match="Save the sheet as CSV") as raised:
+        table_of(f"{scheme}://{folder.path}/a.xlsx")
+    assert "ingestr" not in str(raised.value).lower()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.csv", b"id,v\n1,a\n2,caf\xe9\n"), ("a.jsonl", b'{"id":1}\n\n{"id":2,"v":"caf\xe9"}\n')],
+)
+def test_invalid_bytes_name_their_line_and_column(folder, name, content):
+    folder.put(name, content)
+    with pytest.raises(FerryError, match=r"Line 3 .*column 'v'.*encoding=cp1252"):
+        folder.rows(name)
+    assert folder.rows(f"{name}?encoding=cp1252")[1] == {"id": 2, "v": "café"}

@@ -73,6 +73,17 @@ def test_files_are_written_replaced_and_read_by_glob(bucket, suffix):
     assert names(bucket) == [f"1.{suffix}", f"2.{suffix}"]
 
 
+def test_a_folder_is_written_and_its_name_read_as_a_column(bucket):
+    def folder(path):
+        return Files.on(bucket.fs, f"{bucket.path.rstrip('/')}/{path}", {"format": "parquet"})
+
+    copy_table([OLD], folder("t/year=2024/"))
+    copy_table([NEW], folder("t/year=2025/"))
+    assert names(bucket / "t/year=2024") == ["data.parquet"]
+    for path in ("t/", "t/**/*.parquet"):
+        assert table_of(folder(path))["year"].to_pylist() == [2024, 2025]
+
+
 def test_options_and_formats(bucket):
     (bucket / "export").write_bytes(b"id:v\n1:old\n")
     with pytest.raises(ConfigError, match="Set format"):

@@ -1,7 +1,13 @@
+import subprocess
+import sys
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
+from pathlib import Path
 from uuid import UUID
 
+import duckdb
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -107,3 +113,73 @@ def test_a_file_that_is_no_parquet_is_named(folder):
     folder.put("a.parquet", "id,name\n1,ann\n")
     with pytest.raises(FerryError, match=r"Cannot read .*a\.parquet as Parquet"):
         folder.rows("a.parquet")
+
+
+MONTHS = pd.period_range("2024-01", periods=2, freq="M")
+
+
+def write_unknown_extension(path):
+    field = pa.field("item", pa.int64(), metadata={"ARROW:extension:name": "acme.cents"})
+    pq.write_table(pa.table({"id": [1, 2], "v": pa.array([[1], [2]], pa.list_(field))}), path)
+
+
+def by_pandas(values):
+    return pd.DataFrame({"id": [1, 2], "v": values}).to_parquet
+
+
+def by_arrow(values):
+    return partial(pq.write_table, pa.table({"id": [1, 2], "v": values}))
+
+
+def by_duckdb(value):
+    query = f"SELECT range + 1 AS id, {value} AS v FROM range(2)"
+    return lambda path: duckdb.connect().execute(f"COPY ({query}) TO '{path}'")
+
+
+@pytest.mark.parametrize(
+    ("write", "kind"),
+    [
+        (by_pandas(MONTHS), "pandas.period"),
+        (by_pandas(pd.interval_range(0, 2)), "pandas.interval"),
+        (write_unknown_extension, "acme.cents"),
+        (by_duckdb("INTERVAL 3 MONTH"), "INTERVAL"),
+        (by_duckdb("[INTERVAL 1 DAY]"), "INTERVAL"),
+        (by_duckdb("1::VARIANT"), "VARIANT"),
+    ],
+)
+def test_stored_values_that_stand_for_others_are_refused(folder, write, kind):
+    write(folder / "a.parquet")
+    with pytest.raises(FerryError, match=rf"column 'v'.*{kind}.*exclude_columns=\[\"v\"\]"):
+        folder.rows("a.parquet")
+    assert folder.rows("a.parquet", exclude_columns=["v"]) == [{"id": 1}, {"id": 2}]
+    with pytest.raises(FerryError, match=kind):
+        folder.load([{"id": 3, "v": 650}], "a.parquet", "append")
+
+
+def test_months_are_refused_without_pandas_and_load_as_text(folder):
+    by_pandas(MONTHS)(folder / "a.parquet")
+    command = [Path(sys.executable).with_name("ferry"), "copy", folder.uri("a.parquet")]
+    failed = subprocess.run([*command, folder.uri("b.csv")], capture_output=True, text=True)
+    assert "pandas.period" in failed.stderr
+    by_pandas(MONTHS.astype(str))(folder / "a.parquet")
+    assert folder.table("a.parquet")["v"].to_pylist() == ["2024-01", "2024-02"]
+
+
+def test_an_append_leaves_months_as_they_are(folder):
+    by_pandas(MONTHS)(folder / "a.parquet")
+    folder.load([{"id": 3}], "a.parquet", "append")
+    assert list(pd.read_parquet(folder / "a.parquet")["v"][:2]) == list(MONTHS)
+
+
+@pytest.mark.parametrize("value", ["INTERVAL 3 MONTH", "1::VARIANT"])
+def test_an_append_does_not_strip_a_column_of_its_type(folder, value):
+    by_duckdb(value)(folder / "a.parquet")
+    with pytest.raises(FerryError, match=r"column 'v'.*another file"):
+        folder.load([{"id": 3}], "a.parquet", "append")
+
+
+def test_invalid_bytes_name_their_column(folder):
+    by_arrow(pa.array([b"ok", b"caf\xe9"]).view(pa.string()))(folder / "a.parquet")
+    with pytest.raises(FerryError, match=r"column 'v'.*invalid bytes"):
+        folder.load("a.parquet", "b.csv")
+    assert len(folder.rows("a.parquet", exclude_columns=["v"])) == 2

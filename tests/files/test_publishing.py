@@ -5,7 +5,10 @@ import stat
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
@@ -178,9 +181,34 @@ def test_the_stored_record_of_appends(folder):
         folder.load(NEW, "a.csv", "append", load_id=load_id)
     assert folder.rows("a.csv") == OLD
 
-    folder.put(".a.csv.ferry-loads", json.dumps({"version": 2}))
+    folder.put(".a.csv.ferry-loads", json.dumps({"version": 3}))
     with pytest.raises(FerryError, match="from a newer Ferry"):
         folder.load(NEW, "a.csv", "append", load_id="third")
+
+
+def test_appends_are_remembered_for_as_long_as_they_may_be_retried(folder, monkeypatch):
+    def append(load_id, days_ago=0, **options):
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "time", partial(float, time.time() - days_ago * 86400))
+            folder.load([{"v": load_id}], "a.csv", "append", load_id=load_id, **options)
+
+    append("ancient", days_ago=100)
+    append("recent", days_ago=89)
+    append("today")
+    append("recent")
+    assert "ancient" not in (folder / ".a.csv.ferry-loads").read_text()
+    with pytest.raises(FerryError, match="remembers appends for 90 days"):
+        append("ancient", load_started=datetime.now(UTC) - timedelta(days=100))
+    assert (folder / "a.csv").read_text().split() == ['"v"', "ancient", "recent", "today"]
+
+
+def test_many_later_appends_do_not_make_a_retry_repeat(folder):
+    folder.load(OLD, "a.csv")
+    record = {"version": 1, "loads": list(map(str, range(1000))), "pending": None}
+    folder.put(".a.csv.ferry-loads", json.dumps(record))
+    for load_id in ("1000", "0"):
+        folder.load(NEW, "a.csv", "append", load_id=load_id)
+    assert folder.rows("a.csv") == OLD + NEW
 
 
 def test_appends_at_the_same_time_all_arrive(folder, name):

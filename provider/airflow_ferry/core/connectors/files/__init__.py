@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from posixpath import basename
 from typing import Self
 
 from fsspec import AbstractFileSystem
@@ -32,11 +33,12 @@ _FORMATS: dict[str, tuple[type[FileSource], type[Writer]]] = {
 
 
 class Files(Connector):
-    """A file, or as a source the files that a glob matches."""
+    """A file or a folder, or as a source the files that a glob matches."""
 
     def __init__(self, uri: str) -> None:
         parts = parse(uri)
-        self._location = Location.of(LocalFileSystem(), str(local_path(uri)))
+        slash = "/" if parts.path.endswith("/") else ""
+        self._location = Location.of(LocalFileSystem(), f"{local_path(uri)}{slash}")
         self._options = FileOptions.of({"format": parts.scheme, **parts.params}, self._location)
 
     @classmethod
@@ -57,15 +59,16 @@ class Files(Connector):
 
     def destination(self, table: str | None, source: TableSource | None) -> TableDestination:
         self._check_table("destination_table", table, " Put the name in the path.")
-        if isinstance(source, FileSource) and source.location.covers(self._location):
+        target = FileDestination(self._location, self._options, *_FORMATS[self._options.format])
+        if isinstance(source, FileSource) and source.covers(target.file):
             raise ConfigError(
                 f"The destination {self._location} is also the source, or one of its files."
                 " Write to another path."
             )
-        return FileDestination(self._location, self._options, _FORMATS[self._options.format][1])
+        return target
 
     def _check_table(self, option: str, table: str | None, hint: str) -> None:
-        if table and table != self._location.stem:
+        if table and table not in (self._location.stem, basename(self._location.path)):
             raise ConfigError(
                 f"{option} is {table!r}, but {self._location} is a file and has no tables.{hint}"
             )

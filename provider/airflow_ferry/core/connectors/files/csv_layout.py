@@ -17,8 +17,7 @@ from airflow_ferry.core.connectors.files.csv_records import (
 )
 from airflow_ferry.core.connectors.files.csv_sample import Row, Sample
 from airflow_ferry.core.connectors.files.location import Location
-from airflow_ferry.core.connectors.files.options import FileOptions
-from airflow_ferry.core.connectors.files.source import MAX_COLUMNS
+from airflow_ferry.core.connectors.files.options import MAX_COLUMNS, FileOptions
 from airflow_ferry.core.errors import FerryError
 
 DELIMITERS = ",;\t|"

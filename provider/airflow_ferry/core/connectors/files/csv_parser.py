@@ -15,9 +15,8 @@ from pyarrow import csv
 
 from airflow_ferry.core.connectors.files.csv_layout import Layout, single_quotes
 from airflow_ferry.core.connectors.files.csv_records import count_lines, matches, unquoted
-from airflow_ferry.core.connectors.files.location import Location
-from airflow_ferry.core.connectors.files.options import FileOptions
-from airflow_ferry.core.connectors.files.source import MAX_ROW_BYTES
+from airflow_ferry.core.connectors.files.location import Location, is_utf8
+from airflow_ferry.core.connectors.files.options import MAX_ROW_BYTES, FileOptions
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.values.types import TEXT
 
@@ -147,11 +146,13 @@ class Parser:
         layout, width = self._layout, len(self._names)
         unnamed = [i for i, name in enumerate(self._names) if not name]
         for record in layout.grammar.records(chunk):
+            fields = layout.grammar.fields(record)
             try:
                 record.decode()
             except UnicodeDecodeError as error:
-                raise self._file.not_utf8(line + count_lines(record[: error.start])) from None
-            fields = layout.grammar.fields(record)
+                odd = (name for name, f in zip(self._names, fields, strict=False) if not is_utf8(f))
+                line += count_lines(record[: error.start])
+                raise self._file.not_utf8(line, next(odd, None)) from None
             if self._is_empty(fields, line):
                 self._leave_out(line)
             else:

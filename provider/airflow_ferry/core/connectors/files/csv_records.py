@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_ferry.core.connectors.files.location import Location
-from airflow_ferry.core.connectors.files.source import MAX_ROW_BYTES
+from airflow_ferry.core.connectors.files.options import MAX_ROW_BYTES
 from airflow_ferry.core.errors import FerryError
 
 LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r)")

@@ -41,7 +41,7 @@ class CsvSource(TextSource):
         return {name: guess.reading(self.marks) for name, guess in self._guesses.items()}
 
     def _scan(self) -> Generator[tuple[str, pa.RecordBatch], None, None]:
-        for file in self.location.files():
+        for file in self.files:
             with closing(file.blocks(self.options.encoding)) as blocks:
                 head = next(blocks)
                 if layout := find_layout(head, file, self.options):
@@ -70,7 +70,7 @@ class CsvSource(TextSource):
     def _see(self, name: str, text: pa.Array, file: str) -> None:
         self._guesses[name].see(text, file)
 
-    def _columns(self) -> list[Column]:
+    def _seen_columns(self) -> list[Column]:
         if not self.layouts:
             raise FerryError(f"{self.name} is empty: it has not even a header.")
         names = united({f: list(filter(None, layout.names)) for f, layout in self.layouts.items()})
@@ -86,7 +86,7 @@ class CsvSource(TextSource):
         type_ = TEXT if self.options.types == "text" else guess.type(self.marks)
         return Column(name, type_, guessed=is_guessed)
 
-    def _typed(self, text: pa.Array, column: Column) -> pa.Array:
+    def _typed(self, text: pa.Array, column: Column, file: str) -> pa.Array:
         reading = self.readings[column.name]
         if column.type != TEXT and reading:
             text = reading.read(self._guesses[column.name].cleaned(text))

@@ -64,6 +64,8 @@ class CsvWriter(Writer):
             self._layout = replace(self._old, names=(*self._old.names, *added))
 
     def encode(self, batch: pa.RecordBatch) -> pa.Buffer:
+        if not len(batch):
+            return pa.py_buffer(b"")
         layout, found = self._layout, dict(zip(batch.schema.names, batch.columns, strict=True))
         if not (layout.keeps_empty_rows or self.options.null):
             self._check_no_empty_row(batch)
@@ -115,22 +117,31 @@ class CsvWriter(Writer):
                 return
             last = newline
             body: Iterable[bytes] = chain([head[old.body :]], blocks)
-            for block in self._widened(body, old, delimiter * len(added)) if added else body:
+            if added or self.cleared:
+                body = self._rewritten(body, old, delimiter * len(added))
+            for block in body:
                 last = block or last
                 yield block
             if not last.endswith((b"\n", b"\r")):
                 yield newline
 
-    def _widened(self, body: Iterable[bytes], old: Layout, more: bytes) -> Iterator[bytes]:
-        def widen(record: bytes) -> bytes:
-            missing = len(old.names) - len(old.grammar.fields(record))
+    def _rewritten(self, body: Iterable[bytes], old: Layout, more: bytes) -> Iterator[bytes]:
+        """The old rows, with nulls in the columns that are added or cleared."""
+        cleared = {i for i, name in enumerate(old.names) if name in self.cleared}
+        delimiter, null = (old.delimiter + " " * old.is_padded).encode(), self.options.null.encode()
+
+        def rewrite(record: bytes) -> bytes:
+            fields = old.grammar.fields(record)
+            missing = len(old.names) - len(fields)
             if missing and not record.strip():
                 return record
+            if cleared:
+                record = delimiter.join(null if i in cleared else f for i, f in enumerate(fields))
             padding = old.delimiter.encode() * missing
             return record.rstrip(b"\r\n") + padding + more + old.newline.encode()
 
         for _, chunk in old.grammar.chunks(body, self.location, 1):
-            yield b"".join(map(widen, old.grammar.records(chunk)))
+            yield b"".join(map(rewrite, old.grammar.records(chunk)))
 
     def _header(self, names: Iterable[str]) -> bytes:
         text = pa.array(names, TEXT)

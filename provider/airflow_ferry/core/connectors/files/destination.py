@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import logging
+import sqlite3
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from typing import IO, TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from airflow_ferry.core.connectors.files.known_rows import KnownRows
 from airflow_ferry.core.connectors.files.local_target import LocalTarget
 from airflow_ferry.core.connectors.files.location import Location, cause
 from airflow_ferry.core.connectors.files.options import FileOptions
 from airflow_ferry.core.connectors.files.remote_target import RemoteTarget
+from airflow_ferry.core.connectors.files.source import FileSource
 from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.tables.destination import Sink, TableDestination
-from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.core.tables.options import LoadOptions, as_list
 from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.tables.source import TableSource
+from airflow_ferry.core.values.digits import Digits
 from airflow_ferry.core.values.misfit import Misfit
 
 if TYPE_CHECKING:
@@ -39,6 +44,8 @@ class Writer(ABC):
     exists: bool
     is_appending: bool
     is_frozen: bool
+    cleared: Collection[str]
+    """The columns that become null in the old rows."""
     stop: StopSignal
 
     @abstractmethod
@@ -68,20 +75,45 @@ class Writer(ABC):
 
 
 class FileDestination(TableDestination):
-    def __init__(self, location: Location, options: FileOptions, writer: type[Writer]) -> None:
+    """A file, or a folder that holds one."""
+
+    def __init__(
+        self,
+        location: Location,
+        options: FileOptions,
+        reader: type[FileSource],
+        writer: type[Writer],
+    ) -> None:
         self.name = str(location)
         self._location = location
-        self._options = options
+        self._options = replace(options, partitions=False)
+        self._reader = reader
         self._writer = writer
+        self._measured: dict[str, Digits] = {}
+        """The digits for which the writer chose its types."""
+        with self._writing():
+            is_folder = location.is_folder()
+        self.file = location.inside(f"data.{options.format}") if is_folder else location
 
     def load(self, intake: Intake) -> None:
-        options, location = intake.options, self._location
+        options = intake.options
         for is_wrong, message in self._refusals(options):
             if is_wrong:
                 raise ConfigError(message)
+        while True:
+            self._measured = {}
+            try:
+                return self._load(intake)
+            except Misfit:
+                if all(intake.survey.known[name] == old for name, old in self._measured.items()):
+                    raise
+                log.info("The source has gained longer numbers, so %s is begun anew.", self.name)
+
+    def _load(self, intake: Intake) -> None:
+        options = intake.options
         is_append = options.strategy == "append" and not options.replaces
         load_id = options.load_id if is_append else None
-        target = LocalTarget(location) if location.is_local else RemoteTarget(location)
+        target = LocalTarget(self.file) if self.file.is_local else RemoteTarget(self.file)
         # An `OSError` of the source's own must not pass for one of this file.
         with ExitStack() as steps:
             with self._writing():
@@ -90,37 +122,73 @@ class FileDestination(TableDestination):
                 if load_id and target.has_load(load_id):
                     log.info("An earlier try appended these rows to %s already.", self.name)
                     return
-            columns = intake.schema.columns
+            old = self._old_rows(steps) if is_append and intake.schema.columns else None
+            cleared = _cleared(old, intake) if old else []
+            writer = self._prepared(intake, is_append, cleared)
+            self._measured = dict(intake.survey.known)
             with self._writing():
-                writer = self._prepared(columns, intake, is_append)
                 file = steps.enter_context(target.replacement(load_id))
-            self._fill(file, writer, intake)
+            if old and options.interval:
+                self._fill_once(file, writer, intake, old)
+            else:
+                self._fill(file, writer, intake, writer.encode)
             with self._writing():
                 self._check_may_write(options)
                 intake.stop.check()
                 steps.close()
 
-    def _prepared(self, columns: Sequence[Column], intake: Intake, is_append: bool) -> Writer:
-        exists = self._location.is_file()
-        writer = self._writer(
-            location=self._location,
-            options=self._options,
-            columns=columns,
-            exists=exists,
-            is_appending=is_append and exists,
-            is_frozen=intake.options.schema_contract == "freeze",
-            stop=intake.stop,
-        )
-        writer.prepare()
+    def _old_rows(self, steps: ExitStack) -> FileSource | None:
+        """The file as a source, which reads nothing until it is asked. None if it holds nothing."""
+        if not self.file.is_file():
+            return None
+        if self._options.format != "parquet":
+            with closing(self.file.blocks(self._options.encoding)) as blocks:
+                if not any(block.strip() for block in blocks):
+                    return None
+        return steps.enter_context(closing(self._reader(self.file, self._options)))
+
+    def _prepared(self, intake: Intake, is_append: bool, cleared: list[str]) -> Writer:
+        columns = intake.schema.columns
+        with self._writing():
+            exists = self.file.is_file()
+            writer = self._writer(
+                location=self.file,
+                options=self._options,
+                columns=columns,
+                exists=exists,
+                is_appending=is_append and exists,
+                is_frozen=intake.options.schema_contract == "freeze",
+                cleared=cleared,
+                stop=intake.stop,
+            )
+            writer.prepare()
         return writer
 
-    def _fill(self, file: IO[bytes], writer: Writer, intake: Intake) -> None:
+    def _fill_once(self, file: IO[bytes], writer: Writer, intake: Intake, old: FileSource) -> None:
+        try:
+            with closing(KnownRows(old, intake, writer.columns)) as known:
+                known.read()
+                self._fill(file, writer, intake, lambda batch: writer.encode(known.new_in(batch)))
+                known.check()
+        except sqlite3.OperationalError as error:
+            raise FerryError(
+                f"Cannot note the rows of {self.name} in the temporary folder: {cause(error)}."
+                " Set TMPDIR to a folder with room for them."
+            ) from error
+
+    def _fill(
+        self,
+        file: IO[bytes],
+        writer: Writer,
+        intake: Intake,
+        encode: Callable[[pa.RecordBatch], Any],
+    ) -> None:
         def write(encoded: Iterator[Any]) -> None:
             with self._writing():
                 writer.write(file, encoded)
 
         try:
-            intake.write(Sink(columns=writer.columns, writers=[write], encode=writer.encode))
+            intake.write(Sink(columns=writer.columns, writers=[write], encode=encode))
         except Misfit as misfit:
             misfit.remedy = misfit.remedy or writer.remedy(intake.renamed(misfit.column or ""))
             raise
@@ -133,7 +201,14 @@ class FileDestination(TableDestination):
             raise FerryError(f"Cannot write {self.name}: {cause(error)}.") from error
 
     def _check_may_write(self, options: LoadOptions) -> None:
-        if not (options.strategy or options.replaces) and self._location.is_file():
+        folder = self._location
+        for other in folder.contents(self._options.format) if self.file != folder else ():
+            if other != self.file:
+                raise ConfigError(
+                    f"The folder {self.name} holds {other}, whose rows would be read along with"
+                    " this load's. Name a file in the folder, or a folder of this load's own."
+                )
+        if not (options.strategy or options.replaces) and self.file.is_file():
             raise ConfigError(
                 f"{self.name} exists. Choose a strategy: append or replace"
                 " (merge and delete+insert need a database)."
@@ -141,17 +216,31 @@ class FileDestination(TableDestination):
 
     def _refusals(self, options: LoadOptions) -> Iterator[tuple[object, str]]:
         name, location = self.name, self._location
-        yield "*" in location.path, f"{name} is a glob, but a destination is one file."
+        yield "*" in location.path, f"{name} is a glob, but a destination is one file or folder."
+        yield (
+            location.has_slash and self.file == location,
+            f"{name} is a file, but the slash at its end asks for a folder. Leave out the slash,"
+            " or move the file away.",
+        )
         yield (
             location.packing == "zip",
             f"Ferry reads zip files but writes none. Use .gz for {name}.",
         )
+        ways = "Use append or replace." if location.is_local else "Use replace."
+        if options.incremental_key and location.is_local:
+            ways = "Use append with an interval, which adds each row once."
+        elif options.incremental_key:
+            ways = "Use replace with a file for each run, and choose its rows in sql"
+            ways += " in place of incremental_key."
         yield (
             options.strategy in ("merge", "delete+insert"),
-            f"{options.strategy} needs a database, and {name} is a file. Use append or replace.",
+            f"{options.strategy} needs a database, and {name} is a file. {ways}",
         )
-        for option in ("preoperator", "primary_key"):
-            yield getattr(options, option), f"{option} needs a database, and {name} is a file."
+        yield options.preoperator, f"preoperator needs a database, and {name} is a file."
+        yield (
+            options.primary_key and not options.interval,
+            f"primary_key needs a database or an interval, and {name} is a file. Leave it out.",
+        )
         yield (
             options.incremental_key and not options.interval,
             f"{name} is a file, which keeps no watermark. Give incremental_key an interval_start"
@@ -160,5 +249,27 @@ class FileDestination(TableDestination):
         yield (
             options.strategy == "append" and not options.replaces and not location.is_local,
             f"Ferry cannot lock {name}, so an append could lose another's rows or happen twice."
-            " Use replace with a file for each run, and read them with a glob.",
+            " Use replace with a file for each run, and read them with a glob."
+            + " Choose each run's rows in sql in place of incremental_key."
+            * bool(options.incremental_key),
         )
+
+
+def _cleared(old: FileSource, intake: Intake) -> list[str]:
+    """The columns to empty: those that have values in the file, and that the load leaves out."""
+    options = intake.options
+    left_out = set(as_list(options.exclude_columns))
+    if isinstance(intake.source, TableSource):
+        left_out |= set(intake.source.describe().names) - set(intake.selected.names)
+    left_out -= set(intake.schema.names)
+    if not left_out or options.excluded_values == "keep":
+        return []
+    columns = [column for column in old.describe().columns if column.name in left_out]
+    filled = sorted(old.filled(columns))
+    if filled and options.excluded_values is None:
+        raise ConfigError(
+            f"{old.name} has values in {', '.join(map(repr, filled))}, which this load leaves out."
+            ' Pass excluded_values="clear" to set the old values to null, or'
+            ' excluded_values="keep" to leave them as they are.'
+        )
+    return filled

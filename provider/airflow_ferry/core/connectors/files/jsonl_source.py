@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -12,10 +13,10 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_ferry.core.connectors.files.location import Location
+from airflow_ferry.core.connectors.files.location import Location, is_utf8
 from airflow_ferry.core.connectors.files.numbers import INTEGER, Digits
-from airflow_ferry.core.connectors.files.options import FileOptions
-from airflow_ferry.core.connectors.files.source import MAX_COLUMNS, MAX_ROW_BYTES, TextSource
+from airflow_ferry.core.connectors.files.options import MAX_COLUMNS, MAX_ROW_BYTES, FileOptions
+from airflow_ferry.core.connectors.files.source import TextSource
 from airflow_ferry.core.connectors.files.spelling import all_match, one_value
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.tables.schema import Column
@@ -24,7 +25,10 @@ from airflow_ferry.core.values.types import TEXT
 
 _BLOCK_BYTES = 1 << 20  # Its rows take many times the room of their text.
 _KINDS = {'"': "text", "t": "flag", "f": "flag", "{": "nested", "[": "nested"}
-_decode = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_ESCAPE = re.compile(
+    rb"\\(?:ud[89ab]..\\ud[c-f]..|(?P<half>ud[89a-f][0-9a-f]{2})|.)", re.IGNORECASE
+)
+decode = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class JsonlSource(TextSource):
@@ -35,8 +39,8 @@ class JsonlSource(TextSource):
 
     def _scan(self) -> Generator[tuple[str, pa.RecordBatch], None, None]:
         names: set[str] = set()
-        for file in self.location.files():
-            for line, chunk in _chunks(file, self.options.encoding):
+        for file in self.files:
+            for line, chunk in line_chunks(file, self.options.encoding):
                 if batch := _parse(chunk, file, line, names):
                     yield str(file), batch
 
@@ -49,7 +53,7 @@ class JsonlSource(TextSource):
             digits = self._digits.setdefault(name, Digits())
             digits.see(text, are_integers=all_match(text, INTEGER))
 
-    def _columns(self) -> list[Column]:
+    def _seen_columns(self) -> list[Column]:
         if self._rows and not self._kinds:
             raise FerryError(f"The rows of {self.name} have no columns.")
         return list(map(self._column, self._kinds))
@@ -66,8 +70,10 @@ class JsonlSource(TextSource):
             Column(name, TEXT, meaning="json") if kinds else Column(name, pa.null(), guessed=True)
         )
 
-    def _typed(self, text: pa.Array, column: Column) -> pa.Array:
+    def _typed(self, text: pa.Array, column: Column, file: str) -> pa.Array:
         declared = self._column(column.name)
+        if column.is_json and not column.asked:
+            return text
         if self._kinds[column.name] == {"text"}:
             text = _strings(text)
         elif column.type == declared.type:
@@ -75,7 +81,7 @@ class JsonlSource(TextSource):
         return convert(text, column.type, asked=column.asked)
 
 
-def _chunks(file: Location, encoding: str) -> Iterator[tuple[int, bytes]]:
+def line_chunks(file: Location, encoding: str) -> Iterator[tuple[int, bytes]]:
     """Runs of whole lines, each with the number of its first."""
     line, rest = 1, b""
     with closing(file.blocks(encoding, _BLOCK_BYTES)) as blocks:
@@ -97,7 +103,7 @@ def _parse(chunk: bytes, file: Location, line: int, seen: set[str]) -> pa.Record
     lines = chunk.splitlines()
     try:
         chunk.decode()
-        rows = [_decode(text) for text in lines if text.strip()]
+        rows = [decode(text) for text in lines if text.strip()]
     except (ValueError, RecursionError, msgspec.DecodeError):
         _check_lines(lines, file, line)
         raise
@@ -132,11 +138,17 @@ def _check_lines(lines: list[bytes], file: Location, first: int) -> None:
         try:
             if "\0" in text.decode()[:4]:
                 raise file.not_utf8(line)
-            _decode(text)
+            decode(text)
             pairs = json.loads(text, object_pairs_hook=list, parse_int=str)
         except UnicodeDecodeError:
-            raise file.not_utf8(line) from None
+            raise file.not_utf8(line, _key_with_odd_bytes(text)) from None
         except (ValueError, RecursionError, msgspec.DecodeError) as error:
+            if half := next(filter(None, _ESCAPE.findall(text)), None):
+                raise FerryError(
+                    f"Line {line} of {file} has \\{half.decode()}, which is half of a character, as"
+                    " when text is cut in the middle of an emoji. No Unicode text can hold it."
+                    " Remove it from the line, or write \\ufffd in its place."
+                ) from None
             has_nan = b"NaN" in text or b"Infinity" in text
             remedy = (
                 "JSON has no NaN or Infinity: write null, or put the word in quotes."
@@ -149,6 +161,14 @@ def _check_lines(lines: list[bytes], file: Location, first: int) -> None:
         for key, count in Counter(key for key, _ in pairs).items():
             if count > 1:
                 raise FerryError(f"Line {line} of {file} has the key {key!r} twice. Keep one.")
+
+
+def _key_with_odd_bytes(line: bytes) -> str | None:
+    try:
+        row = decode(line)
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return None
+    return next((key for key, value in row.items() if not is_utf8(bytes(value))), None)
 
 
 def _strings(text: pa.Array) -> pa.Array:

@@ -10,15 +10,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from airflow_ferry.core.connectors.files.location import Location
+from airflow_ferry.core.connectors.files.receipts import Receipts
 from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.mover.stop import POLL_SECONDS
-
-RECEIPTS_VERSION = 1
-KEPT_RECEIPTS = 1000
 
 
 class LocalTarget:
@@ -59,7 +57,7 @@ class LocalTarget:
             os.close(lock)
 
     def has_load(self, load_id: str) -> bool:
-        return load_id in self._read_receipts()["loads"]
+        return load_id in Receipts.read(self._receipts).loads
 
     @contextmanager
     def replacement(self, load_id: str | None) -> Iterator[IO[bytes]]:
@@ -76,7 +74,7 @@ class LocalTarget:
                 file.close()
         if load_id:
             pending = {"id": load_id, "size": self._draft.stat().st_size}
-            self._write_receipts(self._read_receipts()["loads"], pending)
+            self._write_receipts(Receipts(Receipts.read(self._receipts).loads, pending))
         self._draft.replace(self._path)
         self._sync_folder()
 
@@ -98,37 +96,18 @@ class LocalTarget:
         """Decide a pending append, and only then remove the draft that is the evidence."""
         if not self._path.exists():
             self._receipts.unlink(missing_ok=True)
-        receipts = self._read_receipts()
-        if pending := receipts["pending"]:
+        receipts = Receipts.read(self._receipts)
+        if pending := receipts.pending:
             # The size guards against a draft that someone removed by hand.
-            is_done = not self._draft.exists() and self._path.stat().st_size >= pending["size"]
-            self._write_receipts(receipts["loads"] + [pending["id"]] * is_done, None)
+            if not self._draft.exists() and self._path.stat().st_size >= pending["size"]:
+                receipts.add(pending["id"])
+            self._write_receipts(Receipts(receipts.loads))
         self._draft.unlink(missing_ok=True)
         self._new_receipts.unlink(missing_ok=True)
 
-    def _read_receipts(self) -> dict[str, Any]:
-        try:
-            receipts: dict[str, Any] = json.loads(self._receipts.read_bytes())
-            is_known = receipts["version"] == RECEIPTS_VERSION
-        except FileNotFoundError:
-            return {"loads": [], "pending": None}
-        except (ValueError, KeyError, TypeError):
-            is_known = False
-        if not is_known:
-            raise FerryError(
-                f"{self._receipts}, the record of appends, is damaged or from a newer Ferry."
-                " Upgrade Ferry, or remove it once no append is waiting for a retry."
-            )
-        return receipts
-
-    def _write_receipts(self, loads: list[str], pending: dict[str, Any] | None) -> None:
-        receipts = {
-            "version": RECEIPTS_VERSION,
-            "loads": loads[-KEPT_RECEIPTS:],
-            "pending": pending,
-        }
+    def _write_receipts(self, receipts: Receipts) -> None:
         with self._new_receipts.open("w") as file:
-            json.dump(receipts, file)
+            json.dump(receipts.to_json(), file)
             file.flush()
             os.fsync(file.fileno())
         self._new_receipts.replace(self._receipts)

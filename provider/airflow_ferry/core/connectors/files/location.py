@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import codecs
 import gzip
+import logging
 import os
 import re
 import zipfile
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from glob import has_magic
+from glob import escape, has_magic
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
@@ -20,20 +21,38 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
+from airflow_ferry.core.connectors.files.listing import matching
 from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.tables.source import BATCH_BYTES
+
+log = logging.getLogger(__name__)
+
+FORMATS = {
+    "csv": "csv",
+    "tsv": "csv",
+    "jsonl": "jsonl",
+    "ndjson": "jsonl",
+    "parquet": "parquet",
+    "pq": "parquet",
+}
+"""The format that each suffix stands for."""
+_UNFINISHED = "/_temporary/"  # Where Spark and Hadoop keep what they have not committed.
 
 
 @dataclass(frozen=True)
 class Location:
-    """A path or a glob on a filesystem."""
+    """A file, a folder or a glob on a filesystem."""
 
     filesystem: AbstractFileSystem
     path: str
+    has_slash: bool = field(default=False, compare=False)
+    """It was written with a slash at its end, and so names a folder even if none is there."""
 
     @classmethod
     def of(cls, filesystem: AbstractFileSystem, path: str) -> Location:
-        return cls(filesystem, filesystem._strip_protocol(path))
+        return cls(
+            filesystem, filesystem._strip_protocol(path).rstrip("/") or "/", path.endswith("/")
+        )
 
     def __str__(self) -> str:
         return self.path if self.is_local else str(self.filesystem.unstrip_protocol(self.path))
@@ -79,35 +98,76 @@ class Location:
         except FileNotFoundError:
             return False
 
-    def files(self) -> list[Location]:
-        """This file, or else those that it matches as a glob, in order of name."""
+    def is_folder(self) -> bool:
+        return not self.is_file() and (self.has_slash or self.filesystem.isdir(self.path))
+
+    def inside(self, name: str) -> Location:
+        return Location(self.filesystem, f"{self.path.rstrip('/')}/{name}")
+
+    def contents(self, format_: str) -> list[Location]:
+        """The files at any depth of this folder that may hold rows, in order of name."""
+        paths = matching(self.filesystem, f"{escape(self.path)}/**/*")
+        # Readers of such folders pass over hidden names, and markers such as `_SUCCESS`.
+        shown = [p for p in paths if not re.search(r"/\.|/_[^/=]*(/|$)|/$", p[len(self.path) :])]
+        found = []
+        for file in (Location(self.filesystem, path) for path in shown):
+            if not file.suffix or FORMATS.get(file.suffix) == format_:
+                found.append(file)
+            else:
+                log.info("Passed over %s, which is not named as a %s file.", file, format_)
+        return found
+
+    def files(self, format_: str) -> list[Location]:
+        """This file, those in this folder, or those that it matches as a glob, in order of name."""
         with self.reading():
             if self.is_file():
                 return [self]
+            if self.filesystem.isdir(self.path):
+                self._check_no_log(self.path)
+                if found := self.contents(format_):
+                    return found
+                raise FerryError(
+                    f"The folder {self} has no {format_} file. If its files have another suffix,"
+                    f" name them, as in {self}/*.txt."
+                )
             if not has_magic(self.path):
-                if self.filesystem.isdir(self.path):
-                    raise ConfigError(f"{self} is a folder. Name its files, as in {self}/*.")
-                raise FerryError(f"There is no file {self}.")
-            paths = sorted(filter(self._matches, self.filesystem.glob(self.path)))
-            found = [replace(self, path=p) for p in paths if not self.filesystem.isdir(p)]
+                raise FerryError(f"There is no {'folder' if self.has_slash else 'file'} {self}.")
+            self._check_no_log(re.sub(r"/[^/]*[*?\[].*", "", self.path))
+            paths = filter(self._matches, matching(self.filesystem, self.path))
+            found = [Location(self.filesystem, path) for path in paths]
         if not found:
             raise FerryError(f"No file matches {self}.")
         return found
 
-    def covers(self, other: Location) -> bool:
+    def covers(self, other: Location, format_: str) -> bool:
         """Whether reading this path or glob would read `other`, now or once that is written."""
         if self.filesystem != other.filesystem and not (self.is_local and other.is_local):
             return False
         mine, theirs = self.resolved, other.resolved
         if mine.path == theirs.path or (not self.is_file() and mine._matches(theirs.path)):
             return True
+        if theirs.path.startswith(f"{mine.path}/"):
+            return True
         if not (self.is_local and Path(other.path).exists()):
             return False
-        return any(Path(file.path).samefile(other.path) for file in self.files())
+        return any(Path(file.path).samefile(other.path) for file in self.files(format_))
+
+    def _check_no_log(self, folder: str) -> None:
+        exists, iceberg = self.filesystem.exists, f"{folder.removesuffix('/data')}/metadata"
+        has_log = {
+            "Delta": exists(f"{folder}/_delta_log"),
+            "Hudi": exists(f"{folder}/.hoodie"),
+            "Iceberg": exists(iceberg) and self.filesystem.glob(f"{iceberg}/*.metadata.json"),
+        }
+        for kind in filter(has_log.get, has_log):
+            raise ConfigError(
+                f"{self} is in a table of {kind}, whose files also hold rows that were changed or"
+                " deleted. Export the table with a program that reads its log."
+            )
 
     def _matches(self, path: str) -> bool:
         # As in a shell, only a pattern that spells out the dot matches a hidden name.
-        is_hidden = path.count("/.") > self.path.count("/.")
+        is_hidden = any(path.count(sign) > self.path.count(sign) for sign in ("/.", _UNFINISHED))
         return not is_hidden and bool(re.match(glob_translate(self.path), path))
 
     @contextmanager
@@ -144,10 +204,11 @@ class Location:
                     f"{self} is not {encoding} text. Set the option encoding to what it is."
                 ) from None
 
-    def not_utf8(self, line: int) -> FerryError:
+    def not_utf8(self, line: int, column: str | None = None) -> FerryError:
+        place = f", in the column {column!r}" if column else ""
         return FerryError(
-            f"Line {line} of {self} is not UTF-8 text. Save the file as UTF-8, or set the option"
-            " encoding, as in ?encoding=cp1252 or ?encoding=utf-16."
+            f"Line {line} of {self} is not UTF-8 text{place}. Save the file as UTF-8, or set the"
+            " option encoding, as in ?encoding=cp1252 or ?encoding=utf-16."
         )
 
     def _only_member(self, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
@@ -160,6 +221,10 @@ class Location:
         if members[0].flag_bits & 1:
             raise FerryError(f"{self} is encrypted. Unpack it first.")
         return members[0]
+
+
+def is_utf8(text: bytes) -> bool:
+    return text.decode(errors="ignore").encode() == text
 
 
 def cause(error: Exception) -> str:

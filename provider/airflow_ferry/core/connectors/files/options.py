@@ -8,17 +8,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from airflow_ferry.core.connectors.files.location import Location
+from airflow_ferry.core.connectors.files.location import FORMATS, Location
 from airflow_ferry.core.errors import ConfigError, suggest
 
-_FORMATS = {
-    "csv": "csv",
-    "tsv": "csv",
-    "jsonl": "jsonl",
-    "ndjson": "jsonl",
-    "parquet": "parquet",
-    "pq": "parquet",
-}
+MAX_COLUMNS = 4096
+MAX_ROW_BYTES = 64 << 20
 _CODECS = ("snappy", "zstd", "gzip", "brotli", "lz4", "none")
 
 
@@ -48,7 +42,13 @@ class FileOptions:
     @classmethod
     def of(cls, given: Mapping[str, str], location: Location) -> FileOptions:
         texts = {name: str(value) for name, value in given.items()}
-        format_ = _FORMATS.get(texts.pop("format", location.suffix).lower())
+        format_ = FORMATS.get(texts.pop("format", location.suffix).lower())
+        # Many programs give plain text the suffix .xls.
+        if location.suffix in ("xlsx", "xlsm", "ods") or (location.suffix == "xls" and not format_):
+            raise ConfigError(
+                f"{location} is a workbook, which Ferry neither reads nor writes. Save the sheet as"
+                " CSV, and name that file."
+            )
         if format_ is None:
             raise ConfigError(
                 f"The format of {location} is not known. Set format to csv, jsonl or parquet."

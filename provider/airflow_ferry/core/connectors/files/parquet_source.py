@@ -12,40 +12,55 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from airflow_ferry.core.connectors.files.location import Location, cause
+from airflow_ferry.core.connectors.files.parquet_types import coded_columns
 from airflow_ferry.core.connectors.files.source import FileSource, united
 from airflow_ferry.core.errors import FerryError
-from airflow_ferry.core.tables.schema import Column, Schema, arrays_in, batch_of, plain_array
-from airflow_ferry.core.tables.source import BATCH_BYTES, BATCH_ROWS, Part
+from airflow_ferry.core.tables.schema import Column, plain_array
+from airflow_ferry.core.tables.source import BATCH_BYTES, BATCH_ROWS
 from airflow_ferry.core.values.convert import convert
+from airflow_ferry.core.values.misfit import Misfit, exclude_option
 from airflow_ferry.core.values.python import MEANING, check_unique
-from airflow_ferry.core.values.types import common_type, is_exact_number, type_name
+from airflow_ferry.core.values.times import leaves as leaves_of
+from airflow_ferry.core.values.types import TEXT, common_type, is_exact_number, type_name
 
 _PROBE_ROWS = 64
 
 
 class ParquetSource(FileSource):
-    def describe(self) -> Schema:
-        return self._schema
-
-    def read(self, columns: Sequence[Column]) -> Part:
-        for file in self._files:
-            for batch in file.batches([c.name for c in columns if c.name in file.columns]):
-                yield batch_of(columns, _typed, arrays_in(batch, columns))
-
     def estimate(self) -> int | None:
-        return sum(file.rows for file in self._files)
+        return sum(file.rows for file in self._files.values())
 
     @cached_property
-    def _files(self) -> list[ParquetFile]:
-        return list(map(ParquetFile, self.location.files()))
+    def _files(self) -> dict[str, ParquetFile]:
+        return {str(file): ParquetFile(file) for file in self.files}
 
-    @cached_property
-    def _schema(self) -> Schema:
-        names = united({str(file.location): file.schema.names for file in self._files})
-        return Schema(tuple(map(self._column, names)))
+    def _batches(self, columns: Sequence[Column]) -> Iterator[tuple[str, pa.RecordBatch]]:
+        for name, file in self._files.items():
+            names = [column.name for column in columns if column.name in file.columns]
+            for column in filter(file.coded.get, names):
+                raise Misfit(
+                    f"{name} has the type {file.coded[column]} there, whose stored values stand for"
+                    " others",
+                    column=column,
+                    remedy="Write the file with that column as text or a plain type, as by"
+                    f" astype(str) in pandas, or pass {exclude_option(column)}.",
+                )
+            for batch in file.batches(names):
+                yield name, batch
+
+    def _typed(self, values: pa.Array, column: Column, file: str) -> pa.Array:
+        values = plain_array(values)
+        _check_utf8(values, column.name, file)
+        if values.type == column.type:
+            return values
+        return convert(values, column.type, asked=column.asked)
+
+    def _columns(self) -> list[Column]:
+        names = united({name: file.schema.names for name, file in self._files.items()})
+        return list(map(self._column, names))
 
     def _column(self, name: str) -> Column:
-        having = [file for file in self._files if name in file.columns]
+        having = [file for file in self._files.values() if name in file.columns]
         column = having[0].columns[name]
         for file in having[1:]:
             other = file.columns[name]
@@ -66,6 +81,7 @@ class ParquetFile:
         self.location = location
         with self._open("us") as file:
             check_unique(file.schema_arrow.names)
+            self.coded = coded_columns(file)
             self._unit = self._int96_unit(file)
             self.schema, self.rows = file.schema_arrow, file.metadata.num_rows
         if self._unit != "us":
@@ -129,11 +145,17 @@ def lossless_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
     return None if mixes_floats else common_type(a, b)
 
 
-def _typed(column: Column, stored: pa.Array) -> pa.Array:
-    values = plain_array(stored)
-    if values.type == column.type:
-        return values
-    return convert(values, column.type, asked=column.asked)
+def _check_utf8(values: pa.Array, name: str, file: str) -> None:
+    """Arrow's reader takes any bytes for text."""
+    try:
+        for leaf in leaves_of(values):
+            leaf.validate(full=leaf.type in (TEXT, pa.large_string()))
+    except pa.ArrowInvalid:
+        raise Misfit(
+            f"{file} has text with invalid bytes there, which are not UTF-8",
+            remedy="Write the file with that column in UTF-8 or as binary, or pass"
+            f" {exclude_option(name)}.",
+        ) from None
 
 
 def _column_of(field: pa.Field) -> Column:

@@ -13,12 +13,14 @@ import pyarrow.parquet as pq
 
 from airflow_ferry.core.connectors.files.destination import Writer
 from airflow_ferry.core.connectors.files.parquet_source import ParquetFile, lossless_type
+from airflow_ferry.core.connectors.files.parquet_types import UNWRITABLE
 from airflow_ferry.core.tables.schema import Column, plain_array
 from airflow_ferry.core.tables.source import gathered
 from airflow_ferry.core.values.convert import convert
+from airflow_ferry.core.values.digits import Digits
 from airflow_ferry.core.values.misfit import Misfit, attempt, in_column
 from airflow_ferry.core.values.text import each
-from airflow_ferry.core.values.types import TEXT, type_name
+from airflow_ferry.core.values.types import TEXT, digits, is_exact_number, type_name
 
 ROW_GROUP_BYTES = 16 << 20
 
@@ -28,17 +30,26 @@ class ParquetWriter(Writer):
         keeps_columns = self.is_appending or (self.exists and not self.columns)
         self._old = ParquetFile(self.location) if keeps_columns else None
         if self._old is None:
+            self.columns = list(map(_sized, self.columns))
             self._schema = pa.schema(map(_field, self.columns))
             return
         old, added = self._old, self.added_to(self._old.columns)
+        for name, kind in old.coded.items():
+            if kind in UNWRITABLE or any(column.name == name for column in self.columns):
+                raise Misfit(
+                    f"{self.location} has the type {kind} there, which Ferry cannot write",
+                    column=name,
+                    remedy="Write to another file.",
+                )
         self.columns = [
-            replace(c, nullable=True) if c.name in added else self._met(old.columns[c.name], c)
+            replace(_sized(c), nullable=True) if c.name in added else self._met(old, c)
             for c in self.columns
         ]
         fields = {field.name: field for field in old.schema}
         for column in self.columns:
             if column != old.columns.get(column.name):
                 fields[column.name] = _field(column)
+        fields |= {name: fields[name].with_nullable(True) for name in self.cleared}
         # What other programs note there, such as an index's length, tells of the old rows.
         self._schema = pa.schema(fields.values())
 
@@ -56,13 +67,16 @@ class ParquetWriter(Writer):
         return pa.record_batch(arrays, schema=self._schema)
 
     def write(self, file: IO[bytes], encoded: Iterable[pa.RecordBatch]) -> None:
-        old = self._old.batches(self._old.schema.names) if self._old and self.is_appending else ()
+        old: Iterable[pa.RecordBatch] = ()
+        if self._old and self.is_appending:
+            old = self._old.batches([n for n in self._old.schema.names if n not in self.cleared])
         compression = self.options.compression
         # A short dictionary gives up early on a column whose values seldom repeat.
         with pq.ParquetWriter(
             file, self._schema, compression=compression, dictionary_pagesize_limit=1 << 16
         ) as writer:
-            for group in gathered(chain(map(self.encode, old), encoded), ROW_GROUP_BYTES):
+            batches = filter(len, chain(map(self.encode, old), encoded))
+            for group in gathered(batches, ROW_GROUP_BYTES):
                 writer.write_table(pa.Table.from_batches(group), sum(map(len, group)))
                 group.clear()  # Or it would be held while the next one fills.
 
@@ -74,14 +88,37 @@ class ParquetWriter(Writer):
             " value with column_types or a transform, or write to another file."
         )
 
-    def _met(self, old: Column, new: Column) -> Column:
+    def _met(self, file: ParquetFile, new: Column) -> Column:
         """The file's column, widened if it may be and if that loses nothing."""
-        type_ = lossless_type(old.type, new.type)
+        old = file.columns[new.name]
         if old.type == pa.null():
-            return replace(new, nullable=True)
+            return replace(_sized(new), nullable=True)
+        type_ = lossless_type(old.type, new.type)
+        if new.unbounded and new.measure and is_exact_number(old.type):
+            type_ = _widened(file, old, new.measure())
         if type_ is None or self.is_frozen:
             return old
         return replace(old, type=type_)
+
+
+def _sized(column: Column) -> Column:
+    """Numbers without a precision get 38 digits if those will do, as many readers stop there."""
+    if not (column.unbounded and column.measure):
+        return column
+    found = column.measure()
+    return replace(column, type=found.as_decimal(38) or found.as_decimal(76) or TEXT)
+
+
+def _widened(file: ParquetFile, old: Column, found: Digits) -> pa.DataType | None:
+    """A finer decimal takes its places from the digits that the old rows do not use."""
+    whole, scale = digits(old.type)
+    # An integer's first digit cannot be just any.
+    if found.whole < whole + pa.types.is_decimal(old.type) and found.scale <= scale:
+        return old.type
+    for batch in file.batches([old.name]):
+        found = found.including(Digits(Digits.of(batch.column(0)).whole))
+    found = found.including(Digits(0, scale, scale))
+    return (whole + scale <= 38 and found.as_decimal(38)) or found.as_decimal(76)
 
 
 def _field(column: Column) -> pa.Field:
@@ -102,8 +139,8 @@ def _stored(values: pa.Array, type_: pa.DataType) -> pa.Array:
     if values.null_count == len(values):
         return pa.nulls(len(values), type_)
     if type_ == pa.uuid():
-        digits = pc.replace_substring(values, "-", "")
-        return pa.ExtensionArray.from_storage(type_, each(digits, bytes.fromhex, pa.binary(16)))
+        figures = pc.replace_substring(values, "-", "")
+        return pa.ExtensionArray.from_storage(type_, each(figures, bytes.fromhex, pa.binary(16)))
     plain = convert(plain_array(values), Column.of_field(pa.field("", type_)).type)
 
     def cast(part: pa.Array) -> pa.Array:
