@@ -56,6 +56,22 @@ def test_the_parent_of_a_hidden_child_is_not_deleted(db, new_database, system, l
     assert db.run(f"SELECT * FROM {child}") == [(2,)]
 
 
+@pytest.mark.parametrize("first", ["{}", "CONCAT('k', {})", "DATE '2024-01-01' + INTERVAL {} DAY"])
+def test_a_hidden_child_is_found_among_many_keys_of_two_columns(db, load, first):
+    db.run(f"""DROP TABLE t;
+        CREATE TABLE t (PRIMARY KEY (a, b)) WITH RECURSIVE n (i) AS
+            (SELECT 0 UNION SELECT i + 1 FROM n WHERE i < 199)
+            SELECT {first.format("i")} a, 1 b FROM n;
+        CREATE TABLE child SELECT * FROM t ORDER BY a LIMIT 190, 1;
+        ALTER TABLE child ADD FOREIGN KEY (a, b) REFERENCES t (a, b) ON DELETE CASCADE""")
+    writer = login(db, WRITER)
+    with pytest.raises(FerryError, match="refers to"):
+        load([], writer, strategy="replace")
+    db.run("DELETE FROM child")
+    load([], writer, strategy="replace")
+    assert db.run("SELECT * FROM t") == []
+
+
 @pytest.mark.parametrize("options", DELETES)
 def test_a_hidden_child_that_cascades_everything_keeps_its_rows(db, load, options):
     add_child(db, "ON DELETE CASCADE ON UPDATE CASCADE")

@@ -39,6 +39,8 @@ def test_no_preoperator_commits_before_the_load(db, load):
         "CREATE TABLE other (id int)",
         "LOCK TABLES t WRITE",
         "SET @a = 1, autocommit = 1",
+        "SET @@SESSION.`autocommit` = 1",
+        "SET @a = 1, DEFAULT ROLE NONE",
         "# note\nANALYZE TABLE t",
         "/*!50000 COMMIT */; DO 1",
         "DO 1--1; COMMIT",

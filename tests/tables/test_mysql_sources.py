@@ -197,7 +197,7 @@ def test_bytes_that_are_no_characters_are_refused(
 ):
     db.run(f"CREATE TABLE t (s varchar(9) CHARSET {charset}); INSERT INTO t VALUES (x'{value}')")
     for copy in (new_database("sqlite"), new_database(system)):
-        with pytest.raises(FerryError, match=rf"column 's'.*'0x.*CAST\(`s` AS BINARY\)"):
+        with pytest.raises(FerryError, match=r"column 's'.*'0x.*CAST\(`s` AS BINARY\)"):
             load(db, copy, **rows)
         load(db, copy, sql="SELECT CAST(`s` AS BINARY) s FROM t")
         assert copy.run("SELECT * FROM t") == [(bytes.fromhex(value),)]

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import date, timedelta
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from airflow_ferry.core.connectors.mysql.database import MySql
 
 _IS_REFERENCED = (1217, 1451)
-_MOST_KEYS_TRIED, _KEYS_TRIED_AT_ONCE = 10_000, 250
+_MOST_TRIED = 2000
 
 
 @dataclass(frozen=True)
@@ -127,29 +128,33 @@ def _may_have_hidden_children(db: MySql, table: TableName) -> bool:
 
 def _try_other_keys(db: MySql, table: TableName, where: str) -> None:
     """Find a child by changing the rows' keys, which even ON DELETE CASCADE leaves forbidden."""
-    key = next((list(index.parts) for index in db.indexes(table) if index.name == "PRIMARY"), [])
-    if len(key) != 1:
+    key = [
+        db.quote(p) for index in db.indexes(table) if index.name == "PRIMARY" for p in index.parts
+    ]
+    if not key or any(reference.child == table for reference in references(db, table)):
         return
-    target, name = db.qualified(table), db.quote(key[0])
-    found = db.execute(
-        f"SELECT {name} FROM {target} WHERE {where or 'TRUE'} ORDER BY 1 LIMIT {_MOST_KEYS_TRIED}"
-    )
-    # Each row takes the key that the one before has left, so that no two meet.
-    keys = ["'0'", *(_literal(db, value) for (value,) in found)]
+    target, whole = db.qualified(table), ", ".join(key)
+    rows = db.execute(f"SELECT {whole} FROM {target} WHERE {where or 'TRUE'} LIMIT {_MOST_TRIED}")
     with _rehearsal(db):
-        try:
-            for start in range(0, len(found), _KEYS_TRIED_AT_ONCE):
-                free, *some = keys[start : start + _KEYS_TRIED_AT_ONCE + 1]
-                moves = " ".join(map("WHEN {} THEN {}".format, some, [free, *some]))
-                db.execute(
-                    f"UPDATE {target} SET {name} = CASE {name} {moves} END"
-                    f" WHERE {name} IN ({', '.join(some)}) ORDER BY {name}"
-                )
-        except MySQLdb.Error as error:  # Any other objection, such as a trigger's, tells nothing.
-            if error.args[0] in _IS_REFERENCED and all(
-                reference.child != table for reference in references(db, table)
-            ):
-                raise
+        for row in rows:
+            same = (f"{name} = {_literal(db, value)}" for name, value in zip(key, row, strict=True))
+            change = f"{key[0]} = {_literal(db, _another(row[0]))}"
+            try:
+                db.execute(f"UPDATE {target} SET {change} WHERE {' AND '.join(same)}")
+            except MySQLdb.Error as error:
+                if error.args[0] in _IS_REFERENCED:
+                    raise
+                # InnoDB looks for children before duplicates. Other objections tell nothing.
+                if not isinstance(error, MySQLdb.IntegrityError):
+                    break
+
+
+def _another(value: object) -> object:
+    if isinstance(value, date):
+        return value + timedelta(days=1 if value.day == 1 else -1)
+    if isinstance(value, str):
+        return value[:-1] + ("2" if value.endswith("1") else "1")
+    return 2 if value == 1 else 1
 
 
 def _literal(db: MySql, value: object) -> str:

@@ -35,6 +35,9 @@ _REMEDIES = {
         "If the keys differ only past the 3,072 bytes that an index holds, pass a shorter"
         " primary_key."
     ),
+    r"^Identifier name .* is too long": (
+        "Give one of up to 64 characters, with rename_columns or destination_table."
+    ),
     r"^Row size too large|^Too many columns": (
         "Pass some columns in exclude_columns, and load them into a second table."
     ),

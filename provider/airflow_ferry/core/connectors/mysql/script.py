@@ -6,13 +6,18 @@ import re
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.tables.sql.database import Database
-from airflow_ferry.core.tables.sql.script import Statement, parsed, refuse_transaction_control
+from airflow_ferry.core.tables.sql.script import (
+    Statement,
+    parsed,
+    refuse_transaction_control,
+    transaction_control,
+)
 
 _ONLY_ADDS = re.compile(r"CREATE (TABLE|(UNIQUE )?INDEX|VIEW|DATABASE|SCHEMA)\b")
 _CHANGES_ROWS = re.compile(r"(INSERT|UPDATE|DELETE|REPLACE|LOAD DATA)\b")
 _COMMITS_NOTHING = re.compile(
     r"\(|(SELECT|WITH|DO|USE|SAVEPOINT|RELEASE|ROLLBACK|(CREATE( OR REPLACE)?|DROP) TEMPORARY"
-    r"|SET(?! (PASSWORD|DEFAULT ROLE|STATEMENT|RESOURCE)\b))\b"
+    r"|SET(?!( | .* , )(PASSWORD|DEFAULT ROLE|STATEMENT|RESOURCE)\b))\b"
 )
 _WRITES_NOTHING = re.compile(r"(USE|SET)\b(?!.*\()")  # A function may write.
 _NAME_OR_COMMENT = re.compile(r"`([^`]+)`|([\w$]+)|--\s[^\n]*|#[^\n]*|/\*.*?\*/", re.S)
@@ -28,6 +33,8 @@ def run_script(db: Database, sql: str, has_written: bool) -> bool:
         )
     for statement in parsed(sql, db.system):
         words = statement.words
+        if words.startswith("SET ") and "autocommit" in statement.sql.lower():  # Even in quotes.
+            raise transaction_control("SET autocommit")
         if _CHANGES_ROWS.match(words):
             _check_engines(db, statement)
             has_written = True
