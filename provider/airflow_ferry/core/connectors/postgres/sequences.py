@@ -5,8 +5,6 @@ from __future__ import annotations
 import logging
 from dataclasses import dataclass
 
-import psycopg
-
 from airflow_ferry.core.connectors.postgres.catalogue import oid_of
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.sql.database import Database
@@ -62,7 +60,7 @@ def advance(db: Database, table: TableName, counter: Counter) -> None:
                 value(f"setval({sequence}, {last + steps * step})")
             elif steps > 0:
                 value(f"count(nextval({sequence})) FROM generate_series(1, {steps})")
-    except psycopg.DatabaseError as error:
+    except db.errors as error:
         db.execute("ROLLBACK TO counting")
         log.warning(
             "Could not advance the sequence of %r in %s: %s If it is behind the loaded values, run"
