@@ -1,13 +1,21 @@
 """The generic connector on servers whose habits could make a load wrong."""
 
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from uuid import uuid4
 
+import MySQLdb
 import pytest
 
+from airflow_ferry.core.connectors.dbapi import DbApi
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.testing.conformance import Collector
+from tests.support.programs import wait_until
 from tests.tables.generic import generic
 
+REPLACE = {"destination_table": "t", "strategy": "replace"}
 ROWS = [{"id": 1, "the name": "it's \\"}]
 
 
@@ -47,7 +55,7 @@ def test_row_level_security_is_refused_at_both_ends(postgres, load):
     postgres.run(f"""
         CREATE ROLE {role}; GRANT CREATE ON SCHEMA public TO {role};
         CREATE TABLE t AS SELECT generate_series(1, 2) AS id; GRANT ALL ON t TO {role};
-        ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (id = 1)""")
+        ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON t FOR SELECT USING (id = 1)""")
     uri = f"{postgres.uri}{'&' if '?' in postgres.uri else '?'}options=-crole%3D{role}"
     with pytest.raises(FerryError, match="visible_rows_only"):
         load(generic(uri, "postgres"), Collector(), table="t")
@@ -69,10 +77,108 @@ def test_a_delete_that_would_cascade_is_refused(db, system, load):
     assert list(db.run("SELECT id FROM child")) == [(1,)]
 
 
-def test_a_late_commit_arrives_with_the_next_run(postgres, new_database, load):
+def test_a_cascade_from_a_partition_is_refused(postgres, load):
+    postgres.run("""
+        CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
+        CREATE TABLE part PARTITION OF t DEFAULT PARTITION BY RANGE (id);
+        CREATE TABLE leaf PARTITION OF part DEFAULT; INSERT INTO t VALUES (1);
+        CREATE TABLE child (id int REFERENCES leaf ON DELETE CASCADE); INSERT INTO child TABLE t""")
+    with pytest.raises(FerryError, match="would also change child"):
+        load([[{"id": 1}]], generic(postgres, "postgres"), **REPLACE)
+
+
+@pytest.mark.parametrize("rule", ["CASCADE", "RESTRICT"])
+def test_a_child_that_the_user_cannot_see_survives(mariadb, load, rule):
+    mariadb.run(f"""
+        CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1); CREATE DATABASE {rule}_db;
+        CREATE TABLE {rule}_db.child (id int REFERENCES {mariadb.name}.t (id) ON DELETE {rule});
+        INSERT INTO {rule}_db.child VALUES (1);
+        CREATE USER {rule}_user; GRANT ALL ON {mariadb.name}.* TO {rule}_user""")
+    login = {"host": "127.0.0.1", "port": mariadb.port, "user": f"{rule}_user"}
+    db = DbApi(lambda: MySQLdb.connect(database=mariadb.name, **login), "db", dialect="mysql")
+    with pytest.raises(FerryError, match="foreign key") if rule == "RESTRICT" else nullcontext():
+        load([[{"id": 1}]], db, **REPLACE)
+    assert list(mariadb.run(f"SELECT id FROM {rule}_db.child JOIN t USING (id)")) == [(1,)]
+
+
+@pytest.mark.parametrize("key", ["id", "at"])
+def test_a_late_commit_arrives_with_the_next_run(postgres, new_database, load, key):
     db, options = new_database("sqlite"), {"strategy": "merge", "primary_key": "id"}
-    postgres.run("CREATE TABLE t (id int)")
-    for id_ in (3, 2):
-        postgres.run(f"INSERT INTO t VALUES ({id_})")
-        load(generic(postgres, "postgres"), db, table="t", incremental_key="id", **options)
+    postgres.run("CREATE TABLE t (id int, at timestamptz)")
+    with postgres.connect(autocommit=False) as late:
+        late.execute("INSERT INTO t VALUES (2, now() - interval '1 day')")
+        postgres.run("INSERT INTO t VALUES (3, now())")
+        load(generic(postgres, "postgres"), db, table="t", incremental_key=key, **options)
+    load(generic(postgres, "postgres"), db, table="t", incremental_key=key, **options)
     assert db.run("SELECT id FROM t ORDER BY id") == [(2,), (3,)]
+
+
+def test_a_server_that_shows_no_writers_is_read_again(mariadb, new_database, load):
+    db, options = new_database("sqlite"), {"strategy": "merge", "primary_key": "id"}
+    mariadb.run("CREATE TABLE t (id int)")
+    for id_ in (3, 2):
+        mariadb.run(f"INSERT INTO t VALUES ({id_})")
+        load(generic(mariadb, "mariadb"), db, table="t", incremental_key="id", **options)
+    assert db.run("SELECT id FROM t ORDER BY id") == [(2,), (3,)]
+
+
+def test_a_read_that_waits_behind_a_reload_gets_the_new_rows(postgres, load):
+    [(name,)] = postgres.run("SELECT current_database()")
+    postgres.run(f"ALTER DATABASE {name} SET default_transaction_isolation = 'repeatable read'")
+    postgres.run("CREATE TABLE t AS SELECT 1 AS id")
+    source = generic(postgres, "postgres").source("t", None)
+    source.describe()
+    with ThreadPoolExecutor() as pool, postgres.connect(autocommit=False) as reload:
+        reload.execute("TRUNCATE t; INSERT INTO t VALUES (2)")
+        done = pool.submit(load, source, found := Collector())
+        wait_until(lambda: done.done() or postgres.run("SELECT 1 FROM pg_locks WHERE NOT granted"))
+    done.result()
+    assert found.rows == [{"id": 2}]
+
+
+def test_a_sequence_is_advanced(postgres, load):
+    postgres.run("CREATE TABLE t (id serial PRIMARY KEY)")
+    load([[{"id": 7}]], generic(postgres, "postgres"), **REPLACE)
+    assert postgres.run("INSERT INTO t DEFAULT VALUES RETURNING id") == [(8,)]
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize("system", ["postgres", "mariadb"])
+def test_one_load_waits_for_another(db, system, load):
+    def rows():
+        with pytest.raises(FerryError, match="another load"):
+            load([[]], generic(db, system), preoperator="SELECT 1", lock_timeout=0.1, **REPLACE)
+        yield [{"id": 1}]
+
+    load(rows(), generic(db, system), preoperator="SELECT 1", **REPLACE)
+    assert list(db.run("SELECT id FROM t")) == [(1,)]
+
+
+@pytest.mark.parametrize(
+    ("type_", "usual", "odd"),
+    [
+        ("date", "2024-01-02", "infinity"),
+        ("date", "2024-01-02", "10000-01-01"),
+        ("timestamp", "2024-01-02 03:04:05", "-infinity"),
+        ("time", "01:02:03", "24:00:00"),
+        ("interval", "01:02:03", "1 mon"),
+    ],
+)
+def test_psycopg2_gives_no_nearest_value(postgres, load, type_, usual, odd):
+    postgres.run(f"CREATE TABLE t (v {type_}); INSERT INTO t VALUES ('{usual}'), ('{odd}')")
+    with pytest.raises(FerryError, match=r'column_types=\{"v": "text"}'):
+        load(generic(postgres, "postgres"), Collector(), table="t")
+    load(generic(postgres, "postgres"), found := Collector(), table="t", column_types={"v": "text"})
+    assert found.rows == [{"v": usual}, {"v": odd}]
+
+
+def test_psycopg2_leaves_json_as_it_is(postgres, load):
+    documents = ['{"a": 0.12345678901234567890123}', "null", '"a"', None]
+    postgres.run("CREATE TABLE t AS SELECT unnest(%s::jsonb[]) AS v", [documents])
+    load(generic(postgres, "postgres"), found := Collector(), table="t")
+    assert [row["v"] for row in found.rows] == documents
+
+
+def test_psycopg2_needs_no_psycopg_3():
+    code = "import sys; sys.modules['psycopg'] = None; import airflow_ferry.core.connectors.dbapi"
+    subprocess.run([sys.executable, "-c", code], check=True)

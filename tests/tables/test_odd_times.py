@@ -2,6 +2,7 @@
 
 from datetime import time
 
+import duckdb
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -87,7 +88,41 @@ def test_a_duration_keeps_its_nanoseconds(new_database, load, as_arrow):
     assert db.run("SELECT * FROM t") == [("-00:00:01.000000001", '["00:00:00.000000001"]')]
 
 
-def test_text_is_not_offered_again_once_it_has_failed(new_database, load):
-    rows = batches(pa.array([2**31 - 1], pa.date32()))
+FAR = {
+    "DATE '10000-01-01'": "10000-01-01",
+    "DATE '5000000-02-29'": "5000000-02-29",
+    "DATE '0002-03-04 (BC)'": "-0001-03-04",
+    "DATE 'infinity'": "infinity",
+    "TIMESTAMP '12345-06-07 08:09:10.000011'": "12345-06-07 08:09:10.000011",
+    "TIMESTAMPTZ '12345-06-07 08:09:10Z'": "12345-06-07 08:09:10+00:00",
+    "TIMESTAMP '-infinity'": "-infinity",
+}
+
+
+@pytest.mark.parametrize("value", FAR)
+def test_a_far_date_is_refused_and_then_kept_as_text(new_database, load, tmp_path, value):
+    path, db = tmp_path / "t.parquet", new_database("sqlite")
+    duckdb.connect().execute(f"COPY (SELECT unnest([{value}, NULL]) AS v) TO '{path}'")
+    with pytest.raises(Misfit, match=r'column_types=\{"v": "text"}'):
+        load(f"parquet://{path}", db)
+    load(f"parquet://{path}", db, **AS_TEXT)
+    assert db.run("SELECT v FROM t") == [(FAR[value],), (None,)]
+
+
+def test_a_far_date_in_a_struct_is_kept_as_text(new_database, load):
+    source, db = new_database("duckdb"), new_database("sqlite")
+    source.run("""
+        CREATE TABLE t AS SELECT {'days': [DATE '10000-01-01', DATE '2024-01-02', NULL],
+            'at': MAP {'a': TIMESTAMP '10000-01-01 02:03:04'}} AS v UNION ALL SELECT NULL""")
+    text = '{"days":["10000-01-01","2024-01-02",null],"at":[["a","10000-01-01T02:03:04"]]}'
+    with pytest.raises(Misfit, match=r'column_types=\{"v": "text"}'):
+        load(source, Collector())
+    load(source, found := Collector(), **AS_TEXT)
+    assert found.rows == [{"v": text}, {"v": None}]
+    load(source, db)
+    assert db.run("SELECT v FROM t") == [(text,), (None,)]
+
+
+def test_text_is_not_offered_for_what_has_none(new_database, load):
     with pytest.raises(Misfit, match=r"column 'v'.* Cast the column to text at the source"):
-        load(rows, new_database("sqlite"), **AS_TEXT)
+        load(batches(pa.array([[float("nan")]])), new_database("sqlite"))

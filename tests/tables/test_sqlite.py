@@ -1,4 +1,4 @@
-"""What SQLite would change beside the rows that a load names."""
+"""SQLite's own ways of changing, skipping or mixing what a load gives it."""
 
 import pytest
 
@@ -41,3 +41,56 @@ def test_a_tables_own_conflict_rule_drops_no_row_and_no_update(db, load, rule):
     with pytest.raises(FerryError, match="UNIQUE"):
         load([[{"id": 1, "code": "b"}]], db, strategy="merge")
     assert db.run("SELECT * FROM t ORDER BY id") == [(1, "a"), (2, "b")]
+
+
+@pytest.mark.parametrize(
+    ("event", "strategy"), [("DELETE", "replace"), ("UPDATE", "merge"), ("INSERT", "append")]
+)
+def test_a_trigger_that_skips_rows_is_refused(db, load, event, strategy):
+    db.run(f"""
+        CREATE TABLE t (id INTEGER, v TEXT); INSERT INTO t VALUES (1, 'a');
+        CREATE TABLE frozen AS SELECT 1 AS yes;
+        CREATE TRIGGER keep BEFORE {event} ON t BEGIN SELECT RAISE(IGNORE) FROM frozen; END""")
+    options = {"strategy": strategy, "primary_key": "id" if strategy == "merge" else None}
+    with pytest.raises(FerryError, match=r"1 of its rows. Take RAISE\(IGNORE\) out of keep"):
+        load([[{"id": 1, "v": "b"}]], db, **options)
+    assert db.run("SELECT v FROM t") == [("a",)]
+    db.run("DELETE FROM frozen")
+    load([[{"id": 1, "v": "b"}]], db, **options)
+    assert db.run("SELECT max(v) FROM t") == [("b",)]
+
+
+@pytest.mark.parametrize("declared", ["TEXT", "BLOB", ""])
+def test_text_and_bytes_in_one_column_are_kept_as_bytes(db, new_database, load, declared):
+    db.run(rf"""
+        CREATE TABLE t (v {declared}); INSERT INTO t VALUES ('é'), (x'ff00'), ('\x41'), (NULL)""")
+    copy = new_database("duckdb")
+    with pytest.raises(FerryError, match=r'Pass column_types=\{"v": "binary"}'):
+        load(db, copy)
+    load(db, copy, column_types={"v": "binary"})
+    assert copy.run("FROM t") == [("é".encode(),), (b"\xff\0",), (rb"\x41",), (None,)]
+
+
+def test_bytes_that_spell_text_are_kept_as_text(db, new_database, load):
+    db.run("CREATE TABLE t (v TEXT); INSERT INTO t VALUES ('a'), (x'6869')")
+    with pytest.raises(FerryError, match=r"CAST\(... AS TEXT\)"):
+        load(db, copy := new_database("duckdb"))
+    load(db, copy, sql="SELECT CAST(v AS TEXT) AS v FROM t")
+    assert copy.run("FROM t") == [("a",), ("hi",)]
+
+
+def test_text_that_is_not_utf8_is_kept_as_bytes(db, new_database, load):
+    db.run("CREATE TABLE t (v TEXT); INSERT INTO t VALUES (CAST(x'e9' AS TEXT))")
+    with pytest.raises(FerryError, match=r"column 'v'.*UTF-8.*\"binary\""):
+        load(db, copy := new_database("sqlite"))
+    load(db, copy, column_types={"v": "binary"})
+    assert copy.run("SELECT v FROM t") == [(b"\xe9",)]
+
+
+def test_a_reload_that_is_under_way_is_not_seen(db, new_database, load):
+    db.run("CREATE TABLE t AS SELECT 1 AS id")
+    reload = db.connect()
+    reload.executescript("BEGIN; DROP TABLE t; CREATE TABLE t (id int)")
+    load(db, copy := new_database("sqlite"))
+    reload.close()
+    assert copy.run("SELECT id FROM t") == [(1,)]

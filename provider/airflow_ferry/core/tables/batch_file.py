@@ -6,27 +6,46 @@ import pickle
 import tempfile
 import threading
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
+
+from airflow_ferry.core.errors import FerryError
+
+ROOM_REMEDY = "Make room there, or set TMPDIR to a folder that has more."
+
+
+@contextmanager
+def needing_room() -> Iterator[None]:
+    """Explain a failure to write a temporary file."""
+    try:
+        yield
+    except OSError as error:
+        raise FerryError(
+            f"Could not keep rows in the temporary folder {tempfile.tempdir or ''}:"
+            f" {error.strerror or error}. {ROOM_REMEDY}"
+        ) from None
 
 
 class BatchFile:
     """A temporary file with no name, so that even a killed process leaves nothing behind."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile(prefix="ferry-")  # noqa: SIM115
+        with needing_room():
+            self._file = tempfile.TemporaryFile(prefix="ferry-")  # noqa: SIM115
         self._lock = threading.Lock()
         self._end = 0
 
     def add(self, batch: Any) -> None:
         is_arrow = isinstance(batch, pa.RecordBatch)
-        with self._lock:
+        with self._lock, needing_room():
             self._file.seek(self._end)
             pickle.dump(None if is_arrow else batch, self._file, pickle.HIGHEST_PROTOCOL)
             if is_arrow:  # Pickle would store the whole of an array that the batch is a slice of.
                 with pa.ipc.new_stream(self._file, batch.schema) as writer:
                     writer.write_batch(batch)
+            self._file.flush()
             self._end = self._file.tell()
 
     def add_all(self, batches: Iterator[Any]) -> None:
@@ -44,4 +63,5 @@ class BatchFile:
             yield batch
 
     def close(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # It tries once more to write what found no room.
+            self._file.close()

@@ -64,6 +64,8 @@ class Column:
     """The user named its type in `column_types`."""
     unbounded: bool = False
     """It holds decimal numbers with any number of digits, whatever type they travel in."""
+    loose: bool = False
+    """It may hold both text and bytes, as any column of SQLite may."""
     measure: Callable[[], Digits] | None = attribute(default=None, compare=False, repr=False)
     """Reads the source to find the digits of its numbers. A load's exact numbers have this."""
 
@@ -72,7 +74,8 @@ class Column:
         type_, meaning = field.type, (field.metadata or {}).get(MEANING, b"").decode()
         if isinstance(type_, pa.BaseExtensionType):
             meaning = {"arrow.json": "json", "arrow.uuid": "uuid"}.get(type_.extension_name, "")
-            type_ = TEXT if meaning else type_.storage_type
+            plain = pa.bool_() if isinstance(type_, pa.Bool8Type) else type_.storage_type
+            type_ = TEXT if meaning else plain
         return cls(field.name, plain_type(type_), field.nullable, meaning=meaning)
 
     @property
@@ -176,6 +179,8 @@ def plain_array(values: pa.Array | pa.ChunkedArray) -> pa.Array:
         values = values.combine_chunks()
     if isinstance(values.type, pa.UuidType):
         return each(values.storage, lambda value: str(UUID(bytes=value)))
+    if isinstance(values.type, pa.Bool8Type):
+        return values.storage.cast(pa.bool_())
     if isinstance(values.type, pa.BaseExtensionType):
         values = values.storage
     plain = plain_type(values.type)

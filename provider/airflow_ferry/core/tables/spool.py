@@ -16,6 +16,7 @@ from airflow_ferry.core.tables.batch_file import BatchFile
 from airflow_ferry.core.tables.schema import Column, Schema, arrays_in, batch_of, plain_array
 from airflow_ferry.core.tables.source import Part, TableSource
 from airflow_ferry.core.values.convert import convert
+from airflow_ferry.core.values.extensions import refuse_extension
 from airflow_ferry.core.values.misfit import Misfit, in_column
 from airflow_ferry.core.values.python import batch_from_rows, check_unique
 from airflow_ferry.core.values.types import TEXT, common_type, is_number, type_name
@@ -46,6 +47,7 @@ class Spool(TableSource):
         check_unique(arrow.schema.names)
         found = []
         for field, values in zip(arrow.schema, arrow.columns, strict=True):
+            refuse_extension(field)
             with in_column(field.name):
                 found.append(self._settle(Column.of_field(field), plain_array(values)))
         with self._lock:

@@ -28,7 +28,7 @@ def convert(values: pa.Array, type_: pa.DataType, *, asked: bool = False) -> pa.
         nothing: `007` may become 7, bytes may become hex, and a time without a zone is in UTC.
     """
     given = values.type
-    if is_moment(given):
+    if not (asked and type_ == TEXT):
         check_years(values)
     if given == type_:
         return values

@@ -18,8 +18,9 @@ import pyarrow.compute as pc
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.mover.ends import Rows
 from airflow_ferry.core.values.convert import convert
+from airflow_ferry.core.values.extensions import refuse_extension
 from airflow_ferry.core.values.misfit import Misfit, attempt, in_column
-from airflow_ferry.core.values.text import to_json
+from airflow_ferry.core.values.text import JsonText, to_json
 from airflow_ferry.core.values.times import to_python
 from airflow_ferry.core.values.types import TEXT, TIME, common_type, roomy_decimal
 
@@ -39,7 +40,7 @@ _KINDS: dict[str, Any] = {
     "time": time,
     "duration": timedelta,
     "uuid": UUID,
-    "json": Mapping | list | tuple,
+    "json": Mapping | list | tuple | JsonText,
 }
 _DIRECT = {
     "boolean": pa.bool_(),
@@ -76,8 +77,9 @@ def field_of(name: str, array: pa.Array, meaning: str) -> pa.Field:
 def rows_from_batch(batch: pa.RecordBatch) -> Rows:
     check_unique(batch.schema.names)
     columns = []
-    for name, array in zip(batch.schema.names, batch.columns, strict=True):
-        with in_column(name):
+    for field, array in zip(batch.schema, batch.columns, strict=True):
+        refuse_extension(field)
+        with in_column(field.name):
             chunks = getattr(array, "chunks", [array])  # A table may stand for a batch.
             lists = [attempt(to_python, chunk, "has no Python form") for chunk in chunks]
             columns.append(chain.from_iterable(lists))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -14,26 +15,45 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as is_
 
-from airflow_ferry.core.values.misfit import Misfit, attempt, refuse
-from airflow_ferry.core.values.times import as_duration, has_nanoseconds, outside_the_day, to_python
-from airflow_ferry.core.values.types import TEXT, TIMESTAMP, has_zone, is_moment
+from airflow_ferry.core.values.misfit import NO_TEXT_REMEDY, Misfit, attempt, refuse
+from airflow_ferry.core.values.times import (
+    as_duration,
+    check_times,
+    has_nanoseconds,
+    leaves,
+    outside_the_day,
+    to_python,
+)
+from airflow_ferry.core.values.types import TEXT, has_zone
+from airflow_ferry.core.values.years import has_far_years, spelt, with_far_years_spelt
 
 _FLOAT_WORDS = {"nan": "NaN", "inf": "Infinity"}
+
+
+@dataclass(frozen=True, slots=True)
+class JsonText:
+    """A document as its source spelt it."""
+
+    text: str
 
 
 def to_text(values: pa.Array) -> pa.Array:
     """ISO 8601 times (in UTC if zoned), plain digits, `\\x` and hex for bytes, JSON if nested."""
     type_ = values.type
     if is_.is_nested(type_):
-        return attempt(lambda part: each(part, to_json), values, "has no JSON form")
+        try:
+            return attempt(_documents, values, "has no JSON form")
+        except Misfit as misfit:
+            misfit.remedy = NO_TEXT_REMEDY
+            raise
     if is_.is_binary(type_):
         return each(values, _hex)
     if is_.is_duration(type_):
         if type_.unit == "ns" and not has_nanoseconds(values):  # Only pandas has those, slowly.
             values = values.cast(pa.duration("us"))
         return attempt(lambda part: each(part, _clock), values, "has no text form")
-    if is_moment(type_):
-        check_years(values)
+    if has_far_years(values):
+        return pa.array([spelt(value) for value in values], TEXT)
     if is_.is_timestamp(type_) or is_.is_time(type_):
         local = values.view(pa.timestamp(type_.unit)) if has_zone(type_) else values
         zeros = "." + "0" * {"s": 1, "ms": 3, "us": 6, "ns": 9}[type_.unit]
@@ -54,14 +74,8 @@ def to_text(values: pa.Array) -> pa.Array:
 
 
 def check_years(moments: pa.Array) -> None:
-    """Refuse years that most systems cannot hold. Infinity reaches Arrow as such a year."""
-    if is_.is_timestamp(moments.type) and moments.type.unit == "ns":
-        return
-    is_date = is_.is_date32(moments.type)
-    ticks = moments.view(pa.int32()) if is_date else moments.cast(TIMESTAMP).view(pa.int64())
-    per_day = 1 if is_date else 86_400_000_000
-    first, last = pc.min_max(ticks).as_py().values()
-    if first is not None and (first < -719_162 * per_day or last >= 2_932_897 * per_day):
+    """Infinity reaches Arrow as such a year."""
+    if has_far_years(moments):
         raise Misfit("a value is infinite, or outside the years 1 to 9999")
 
 
@@ -76,6 +90,8 @@ def refuse_each(values: pa.Array, is_bad: Callable[[Any], bool], reason: str) ->
 
 def to_json(value: Any) -> str:
     """JSON that keeps every digit. Raises `ValueError` for what JSON cannot tell apart or hold."""
+    if isinstance(value, JsonText):
+        return value.text
     if isinstance(value, Mapping):
         if not all(isinstance(key, str) for key in value):
             raise ValueError("JSON keys are text")
@@ -107,6 +123,14 @@ def repeats_a_key(document: str) -> bool:
 
     json.loads(document, object_pairs_hook=note, parse_int=str)
     return repeats
+
+
+def _documents(values: pa.Array) -> pa.Array:
+    if not any(map(has_far_years, leaves(values))):
+        return each(values, to_json)
+    check_times(values)
+    plain = map(with_far_years_spelt, values)
+    return pa.array([None if value is None else to_json(value) for value in plain], TEXT)
 
 
 def _hex(value: bytes) -> str:

@@ -33,14 +33,18 @@ def leaves(values: pa.Array) -> Iterator[pa.Array]:
 
 
 def to_python(values: pa.Array) -> list[Any]:
-    """`to_pylist`, but for the times that it would wrap round midnight or cut short."""
+    check_times(values)
+    return values.to_pylist()  # type: ignore[no-any-return]
+
+
+def check_times(values: pa.Array) -> None:
+    """Refuse the times that `to_pylist` would wrap round midnight or cut short."""
     for leaf in leaves(values):
         if is_.is_time(leaf.type) and (outside_the_day(leaf).true_count or has_nanoseconds(leaf)):
             raise Misfit(
                 "a time is 24:00:00 or has nanoseconds",
                 remedy=None if leaf is values else NO_TEXT_REMEDY,
             )
-    return values.to_pylist()  # type: ignore[no-any-return]
 
 
 def as_duration(times: pa.Array) -> pa.Array:

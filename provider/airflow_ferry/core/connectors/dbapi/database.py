@@ -15,19 +15,20 @@ import pyarrow as pa
 from pyarrow import types as is_
 from sqlglot import Dialect, exp
 
-from airflow_ferry.core.connectors.dbapi import guards
+from airflow_ferry.core.connectors.dbapi import guards, old_psycopg
 from airflow_ferry.core.connectors.dbapi.checksums import Checksums
 from airflow_ferry.core.connectors.dbapi.preoperator import Replay
 from airflow_ferry.core.connectors.dbapi.source import (
     DbApiSource,
     answer,
+    batches_of,
     columns_of,
     statement_rows,
 )
+from airflow_ferry.core.connectors.postgres import catalogue, sequences
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.mover import IterableSource
 from airflow_ferry.core.tables.batch_file import BatchFile
-from airflow_ferry.core.tables.fetching import fetched
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.sql.connections import DatabaseError
@@ -49,6 +50,10 @@ _ROLL_BACK_DDL = ("postgres", "sqlite", "tsql")
 _UPDATE_FROM = ("postgres", "redshift", "snowflake", "tsql", "sqlite", "duckdb")
 _DECIMAL_LIMITS = {"postgres": (76, 76), "mysql": (65, 30), "sqlite": (15, 15)}
 _TYPED_TIME_LITERALS = ("oracle", "trino", "presto", "athena")
+_IS_POSTGRES = """
+    SELECT 1 FROM pg_settings WHERE name = 'default_table_access_method'
+        AND version() LIKE 'PostgreSQL%'"""  # Since version 12.
+_ALL_DIGITS = "SET LOCAL extra_float_digits = 3"
 
 
 class DbApi(Database):
@@ -76,6 +81,7 @@ class DbApi(Database):
         self._connect = connect
         self._placeholder = placeholder
         self._sent: Checksums | None = None
+        self._is_postgres: bool | None = None
         self._replay = Replay(self)
         self._is_scripted = False
         """The session holds a preoperator's work, DDL too, which other connections cannot see."""
@@ -88,11 +94,31 @@ class DbApi(Database):
             raise DatabaseError(f"Could not connect to {self.name}: {self.say(error)}") from None
         driver = sys.modules[type(connection).__module__.partition(".")[0]]
         self.errors = (getattr(connection, "Error", None) or getattr(driver, "Error", Exception),)
-        if self.is_source:
-            self._set_locally(connection, "extra_float_digits", "max_val")
-            if not self.visible_rows_only:
-                self._set_locally(connection, "row_security", "'off'")
+        if old_psycopg.is_its(connection):
+            old_psycopg.keep_values(connection)
+        if self.system == "postgres" and self._is_postgres is None:
+            self._is_postgres = bool(self.execute(_IS_POSTGRES, connection))
+            connection.commit()
+        if self._is_postgres and not getattr(connection, "autocommit", False):
+            # At a stricter level, a statement that waited for a lock sees the table as it was.
+            self.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED", connection)
+            self.execute(_ALL_DIGITS, connection)
+            if self.is_source and not self.visible_rows_only:
+                self.execute("SET LOCAL row_security = off", connection)
         return connection
+
+    @property
+    def is_postgres(self) -> bool:
+        """PostgreSQL itself, and not one of the systems that only speak its dialect."""
+        if self.system == "postgres" and self._is_postgres is None:
+            _ = self.session
+        return bool(self._is_postgres)
+
+    def execute(self, sql: str, connection: Any = None) -> list[tuple[Any, ...]]:
+        rows = super().execute(sql, connection)
+        if self.is_source and self._is_postgres and connection is None:
+            self.session.commit()  # A transaction sees the server's activity only once.
+        return rows
 
     def cancel(self, connection: Any) -> None:
         if hasattr(connection, "cancel"):
@@ -131,13 +157,23 @@ class DbApi(Database):
         return None
 
     def cascades(self, table: TableName) -> list[TableName]:
-        return guards.cascades(self, table)
+        if not self.is_postgres:
+            return guards.cascades(self, table)
+        [(home,)] = self.execute(
+            "SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace"
+            f" WHERE c.oid = {catalogue.oid_of(self, table)}"
+        )
+        children = catalogue.cascades(self, table)
+        return [table.sibling(c.name) if c.schema == home else c for c in children]
 
     def check_editable(self, table: TableName) -> None:
-        if guards.hides_rows(self, table):
+        is_active = f"SELECT row_security_active({self.literal(self.qualified(table))})"
+        is_secured = self.is_postgres and self.execute(is_active)[0][0]
+        if is_secured and not catalogue.has_even_policies(self, table):
             raise ConfigError(
                 f"The row-level security of {table} may hide rows from this role, so old rows"
-                " could stay. Load as a role with BYPASSRLS."
+                " could stay. Load as a role with BYPASSRLS, or give this one a single policy FOR"
+                " ALL commands."
             )
 
     def tables(self, schema: str | None) -> list[str]:
@@ -198,7 +234,16 @@ class DbApi(Database):
     # Changes
 
     def begin(self, tables: Sequence[TableName]) -> None:
-        """DB-API starts transactions by itself, and has no lock to offer."""
+        """DB-API starts transactions by itself, and has no lock, but some systems do."""
+        for table in tables:
+            key = int(digest(self.fold(table.name), length=15), 16)
+            if self.is_postgres:
+                lock = f"SELECT pg_try_advisory_xact_lock({key})"
+            elif self._is_mysql:
+                lock = f"SELECT GET_LOCK(CONCAT('ferry', {key}, CRC32(IFNULL(DATABASE(), ''))), 0)"
+            else:
+                return
+            self.wait_for(f"another load of {table}", lambda: self.execute(lock)[0][0])  # noqa: B023
 
     def run_script(self, sql: str) -> None:
         refuse_transaction_control(sql, self._spelling)
@@ -248,6 +293,18 @@ class DbApi(Database):
                 lists = [self._bindable(values).to_pylist() for values in batch.columns]
                 cursor.executemany(insert, list(zip(*lists, strict=True)))
 
+    def delete(self, table: TableName, where: str = "") -> None:
+        if self._is_mysql:
+            statement = f"DELETE FROM {self.qualified(table)} WHERE {where or 'TRUE'}"
+            guards.delete_without_cascading(self, statement)
+        else:
+            super().delete(table, where)
+
+    def advance_sequences(self, table: TableName, columns: Sequence[Column]) -> None:
+        for counter in sequences.counters_of(self, table) if self.is_postgres else ():
+            if any(column.name == counter.column for column in columns):
+                sequences.advance(self, table, counter)
+
     def update(self, table: TableName, columns: Sequence[Column], rows: str, on: str) -> None:
         """Where UPDATE has no FROM, with subqueries: standard SQL, but slow on many rows."""
         if self.system in _UPDATE_FROM:
@@ -295,10 +352,11 @@ class DbApi(Database):
             with closing(parked):
                 self._insert(self.session, stage.sql, stage.columns, parked)
         assert self._sent is not None
-        self._set_locally(self.session, "extra_float_digits", "max_val")
-        with closing(self.session.cursor()) as cursor:
-            cursor.execute(f"SELECT {self.name_list(stage.columns)} FROM {stage.sql}")
-            for rows in fetched(cursor.fetchmany, list):
+        if self.is_postgres:
+            self.execute(_ALL_DIGITS)
+        select = f"SELECT {self.name_list(stage.columns)} FROM {stage.sql}"
+        with closing(batches_of(self.session, select, list)) as batches:
+            for rows in batches:
                 self.stop.check()
                 self._sent.subtract(rows)
         self._sent.check_balance()
@@ -318,6 +376,11 @@ class DbApi(Database):
             connection.commit()
 
     @cached_property
+    def _is_mysql(self) -> bool:
+        """MySQL or MariaDB itself."""
+        return self.system == "mysql" and bool(answer(self, "SELECT @@innodb_flush_method"))
+
+    @cached_property
     def _spelling(self) -> str:
         """The dialect for names and strings. A system of no known kind is asked how it quotes."""
         if self.system or answer(self, 'SELECT "ferry_probe"') is None:
@@ -335,12 +398,6 @@ class DbApi(Database):
         except self.errors:
             if self.system == "postgres":
                 self.execute("ROLLBACK TO SAVEPOINT ferry")
-
-    def _set_locally(self, connection: Any, name: str, value: str) -> None:
-        """Left alone, PostgreSQL may round floats and leave rows out. Its kin lack some settings."""
-        if self.system == "postgres":
-            setting = f"SELECT set_config(name, {value}, true) FROM pg_settings"
-            self.execute(f"{setting} WHERE name = '{name}'", connection)
 
     def _bindable(self, values: pa.Array) -> pa.Array:
         is_foreign = is_.is_decimal(values.type) or is_.is_temporal(values.type)

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
+import re
+
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.sql.database import Database
 
 _CASCADES = {
-    "postgres": """
-        SELECT c.relname FROM pg_constraint k JOIN pg_class c ON c.oid = k.conrelid
-        WHERE k.confdeltype IN ('c', 'n', 'd') AND k.confrelid IN (
-            SELECT {sql}::regclass UNION SELECT inhrelid FROM pg_inherits
-            WHERE inhparent = {sql}::regclass)""",
     "mysql": """
         SELECT table_name FROM information_schema.referential_constraints
         WHERE delete_rule NOT IN ('NO ACTION', 'RESTRICT') AND referenced_table_name = {name}
@@ -38,10 +35,15 @@ def cascades(db: Database, table: TableName) -> list[TableName]:
     return [table.sibling(name) for (name,) in db.execute(query)]
 
 
-def hides_rows(db: Database, table: TableName) -> bool:
-    """Whether PostgreSQL's row-level security applies to this role."""
-    if db.system != "postgres" or not db.execute(
-        "SELECT 1 FROM pg_settings WHERE name = 'row_security'"  # Redshift, for one, has none.
-    ):
-        return False
-    return bool(db.execute(f"SELECT row_security_active({db.literal(db.qualified(table))})")[0][0])
+def delete_without_cascading(db: Database, statement: str) -> None:
+    """MySQL hides a foreign key from a user who has no right on its table, but still acts on it."""
+    grants = "\n".join(grant for (grant,) in db.execute("SHOW GRANTS"))
+    if re.search(r"(ALL PRIVILEGES|SELECT)[A-Z, ]* ON \*\.\* ", grants) and "REVOKE" not in grants:
+        db.execute(statement)
+        return
+    # A trial first, so that a foreign key which forbids the delete still does.
+    for sql in ("SAVEPOINT ferry", statement, "ROLLBACK TO ferry"):
+        db.execute(sql)
+    db.execute("SET @ferry_checks = @@foreign_key_checks, foreign_key_checks = 0")
+    db.execute(statement)
+    db.execute("SET foreign_key_checks = @ferry_checks")

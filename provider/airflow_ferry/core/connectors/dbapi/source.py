@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from airflow_ferry.core.connectors.dbapi import old_psycopg
+from airflow_ferry.core.connectors.postgres import sequences, writers
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.interval import Bound
 from airflow_ferry.core.mover import Batch
@@ -23,6 +25,9 @@ from airflow_ferry.core.tables.window import Window
 from airflow_ferry.core.values.misfit import in_column
 from airflow_ferry.core.values.python import array_of, check_unique, field_of
 from airflow_ferry.core.values.types import is_moment
+
+if TYPE_CHECKING:
+    from airflow_ferry.core.connectors.dbapi.database import DbApi
 
 
 def columns_of(connection: Any, relation: str) -> Schema:
@@ -40,6 +45,17 @@ def answer(db: Connections, sql: str) -> list[tuple[Any, ...]] | None:
             return None
 
 
+def batches_of(connection: Any, select: str, to_batch: Callable[[list[Any]], Any]) -> Part:
+    is_remote = old_psycopg.is_its(connection)  # Then each fetch is a round trip.
+    cursor = old_psycopg.streaming_cursor(connection) if is_remote else connection.cursor()
+    try:
+        cursor.execute(select)
+        yield from fetched(cursor.fetchmany, to_batch, 64 if is_remote else 16)
+    finally:
+        with suppress(Exception):  # After an error this may fail too, and would hide the cause.
+            cursor.close()
+
+
 def statement_rows(db: Connections, sql: str) -> Iterator[Batch]:
     """The rows of a statement that cannot be a subquery, such as a procedure's."""
     with db.reporting("run the query"), db.connection() as connection:
@@ -53,6 +69,7 @@ def statement_rows(db: Connections, sql: str) -> Iterator[Batch]:
 
 
 class DbApiSource(SqlSource):
+    db: DbApi
     knows_types = False
     _key: Column | None = None
 
@@ -63,6 +80,11 @@ class DbApiSource(SqlSource):
         return self._columns()
 
     def settled(self, window: Window, highest: Bound, memo: Memo) -> tuple[Bound | None, Memo]:
+        with self.reporting(), closing(self.db):
+            if self.db.is_postgres:
+                counters = sequences.counters_of(self.db, self.table) if self.table else []
+                is_cached = any(c.column == window.key.name and c.cache > 1 for c in counters)
+                return writers.settled(self.db, highest, memo, by_session=is_cached)
         # SQLite has one writer at a time, and a time already has an hour of lookback.
         if self.db.system == "sqlite" or is_moment(window.key.type):
             return highest, None
@@ -91,9 +113,8 @@ class DbApiSource(SqlSource):
                 arrays.append(array)
             return pa.record_batch(arrays, schema=pa.schema(fields))
 
-        with self.db.connection() as connection, closing(connection.cursor()) as cursor:
-            cursor.execute(select)
-            yield from fetched(cursor.fetchmany, to_batch)
+        with self.db.connection() as connection:
+            yield from batches_of(connection, select, to_batch)
 
     def _columns(self) -> Schema:
         db = self.db

@@ -14,7 +14,8 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_ferry.core.connectors.duckdb import types
+from airflow_ferry.core.connectors.duckdb import sequences, types
+from airflow_ferry.core.connectors.duckdb.memory import MemoryLimit
 from airflow_ferry.core.connectors.duckdb.source import DuckDbSource
 from airflow_ferry.core.connectors.embedded import EmbeddedDatabase
 from airflow_ferry.core.errors import ConfigError
@@ -39,6 +40,10 @@ class DuckDb(EmbeddedDatabase):
     _is_writing = False
     _is_shared = False
     """The file is both ends of the load."""
+
+    def __init__(self, uri: str) -> None:
+        super().__init__(uri)
+        self._memory = MemoryLimit()
 
     def connect(self) -> duckdb.DuckDBPyConnection:
         self.check_path()
@@ -135,6 +140,9 @@ class DuckDb(EmbeddedDatabase):
     def begin(self, tables: Sequence[TableName]) -> None:
         self._is_writing = self.wait_for("another load", lambda: _WRITING[self.path].acquire(False))
         self.execute("BEGIN")
+        for table in tables if self._can_spill(self.session) else ():
+            if self._about(table, "1", "duckdb_tables()"):
+                self._memory.note_table(self.session, self.qualified(table))
 
     def prepare_schema(self, table: TableName) -> None:
         schema = self.qualified(table.sibling("-")).removesuffix('."-"')
@@ -142,30 +150,39 @@ class DuckDb(EmbeddedDatabase):
 
     def creating(self, table: TableName, schema: Schema) -> AbstractContextManager[None]:  # type: ignore[override]
         if schema.primary_key:
-            self.execute("RESET memory_limit")  # Writing the stage may have set one.
+            self._memory.lift(self.session)  # Writing the stage may have set one.
         return super().creating(table, schema)
 
     def write(
         self, connection: Any, table: str, columns: Sequence[Column], batches: Iterator[Any]
     ) -> None:
-        self._limit_memory(connection, len(columns))
+        if self._can_spill(connection):
+            self._memory.impose(connection, len(columns))
+        else:
+            self._memory.lift(connection)
         # By position: DuckDB renames Arrow columns whose names it finds awkward.
         schema = pa.schema((f"c{number}", column.type) for number, column in enumerate(columns))
-        renamed = (pa.record_batch(batch.columns, schema=schema) for batch in batches)
-        connection.register("ferry_rows", pa.RecordBatchReader.from_batches(schema, renamed))
-        connection.execute(f"INSERT INTO {table} ({self.name_list(columns)}) FROM ferry_rows")
+
+        def rows(beside: Any) -> Iterator[pa.RecordBatch]:
+            for batch in batches:
+                self._memory.note_batch(beside, batch)
+                yield pa.record_batch(batch.columns, schema=schema)
+
+        with connection.cursor() as beside:
+            reader = pa.RecordBatchReader.from_batches(schema, rows(beside))
+            connection.register("ferry_rows", reader)
+            connection.execute(f"INSERT INTO {table} ({self.name_list(columns)}) FROM ferry_rows")
         connection.unregister("ferry_rows")
 
-    def _limit_memory(self, connection: Any, columns: int) -> None:
-        """Left alone, DuckDB holds a transaction's rows in memory until most of it is used."""
-        [(threads, indexes)] = connection.execute("""
-            SELECT current_setting('threads'), (SELECT sum(index_count) FROM duckdb_tables())
-        """).fetchall()
-        # An index cannot spill to disk, nor can every query of the user's on this same file.
-        if indexes or self._is_shared:
-            connection.execute("RESET memory_limit")
-        else:
-            connection.execute(f"SET memory_limit = '{256 + threads * (64 + columns)}MiB'")
+    def advance_sequences(self, table: TableName, columns: Sequence[Column]) -> None:
+        for name, default in self._about(table, "column_name, column_default", "duckdb_columns()"):
+            if default and any(column.name == name for column in columns):
+                sequences.advance(self, table, name, default)
+
+    def _can_spill(self, connection: Any) -> bool:
+        """An index cannot spill to disk, nor can every query of the user's on this same file."""
+        [(indexes,)] = self.execute("SELECT sum(index_count) FROM duckdb_tables()", connection)
+        return not (indexes or self._is_shared)
 
     def _open_file(self) -> duckdb.DuckDBPyConnection | None:
         try:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
+from airflow_ferry.core.connectors.duckdb.memory import VECTOR_ROWS
 from airflow_ferry.core.connectors.duckdb.types import HUGE, check_finite, column_of
 from airflow_ferry.core.tables.schema import Column, Schema, batch_of, plain_array
-from airflow_ferry.core.tables.source import BATCH_ROWS, Part
+from airflow_ferry.core.tables.source import BATCH_BYTES, BATCH_ROWS, Part
 from airflow_ferry.core.tables.sql.source import SqlSource
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.misfit import Misfit
@@ -35,8 +36,35 @@ class DuckDbSource(SqlSource):
 
     def fetch(self, select: str, columns: Sequence[Column], native: bool) -> Part:
         with self.db.connection() as connection:
-            for batch in connection.sql(select).to_arrow_reader(BATCH_ROWS):
+            for batch in _evened(connection.sql(select).to_arrow_reader(VECTOR_ROWS)):
                 yield batch_of(columns, _checked, batch.columns)
+
+
+def _evened(vectors: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Join the vectors of small rows, and cut those of large ones."""
+    run: list[pa.RecordBatch] = []
+    size = 0
+    for vector in vectors:
+        added = vector.nbytes
+        if run and (size + added > BATCH_BYTES or len(run) * VECTOR_ROWS >= BATCH_ROWS):
+            yield pa.concat_batches(run)
+            run, size = [], 0
+        if added > BATCH_BYTES:
+            yield from _cut(vector)
+        else:
+            run.append(vector)
+            size += added
+        del vector
+    if run:
+        yield pa.concat_batches(run)
+
+
+def _cut(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    if batch.nbytes <= BATCH_BYTES or len(batch) == 1:
+        yield pa.concat_batches([batch])  # A copy, or it would keep the whole vector alive.
+    else:
+        yield from _cut(batch[: len(batch) // 2])
+        yield from _cut(batch[len(batch) // 2 :])
 
 
 def _checked(column: Column, values: pa.Array) -> pa.Array:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -26,6 +28,8 @@ from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.misfit import exclude_option, refuse
 from airflow_ferry.core.values.text import refuse_each, to_text
 from airflow_ferry.core.values.types import TEXT, TIME, is_moment
+
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
 
 
 class Sqlite(EmbeddedDatabase):
@@ -57,6 +61,11 @@ class Sqlite(EmbeddedDatabase):
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
             return (
                 f"{error} after {self.lock_timeout:g} s. End what holds it, or raise lock_timeout."
+            )
+        if getattr(error, "sqlite_errorcode", None) in _NO_ROOM:
+            return (
+                f"{error}. A load needs room beside the file, and in the temporary folder for its"
+                " stage. Make room there, or set TMPDIR to a folder that has more."
             )
         return str(error)
 
@@ -207,12 +216,35 @@ class Sqlite(EmbeddedDatabase):
     def insert(self, table: TableName, columns: Sequence[Column], select: str) -> None:
         # OR ABORT, since a table's own ON CONFLICT IGNORE or REPLACE would drop rows silently.
         names = self.name_list(columns)
-        self.execute(f"INSERT OR ABORT INTO {self.qualified(table)} ({names}) {select}")
+        with self._reaching_all(table, "insert", f"({select})"):
+            self.execute(f"INSERT OR ABORT INTO {self.qualified(table)} ({names}) {select}")
+
+    def delete(self, table: TableName, where: str = "") -> None:
+        with self._reaching_all(table, "delete", f"{self.qualified(table)} WHERE {where or 1}"):
+            super().delete(table, where)
 
     def update(self, table: TableName, columns: Sequence[Column], rows: str, on: str) -> None:
         self._refuse_orphans(table, columns, rows, on)
         sets = ", ".join(f"{self.quote(c.name)} = {ROW}.{self.quote(c.name)}" for c in columns)
-        self.execute(f"UPDATE OR ABORT {self.qualified(table)} SET {sets} FROM {rows} WHERE {on}")
+        target = self.qualified(table)
+        with self._reaching_all(table, "update", f"{target}, {rows} WHERE {on}"):
+            self.execute(f"UPDATE OR ABORT {target} SET {sets} FROM {rows} WHERE {on}")
+
+    @contextmanager
+    def _reaching_all(self, table: TableName, verb: str, rows: str) -> Iterator[None]:
+        """Refuse the block's statement if a trigger kept it from some of these rows."""
+        triggers = self.execute(f"""
+            SELECT g.name, g.sql FROM sqlite_master g JOIN sqlite_master t
+                ON t.name = g.tbl_name COLLATE NOCASE AND t.type = 'table'
+            WHERE g.type = 'trigger' AND t.name = {self.literal(table.name)} COLLATE NOCASE""")
+        names = [name for name, sql in triggers if re.search(r"(?i)RAISE\W*IGNORE", sql)]
+        meant = self.execute(f"SELECT count(*) FROM {rows}")[0][0] if names else 0
+        yield
+        if meant and (missed := meant - self.execute("SELECT changes()")[0][0]) > 0:
+            raise ConfigError(
+                f"A trigger of {table} would not let this load {verb} {missed} of its rows. Take"
+                f" RAISE(IGNORE) out of {' or '.join(names)}, or load another table."
+            )
 
     def _refuse_orphans(
         self, table: TableName, columns: Sequence[Column], rows: str, on: str
@@ -229,8 +261,8 @@ class Sqlite(EmbeddedDatabase):
             name = self.quote(column)
             if self.fold(column) in written and self.execute(
                 f"SELECT 1 FROM {target}, {rows} WHERE {on} AND {target}.{name} IS NOT {ROW}.{name}"
-                f" AND {target}.{name} IN (SELECT {self.quote(its_column)} FROM {self.quote(child)})"
-                " LIMIT 1"
+                f" AND {target}.{name} IN"
+                f" (SELECT {self.quote(its_column)} FROM {self.quote(child)}) LIMIT 1"
             ):
                 raise ConfigError(
                     f"A new value in the column {column!r} of {table} would also change {child},"

@@ -187,7 +187,9 @@ class Plan:
         return self._measured[given.name]
 
     def _own(self, given: Column) -> Column:
-        plain = replace(given, generated=False, guessed=False, asked=False, measure=None)
+        plain = replace(
+            given, generated=False, guessed=False, asked=False, loose=False, measure=None
+        )
         if self._is_native(given):
             return plain
         return self.db.column_for(plain, is_key=given.name in self.incoming.primary_key)
