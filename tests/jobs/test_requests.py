@@ -1,5 +1,7 @@
 """Which jobs a request runs, in what order, and with which args and data."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 from airflow.sdk import DAG
 from airflow.sdk.exceptions import (
@@ -207,8 +209,11 @@ def test_a_copy_gives_up_its_slot_until_the_batch_before_is_done(dags, run_dag, 
     run = run_dag(dags["rolling"], hosts=["a", "b"])
     run.states["restart", 0] = state
     second = dags["rolling"].get_task("restart").unmap({"copy": 1})
-    with pytest.raises(AirflowRescheduleException):
+    started = datetime.now(UTC)
+    with pytest.raises(AirflowRescheduleException) as waiting:
         second.execute(run.context("restart", 1))
+    # Airflow fails a task that is queued again before its worker's next heartbeat.
+    assert waiting.value.reschedule_date - started >= timedelta(seconds=10)
 
 
 def test_a_kill_runs_no_further_job_and_no_retry(dags, run_dag, monkeypatch):

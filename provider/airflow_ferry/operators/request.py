@@ -27,13 +27,13 @@ from airflow_ferry.core.jobs.plan_runner import (
 from airflow_ferry.core.jobs.spec import Specs
 from airflow_ferry.operators.job import plain_dict
 from airflow_ferry.operators.stoppable import StoppableOperator
+from airflow_ferry.triggers.handover import handover_seconds
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
 CHANGES_KEY = "ferry_job_data"
 LABEL_VARIABLE = "ferry_copy_label"
-BATCH_WAIT = timedelta(seconds=5)
 
 
 class PlanOperator(BaseOperator):
@@ -195,7 +195,7 @@ class NodeOperator(_PlannedOperator, StoppableOperator):
                 )
         if any(state not in ("success", "skipped") for state in states):
             self.log.info("Waiting for the batch before this one.")
-            when = datetime.now(UTC) + BATCH_WAIT
+            when = datetime.now(UTC) + timedelta(seconds=handover_seconds())
             raise AirflowRescheduleException(when)  # type: ignore[no-untyped-call]
 
 
