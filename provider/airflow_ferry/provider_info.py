@@ -50,7 +50,7 @@ _INGESTR_CONNECTION = {
         "relabeling": {"password": "URI"},
         "placeholders": {
             "password": "stripe://?api_key=...",
-            "extra": '{"api_key": "added to the URI, escaped for you"}',
+            "extra": '{"secrets": {"api_key": "hidden, and added to the URI"}}',
         },
     },
 }

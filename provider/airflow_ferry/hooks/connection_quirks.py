@@ -5,8 +5,12 @@ from __future__ import annotations
 import json
 from base64 import b64decode, b64encode
 from pathlib import Path
+from typing import Any
+
+from airflow.sdk.log import mask_secret
 
 from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.secrets import spellings
 from airflow_ferry.core.uri import local_uri, normalize, parse
 from airflow_ferry.core.uri_syntax import LOCAL_SCHEMES
 from airflow_ferry.hooks.connection_errors import EmptyUri, UnsupportedSetting
@@ -35,6 +39,12 @@ def any_uri(draft: Draft) -> None:
             "its password field is not a URI. Write it like scheme://user:password@host/db?key=value,"
             " with the user and the password percent-encoded."
         ) from None
+    # Airflow hides an extra by its name, and so all that is under this one.
+    secrets = as_object("secrets", draft.take("secrets"))
+    draft.extra |= secrets
+    for secret in secrets.values():
+        if isinstance(secret, str) and secret:
+            mask_secret(list[Any](spellings(secret)))
 
 
 def postgres(draft: Draft) -> None:

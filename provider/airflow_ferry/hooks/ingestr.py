@@ -11,7 +11,8 @@ from airflow_ferry.hooks.connections import for_connection
 class IngestrHook(BaseHook):
     """A connection that holds any ingestr URI: in its password, so that it is encrypted and hidden.
 
-    Each of the connection's extras is added as a query parameter, and escaped for you.
+    Each of the connection's extras is added as a query parameter, and escaped for you. Those
+    inside the extra `secrets` are too, and Airflow hides them whatever their names.
     """
 
     conn_name_attr = "ingestr_conn_id"

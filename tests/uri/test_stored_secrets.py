@@ -1,0 +1,32 @@
+"""The manual's way of storing a credential keeps it out of Airflow's form, API and logs."""
+
+import json
+import re
+from urllib.parse import parse_qsl, quote
+
+import pytest
+from airflow.sdk._shared.secrets_masker import redact
+
+from airflow_ferry.hooks.connections import for_connection
+from tests.support.programs import ROOT
+
+
+@pytest.mark.parametrize("name", ["credentials_base64", "key_base64", "account_key", "sas"])
+def test_a_credential_of_any_name_is_hidden(name, monkeypatch):
+    from airflow.api_fastapi.core_api.datamodels.connections import ConnectionResponse
+
+    secret = f"hunter22+/{name[::-1]}=="
+    manual = (ROOT / "docs" / "connections.md").read_text()
+    [example] = re.findall(r"""'({"conn_type": "ingestr".*)'""", manual)
+    example = example.replace("api_key", name).replace("sk_test_123", secret)
+    stored = json.loads(example)
+    shown = ConnectionResponse.model_validate(
+        dict.fromkeys(["description", "host", "login", "schema", "port", "team_name"])
+        | stored
+        | {"conn_id": "stored", "extra": json.dumps(stored["extra"])}
+    )
+    assert "hunter22" not in shown.model_dump_json()
+
+    monkeypatch.setenv("AIRFLOW_CONN_STORED", example)
+    assert parse_qsl(for_connection("stored").partition("?")[2]) == [(name, secret)]
+    assert redact(f"{secret} {quote(secret, safe='')}") == "*** ***"
