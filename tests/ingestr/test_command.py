@@ -14,6 +14,7 @@ from airflow.sdk import DAG
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.ingestr import IngestrFailed, Load, Program, Run, process
+from airflow_ferry.core.ingestr.preflight import Preflight
 from airflow_ferry.core.interval import Interval
 from airflow_ferry.operators.ingestr import IngestrOperator
 from tests.ingestr.logins import MASK_KEY, PASSWORD, shows_a_secret
@@ -50,6 +51,7 @@ def stand_in(tmp_path, monkeypatch):
     path = tmp_path / "ingestr"
     monkeypatch.setenv("AIRFLOW__FERRY__INGESTR_PATH", str(path))
     monkeypatch.setattr(process, "GRACE_SECONDS", 1)
+    monkeypatch.setattr(Preflight, "check", lambda _: False)  # These servers do not exist.
 
     def write(body=SUCCEED, version="1.1.19"):
         path.write_text(SCRIPT.format(python=sys.executable, body=body, version=version))
@@ -182,6 +184,7 @@ QUERY = {"table": None, "destination_table": "t"}
         ({"cdc": True, "cdc_options": {"dest_schema": "s"}}, "destination_table"),
         ({"cdc": True, "table": "*", "masks": {"a": "hash"}}, "need one table"),
         ({"cdc": True, "interval_start": "2026-01-01"}, "reads the log"),
+        ({"cdc": True, "visible_rows_only": True}, "drop visible_rows_only"),
         ({"cdc_options": {"slot": "s"}}, "need cdc=True"),
     ],
 )

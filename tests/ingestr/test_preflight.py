@@ -1,14 +1,10 @@
 """What the real ingestr would get wrong is refused, and each remedy works."""
 
-import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from decimal import Decimal
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from airflow_ferry.core.errors import ConfigError, FerryError
@@ -16,35 +12,6 @@ from airflow_ferry.operators.ingestr import IngestrOperator
 from tests.support.programs import wait_until
 
 INTO_T = {"destination_table": "t", "strategy": "replace"}
-
-
-@pytest.fixture
-def database(request, tmp_path):
-    """Runs a script in a new database of the given kind, and returns it as a source."""
-
-    def create(kind, script):
-        if kind == "sqlite":
-            with closing(sqlite3.connect(tmp_path / "source.db")) as db:
-                db.executescript(script)
-            return f"sqlite:///{tmp_path}/source.db"
-        source = request.getfixturevalue(kind)
-        source.run(script)
-        return source
-
-    return create
-
-
-@pytest.fixture
-def file(tmp_path):
-    def write(kind, content):
-        path = tmp_path / f"source.{kind}"
-        if kind == "parquet":
-            pq.write_table(pa.table(content), path)
-        else:
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return f"{kind}://{path}"
-
-    return write
 
 
 @pytest.mark.parametrize("kind", ["postgres", "mariadb", "sqlite", "csv", "jsonl", "parquet"])
@@ -134,13 +101,13 @@ def test_a_signal_ends_a_scan_that_never_leaves_the_driver(ingestr, database, tm
     code = """
 import signal, sys
 from airflow_ferry.core.ingestr import Load, Program, Run
-from airflow_ferry.core.ingestr.preflight import database
+from airflow_ferry.core.ingestr.preflight.scan import Scan
 
-def endless(source, condition):
+def endless(scan, conditions):
     signal.alarm(1)
-    source.db.execute("WITH c AS (SELECT 1 UNION ALL SELECT 1 FROM c) SELECT count(*) FROM c")
+    scan.db.execute("WITH c AS (SELECT 1 UNION ALL SELECT 1 FROM c) SELECT count(*) FROM c")
 
-database.has_row = endless
+Scan.first = endless
 run = Run(*sys.argv[1:], Load(table="n", strategy="append"))
 signal.signal(signal.SIGALRM, lambda *_: run.stop())
 run.execute(Program.find(), print)
@@ -159,7 +126,7 @@ run.execute(Program.find(), print)
         ("csv", "a,a\n1,2\n", "2 columns are named 'a'"),
         ("csv", 'id,name\n1,"a\n2,b\n', "unexpected end"),
         ("csv", "name\nZoë\n".encode("cp1252"), "encoding=windows-1252"),
-        ("jsonl", '{"a": {"id": [9007199254740993]}}\n', "round the integer in 'a' on line 1"),
+        ("jsonl", '{"a": {"id": [9007199254740993]}}\n', "round the number in 'a' on line 1"),
         ("jsonl", '{"a": 1}\n{"a"\n', "line 2 is not a JSON object"),
         ("parquet", {"tags": [["a"]]}, "NULL for lists"),
     ],

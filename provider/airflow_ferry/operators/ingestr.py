@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseHook
@@ -20,6 +21,7 @@ from airflow_ferry.core.interval import Interval, RawBound
 from airflow_ferry.core.tables.options import as_list
 from airflow_ferry.hooks.connections import RefusesUriSecrets, for_connection, refuse_password
 from airflow_ferry.hooks.ingestr import IngestrHook
+from airflow_ferry.operators.ingestr_append import AppendGuard
 from airflow_ferry.operators.reporting import ReportingOperator
 from airflow_ferry.operators.source import as_flag, require_one
 from airflow_ferry.reporting.datasets import uri_dataset
@@ -50,6 +52,8 @@ class IngestrOperator(RefusesUriSecrets, ReportingOperator):
     :param schema_contract: evolve, freeze, discard_row or discard_value.
     :param schema_naming: direct keeps column names; snake_case and auto are ingestr's renamings.
     :param full_refresh: Replace the destination table; with `cdc`, take a new snapshot.
+    :param visible_rows_only: Copy the rows that row-level security shows this role, where the load
+        would be refused because it may hide others.
     :param cdc: Take a snapshot on the first run, and read the source's change log on later ones.
     :param cdc_options: The engine's CDC parameters, such as `{"publication": "shop"}`.
     :param extra_args: More arguments for `ingestr ingest`. They show in the process list.
@@ -96,6 +100,7 @@ class IngestrOperator(RefusesUriSecrets, ReportingOperator):
         schema_contract: str = "evolve",
         schema_naming: str = "direct",
         full_refresh: bool | str = False,
+        visible_rows_only: bool = False,
         cdc: bool = False,
         cdc_options: Mapping[str, object] | None = None,
         extra_args: Sequence[str] = (),
@@ -121,6 +126,7 @@ class IngestrOperator(RefusesUriSecrets, ReportingOperator):
         self.schema_contract = schema_contract
         self.schema_naming = schema_naming
         self.full_refresh = full_refresh
+        self.visible_rows_only = visible_rows_only
         self.cdc = cdc
         self.cdc_options = cdc_options
         self.extra_args = extra_args
@@ -140,7 +146,7 @@ class IngestrOperator(RefusesUriSecrets, ReportingOperator):
 
     def execute(self, context: Context) -> dict[str, Any]:
         with self.reporting(context) as report:
-            result = self._ingest()
+            result = self._ingest(context)
             report.note_rows(result["rows"], result["duration"])
         self.announce(context, self.destination_conn_id)
         return result
@@ -157,7 +163,7 @@ class IngestrOperator(RefusesUriSecrets, ReportingOperator):
         if self._run:
             self._run.stop()
 
-    def _ingest(self) -> dict[str, Any]:
+    def _ingest(self, context: Context) -> dict[str, Any]:
         source = _uri("source", self.source_conn_id, self.source_uri)
         destination = _uri("destination", self.destination_conn_id, self.destination_uri)
         load = Load(
@@ -174,15 +180,25 @@ class IngestrOperator(RefusesUriSecrets, ReportingOperator):
             schema_contract=self.schema_contract,
             schema_naming=self.schema_naming,
             full_refresh=as_flag("full_refresh", self.full_refresh),
+            visible_rows_only=self.visible_rows_only,
             cdc=self.cdc or reads_changes(source),
             cdc_options=self.cdc_options or {},
             extra_args=self.extra_args,
         )
         key = self.mask_key_conn_id and BaseHook.get_connection(self.mask_key_conn_id).password
-        self._run = Run(source, destination, load, mask_key=key, stop=self.stop_signal)
-        result = self._run.execute(IngestrHook.program(), self._log_line, self.report.note_rows)
+        self._run = run = Run(
+            source,
+            destination,
+            load,
+            mask_key=key,
+            stop=self.stop_signal,
+            source_conn_id=self.source_conn_id,
+            destination_conn_id=self.destination_conn_id,
+        )
+        execute = partial(run.execute, IngestrHook.program(), self._log_line, self.report.note_rows)
+        result = AppendGuard(context).once(run, execute) if load.appends else execute()
         with sparing_the_task("name the destination's asset"):
-            load = self._run.load
+            load = run.load
             read = None if load.sql else uri_dataset(source, load.table)
             written = uri_dataset(destination, load.destination_table or load.table)
             self.input_datasets = [read] if read else []

@@ -55,6 +55,7 @@ class Load:
     schema_contract: str = "evolve"
     schema_naming: str = "direct"
     full_refresh: bool = False
+    visible_rows_only: bool = False
     cdc: bool = False
     cdc_options: Mapping[str, object] = field(default_factory=dict)
     extra_args: Sequence[str] = ()
@@ -83,21 +84,28 @@ class Load:
     def query(self) -> str | None:
         return self.sql and intervals.fill_query(self.sql, self.interval)
 
+    @property
+    def replaces(self) -> bool:
+        return self.strategy == "replace" or self.full_refresh
+
+    @property
+    def appends(self) -> bool:
+        return self.strategy == "append" and not self.full_refresh
+
     def copies(self, column: str) -> bool:
         # Here and in column_types, ingestr ignores case.
         return column.lower() not in map(str.lower, self.exclude_columns)
 
     def type_of(self, column: str) -> str | None:
-        types = {name.lower(): kind.lower() for name, kind in self.column_types.items()}
-        return types.get(column.lower())
+        types = {name.lower(): kind.lower() for name, kind in self._types_by_source_name().items()}
+        return types.get(column.lower()) or None
 
     def check_columns(self, names: Collection[str]) -> None:
         """ingestr ignores an unknown name, and so would copy a column meant to stay behind."""
         known = set(map(str.lower, names))
         for option, given in (
             ("exclude_columns", self.exclude_columns),
-            # In `{"name": "type:old_name"}`, which renames, the source's name comes last.
-            ("column_types", [t.partition(":")[2] or n for n, t in self.column_types.items()]),
+            ("column_types", list(self._types_by_source_name())),
         ):
             for name in given:
                 if known and name.lower() not in known:
@@ -143,6 +151,11 @@ class Load:
             for column, mask in self.masks.items()
         )
 
+    def _types_by_source_name(self) -> dict[str, str]:
+        # In `{"name": "type:old_name"}`, which renames, the source's name comes last.
+        entries = ((name, *given.partition(":")) for name, given in self.column_types.items())
+        return {old.strip() or name: kind.strip() for name, kind, _, old in entries}
+
     def _check_copy(self) -> None:
         if self.cdc_options or self.table == ALL_TABLES:
             raise ConfigError('cdc_options and table="*" need cdc=True.')
@@ -157,6 +170,8 @@ class Load:
     def _check_cdc(self) -> None:
         if self.sql or self.interval or self.incremental_key:
             raise ConfigError("CDC reads the log, so it takes no sql, interval or incremental_key.")
+        if self.visible_rows_only:
+            raise ConfigError("CDC reads the log, which has every row: drop visible_rows_only.")
         if not self.table:
             raise ConfigError('CDC needs a table, or table="*" for all of them.')
         if self.table != ALL_TABLES:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import logging
+import re
 import shlex
+from collections.abc import Callable
 from typing import Any
 
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.ingestr import intervals, names, uris
 from airflow_ferry.core.ingestr.load import Load
 from airflow_ferry.core.ingestr.output import Log, Output, Progress
-from airflow_ferry.core.ingestr.preflight import Preflight
+from airflow_ferry.core.ingestr.preflight import End, Preflight
 from airflow_ferry.core.ingestr.process import ProcessGroup
 from airflow_ferry.core.ingestr.program import Program
 from airflow_ferry.core.mover.stop import StopSignal, run_stoppably
@@ -35,7 +37,11 @@ class Run:
         load: Load,
         mask_key: str | None = None,
         stop: StopSignal | None = None,
+        *,
+        source_conn_id: str | None = None,
+        destination_conn_id: str | None = None,
     ) -> None:
+        """The connections' ids are for messages."""
         source_uri, destination_uri = normalize(source_uri), normalize(destination_uri)
         self._source = uris.source(source_uri, load)
         self._destination = uris.destination(destination_uri)
@@ -47,16 +53,29 @@ class Run:
         self._stop = stop or StopSignal()
         # A server's URI has gained options, such as `tls`; a file's is now spelt for ingestr only.
         uri = source_uri if system in LOCAL_SCHEMES else self._source
-        self._preflight = Preflight(uri, load, self._stop)
+        self._ends = {
+            "source": End(uri, source_conn_id),
+            "destination": End(self._destination, destination_conn_id),
+        }
+        self._preflight = Preflight(**self._ends, load=load, stop=self._stop)
+        self.may_have_written = False
+        """False for as long as it is certain that no row has reached the destination."""
         self._arguments = load.arguments()
         self._masks = load.mask_setting(mask_key)
         self._secrets = secrets_in(self._source) | secrets_in(self._destination) | {mask_key or ""}
         self._process: ProcessGroup | None = None
 
     def execute(
-        self, program: Program, log: Log, on_progress: Progress | None = None
+        self,
+        program: Program,
+        log: Log,
+        on_progress: Progress | None = None,
+        on_start: Callable[[], object] | None = None,
     ) -> dict[str, Any]:
-        """Return ingestr's count of `rows`, and its `duration` in seconds."""
+        """Return ingestr's count of `rows`, and its `duration` in seconds.
+
+        :param on_start: called once the checks have passed, before ingestr can write.
+        """
         program.check_version(cdc=self.load.cdc)
         is_checked = run_stoppably(self._preflight.check, self._stop, self._preflight.interrupt)
         if self.load.exclude_columns and not is_checked:
@@ -65,6 +84,8 @@ class Run:
                 "Ferry cannot check exclude_columns against this source, and ingestr ignores a "
                 "mistyped name. Look at the destination's columns.",
             )
+        if on_start:
+            on_start()
         try:
             return self._ingest(program, self._source, Output(log, self._secrets, on_progress))
         except IngestrFailed as error:
@@ -92,6 +113,7 @@ class Run:
             env["MASK"] = self._masks
         output.say(f"Running {program} from {redact(source)} to {redact(self._destination)}")
         output.say(f"Arguments: {shlex.join(self._arguments)}")
+        self.may_have_written = True
         with ProcessGroup([program.path, *self._arguments], env) as self._process:
             if self._stop.is_set:
                 self._process.stop()
@@ -101,9 +123,15 @@ class Run:
         # A load that committed just before the stop is a success; a retry would append it again.
         if status == 0 and output.end.get("status") == "success":
             return {"rows": output.end["rows"], "duration": output.end["duration_sec"]}
+        # It counts rows as it reads them. A run that is cut short gives no count.
+        self.may_have_written = output.end.get("rows") != 0
         if self._stop.is_set:
             raise IngestrFailed("ingestr was stopped.")
         cause = output.error or "it reported no result"
         if "flag provided but not defined" in cause:
             cause += f"\n{program} lacks that flag. Correct it, or run: pip install -U ingestr"
+            self.may_have_written = False
+        unreached = re.search("failed to connect to (source|destination)", cause)
+        if unreached and (conn_id := self._ends[unreached[1]].conn_id):
+            cause += f"\nCheck the {unreached[1]} connection {conn_id!r}."
         raise IngestrFailed(f"ingestr failed (exit status {status}): {cause}")

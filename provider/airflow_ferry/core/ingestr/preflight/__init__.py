@@ -1,21 +1,22 @@
-"""Looks at the source before a run, and refuses what ingestr would get wrong without a word."""
+"""Looks at both ends before a run, and refuses what ingestr would get wrong without a word."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from airflow_ferry.core.connectors import connector_for
-from airflow_ferry.core.ingestr.load import Load
-from airflow_ferry.core.ingestr.preflight.files import check_file
+from airflow_ferry.core.ingestr.load import ALL_TABLES, Load
 from airflow_ferry.core.ingestr.uris import MYSQL, POSTGRES, system
 from airflow_ferry.core.mover import StopSignal
+from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.uri import parse, with_params
 from airflow_ferry.core.uri_syntax import FILE_SCHEMES
 
 if TYPE_CHECKING:
-    from airflow_ferry.core.tables.sql.source import SqlSource
+    from airflow_ferry.core.tables.sql.database import Database
 
 # libpq's options that ingestr honours too. The URI's others are ingestr's own.
 _POSTGRES_OPTIONS = (
@@ -23,48 +24,111 @@ _POSTGRES_OPTIONS = (
     *("connect_timeout", "target_session_attrs", "channel_binding", "krbsrvname"),
     *("sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "sslsni", "sslnegotiation"),
 )
+# ingestr's driver takes these as parameters of the URI, and they decide which rows it reads.
+_POSTGRES_SETTINGS = ("search_path", "role")
+
+
+class End(NamedTuple):
+    uri: str
+    conn_id: str | None
 
 
 class Preflight:
-    def __init__(self, uri: str, load: Load, stop: StopSignal) -> None:
-        self._uri, self._load, self._stop = uri, load, stop
-        self._source: SqlSource | None = None
+    """Its checks are imported as they are needed, since they need Arrow and the drivers."""
+
+    def __init__(self, source: End, destination: End, load: Load, stop: StopSignal) -> None:
+        self._source, self._destination, self._load, self._stop = source, destination, load, stop
+        self._db: Database | None = None
 
     def check(self) -> bool:
         """Return whether Ferry read the source's columns; it cannot for most systems."""
-        from airflow_ferry.core.ingestr.preflight.database import check_mysql, check_sqlite
-        from airflow_ferry.core.ingestr.preflight.postgres import check_postgres
-
-        load, kind = self._load, system(self._uri)
+        kind, tables = system(self._source.uri), []
         if kind in FILE_SCHEMES:
-            check_file(self._uri, load)
-        elif kind in POSTGRES:
-            # ingestr looks in `public`, whatever the search path is.
-            table = load.table and (load.table if "." in load.table else f"public.{load.table}")
-            with self._open(table, _POSTGRES_OPTIONS) as source:
-                check_postgres(source, load, parse(self._uri).params)
-        elif kind == "sqlite":
-            with self._open(load.table) as source:
-                check_sqlite(source, load)
-        # MySQL's driver needs a compiler, so a plain table load does without it.
-        elif kind in MYSQL and (load.sql or load.exclude_columns or load.column_types):
-            with self._open(load.table, ["tls"]) as source:
-                check_mysql(source, load)
-        else:
-            return False
-        return True
+            from airflow_ferry.core.ingestr.preflight.files import check_file
+
+            check_file(self._source.uri, self._load)
+        elif kind in (*POSTGRES, *MYSQL, "sqlite"):
+            tables = self._check_database()
+        self._check_destination(tables)
+        return kind in (*FILE_SCHEMES, *POSTGRES, *MYSQL, "sqlite")
 
     def interrupt(self) -> None:
-        if self._source:
-            self._source.interrupt()
+        if self._db:
+            self._db.interrupt()
+
+    def _check_database(self) -> list[TableName]:
+        """Return the tables that `*` stands for."""
+        load = self._load
+        with self._open(self._source) as db:
+            db.is_source, db.visible_rows_only = True, load.visible_rows_only
+            if load.table != ALL_TABLES:
+                self._check_source(db, load.table and _as_ingestr_finds(db, load.table))
+                return []
+            with db.reporting("list the tables"):
+                tables = self._all_tables(db)
+            for table in tables:
+                self._check_source(db, str(table))
+            return tables
+
+    def _all_tables(self, db: Database) -> list[TableName]:
+        if db.system == "postgres":
+            from airflow_ferry.core.ingestr.preflight.postgres import captured_tables
+
+            return captured_tables(db, parse(self._source.uri).params.get("publication"))
+        return [TableName(name) for name in db.tables(None)]
+
+    def _check_source(self, db: Database, table: str | None) -> None:
+        from airflow_ferry.core.ingestr.preflight.scan import Scan
+
+        if db.system == "postgres":
+            from airflow_ferry.core.ingestr.preflight.postgres import check_postgres as check
+        elif db.system == "mysql":
+            from airflow_ferry.core.ingestr.preflight.mysql import check_mysql as check
+        else:
+            from airflow_ferry.core.ingestr.preflight.sqlite import check_sqlite as check
+        source = db.source(table, self._load.query)
+        with source.reporting():
+            check(Scan(source, self._load, is_one_of_many=self._load.table == ALL_TABLES))
+
+    def _check_destination(self, captured: list[TableName]) -> None:
+        from airflow_ferry.core.ingestr.preflight import destination
+
+        load, kind = self._load, system(self._destination.uri)
+        if kind in POSTGRES and not load.appends:
+            check = destination.check_postgres_destination
+        elif kind in MYSQL and (load.replaces or load.cdc or load.strategy == "delete+insert"):
+            check = destination.check_mysql_destination
+        else:
+            return
+        names = [load.destination_table or str(load.table)]
+        if load.table == ALL_TABLES:
+            schema = parse(self._source.uri).params.get("dest_schema")
+            names = [str(TableName(table.name, schema or table.schema)) for table in captured]
+        with self._open(self._destination) as db:
+            for name in names:
+                with db.reporting(f"look at {name!r}"):
+                    check(db, db.resolve(TableName.parse(_as_ingestr_finds(db, name))), load)
 
     @contextmanager
-    def _open(self, table: str | None, options: Iterable[str] = ()) -> Iterator[SqlSource]:
-        """Reach the source with the mover's driver, which gets only these of the URI's options."""
-        others = parse(self._uri).params.keys() - set(options)
-        address = with_params(self._uri, dict.fromkeys(others)).partition("://")[2]
-        connector = connector_for(f"{system(self._uri)}://{address}")
-        connector.stop = self._stop
-        self._source = source = cast("SqlSource", connector.source(table, self._load.query))
-        with closing(source), source.reporting():
-            yield source
+    def _open(self, end: End) -> Iterator[Database]:
+        self._db = db = cast("Database", connector_for(_for_the_mover(end.uri)))
+        db.stop, db.conn_id = self._stop, end.conn_id
+        with closing(db):
+            yield db
+
+
+def _as_ingestr_finds(db: Database, table: str) -> str:
+    """It looks in `public`, whatever the search path is."""
+    return f"public.{table}" if db.system == "postgres" and "." not in table else table
+
+
+def _for_the_mover(uri: str) -> str:
+    """Keep only the options that the mover's driver shares with ingestr's."""
+    kind, params = system(uri), parse(uri).params
+    kept = _POSTGRES_OPTIONS if kind in POSTGRES else ("tls",) if kind in MYSQL else ()
+    changes: dict[str, str | None] = dict.fromkeys(params.keys() - set(kept))
+    if kind in POSTGRES:
+        given = {k: re.sub(r"[\s\\]", r"\\\g<0>", v) for k, v in params.items()}
+        settings = [f" -c {name}={given[name]}" for name in _POSTGRES_SETTINGS if name in given]
+        changes["options"] = (params.get("options", "") + "".join(settings)).strip() or None
+    return f"{kind}://{with_params(uri, changes).partition('://')[2]}"

@@ -5,14 +5,19 @@ from __future__ import annotations
 import codecs
 import csv
 import json
-from collections import Counter
+from collections import Counter, defaultdict
+from decimal import Decimal
 from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.ingestr.load import Load
+from airflow_ferry.core.ingestr.preflight.casts import LARGEST_EXACT_DOUBLE, Cast, survives_as_float
+from airflow_ferry.core.ingestr.preflight.cells import Cells
 from airflow_ferry.core.uri import local_path, parse
-
-_LARGEST_EXACT_DOUBLE = 2**53
+from airflow_ferry.core.values.text import to_text
 
 
 def check_file(uri: str, load: Load) -> None:
@@ -21,11 +26,13 @@ def check_file(uri: str, load: Load) -> None:
         raise ConfigError(f"There is no file {path}. ingestr reads one file, and no pattern.")
     try:
         if parts.scheme == "csv":
-            names = _csv(path, parts.params.get("encoding"))
+            names = _csv(path, parts.params.get("encoding"), load)
         elif parts.scheme == "parquet":
             names = _parquet(path, load)
         else:
             names = _json_lines(path, load)
+    except ConfigError:
+        raise
     except UnicodeError:
         raise ConfigError(
             f"ingestr would garble {path}, which is not in the expected encoding. Save it as "
@@ -36,7 +43,8 @@ def check_file(uri: str, load: Load) -> None:
     load.check_columns(names)
 
 
-def _csv(path: Path, encoding: str | None) -> list[str]:
+def _csv(path: Path, encoding: str | None, load: Load) -> list[str]:
+    cells, has_rows = Cells(load), False
     with path.open("rb") as file:
         is_utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     csv.field_size_limit(2**31 - 1)
@@ -50,43 +58,80 @@ def _csv(path: Path, encoding: str | None) -> list[str]:
         for name, count in Counter(names).items():
             if count > 1:
                 raise ValueError(f"{count} columns are named {name!r}. Give each its own name.")
+        for name in names:
+            if load.type_of(name) in ("json", "jsonb"):
+                raise ValueError(f"it would make a JSON string of {name!r}. Use DataMoverOperator.")
         for row in rows:
             if any(row[len(names) :]):
                 raise ValueError(
                     f"line {rows.line_num} has {len(row)} fields, but the header has {len(names)}."
                     " Mend the file, or use DataMoverOperator."
                 )
+            if not "".join(row).strip():
+                continue
+            has_rows = True
+            for name, text in zip(names, row, strict=False):
+                if text.isspace() and load.copies(name):
+                    raise ValueError(
+                        f"it would write NULL for the spaces in {name!r} on line {rows.line_num}. "
+                        "Delete them, or use DataMoverOperator."
+                    )
+                if text:
+                    cells.see(name, text)
+    cells.check_guesses()
+    if not has_rows:
+        _check_empty(names, load)
     return names
 
 
+def _check_empty(names: list[str], load: Load) -> None:
+    """With no row to guess the columns from, ingestr does nothing."""
+    if load.replaces and not (load.column_types and all(map(load.type_of, names))):
+        raise ValueError(
+            "it has no rows, and the destination would keep its old ones. Use DataMoverOperator, "
+            "or give every column a type in column_types."
+        )
+
+
 def _json_lines(path: Path, load: Load) -> list[str]:
-    names: set[str] = set()
+    cells, kinds = Cells(load), defaultdict[str, set[type]](set)
     with path.open(encoding="utf-8-sig") as file:
         for number, line in enumerate(file, 1):
             try:
-                row = dict(json.loads(line)) if line.strip() else {}
+                row = dict(json.loads(line, parse_float=Decimal)) if line.strip() else {}
             except (ValueError, TypeError):
                 raise ValueError(f"line {number} is not a JSON object.") from None
-            names.update(row)
             for name, value in row.items():
-                if _outgrows_a_double(value) and load.copies(name):
+                seen = kinds[name]
+                if value is None or not load.copies(name):
+                    continue
+                if _outgrows_a_double(value):
                     raise ValueError(
-                        f"it would round the integer in {name!r} on line {number}. "
+                        f"it would round the number in {name!r} on line {number}. "
                         "Use DataMoverOperator."
                     )
-    return list(names)
+                seen.add(type(value))
+                if bool in seen and len(seen) > 1 and not load.type_of(name):
+                    raise ValueError(
+                        f"it would respell true and false, which {name!r} mixes with other values "
+                        f"on line {number}. Use DataMoverOperator."
+                    )
+                cells.see(name, str(value), isinstance(value, str))
+    cells.check_guesses()
+    if not any(kinds.values()):
+        _check_empty(list(kinds), load)
+    return list(kinds)
 
 
 def _outgrows_a_double(value: object) -> bool:
     if isinstance(value, dict | list):
         return any(map(_outgrows_a_double, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, int) and abs(value) > _LARGEST_EXACT_DOUBLE
+    if isinstance(value, Decimal):
+        return not survives_as_float(value)
+    return isinstance(value, int) and abs(value) > LARGEST_EXACT_DOUBLE
 
 
 def _parquet(path: Path, load: Load) -> list[str]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     schema = pq.read_schema(path)
     lists = [
         field.name
@@ -101,4 +146,22 @@ def _parquet(path: Path, load: Load) -> list[str]:
             f"it would write NULL for lists. Use DataMoverOperator, or pass exclude_columns={lists}"
             f" or column_types={dict.fromkeys(lists, 'json')}."
         )
+    for field in schema:
+        if load.copies(field.name):
+            _check_parquet_column(path, field, load)
     return list(schema.names)
+
+
+def _check_parquet_column(path: Path, field: pa.Field, load: Load) -> None:
+    # Arrow leaves the name in the metadata unless the type's own library has been imported.
+    unknown = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+    if getattr(field.type, "extension_name", unknown) == "pandas.period":
+        raise ValueError(
+            f"it would write the periods in {field.name!r} as numbers. Use DataMoverOperator, or "
+            f"pass exclude_columns={[*load.exclude_columns, field.name]}."
+        )
+    cast = Cast.of(load.type_of(field.name))
+    if cast and not cast.holds_all(field.type):
+        with pq.ParquetFile(path) as file:
+            for batch in file.iter_batches(columns=[field.name]):
+                cast.check(field.name, to_text(batch.column(0)).unique().drop_null().to_pylist())

@@ -1,132 +1,141 @@
-"""ingestr writes NULL for PostgreSQL's arrays, and rounds numerics whose scale it does not know."""
+"""The values and the rows of PostgreSQL that ingestr changes or misses."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from datetime import datetime, time
-from typing import NamedTuple
+from collections.abc import Iterator
+from datetime import time
 
 from pyarrow import types as is_
 
+from airflow_ferry.core.connectors.postgres.catalogue import oid_of
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.ingestr.load import ALL_TABLES, Load
-from airflow_ferry.core.ingestr.preflight.database import copied_columns, has_row, refuse_numbers
+from airflow_ferry.core.ingestr.preflight.arrays import check_arrays
+from airflow_ferry.core.ingestr.preflight.scan import NAME_THE_DECIMAL, Hazard, Scan
+from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column
-from airflow_ferry.core.tables.sql.source import SqlSource
+from airflow_ferry.core.tables.sql.database import Database
 
-# ingestr's own cast garbles or nulls the elements of other arrays, such as uuid[] and numeric[].
-_CASTABLE = {"smallint[]", "integer[]", "bigint[]", "boolean[]", "text[]", "character varying[]"}
-_CASTS = {"json", "text", "string"}
 _DEFAULT_SCALE = 9
+# Of geometric types, ranges and bit strings, ingestr writes its driver's inner form.
+_GARBLED_CATEGORIES, _GARBLED_TYPES = ("G", "R", "V"), ("tid", '"char"')
 
-_ARRAYS = """
-    SELECT concat_ws('.', n.nspname, c.relname, a.attname), format_type(t.oid, NULL)
-    FROM pg_attribute a
-    JOIN pg_class c ON c.oid = a.attrelid
-    JOIN pg_namespace n ON n.oid = c.relnamespace
-    JOIN pg_type t ON t.oid = a.atttypid
-    WHERE a.attnum > 0 AND NOT a.attisdropped AND t.typcategory = 'A' AND {}
-    ORDER BY 1
-"""
-_PUBLISHED = """(n.nspname, c.relname) IN
-    (SELECT schemaname, tablename FROM pg_publication_tables WHERE pubname = {})"""
+_PUBLISHED = "SELECT tablename, schemaname FROM pg_publication_tables WHERE pubname = {}"
 # What ingestr puts in its own publication: the logged tables that have a replica identity.
-_ELIGIBLE = """c.relkind IN ('r', 'p') AND c.relpersistence = 'p'
-    AND n.nspname NOT IN ('pg_catalog', 'information_schema', '_bruin_staging')
-    AND (c.relreplident IN ('f', 'i') OR c.relreplident = 'd'
-         AND EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary))"""
+_ELIGIBLE = """
+    SELECT relname, nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relkind IN ('r', 'p') AND relpersistence = 'p'
+        AND nspname NOT IN ('pg_catalog', 'information_schema', '_bruin_staging')
+        AND (relreplident IN ('f', 'i') OR relreplident = 'd'
+             AND EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary))"""
+_HAS_LONG_NUMBER = """EXISTS (
+    SELECT FROM jsonb_path_query({}::jsonb, 'strict $.**') part WHERE CASE jsonb_typeof(part)
+        WHEN 'number' THEN part::text::numeric <> part::text::float8::text::numeric END)"""
 
 
-class _Array(NamedTuple):
-    name: str
-    type: str
+def captured_tables(db: Database, publication: str | None) -> list[TableName]:
+    select = _PUBLISHED.format(db.literal(publication)) if publication else _ELIGIBLE
+    return [TableName(*row) for row in db.execute(f"{select} ORDER BY 2, 1")]
 
 
-def check_postgres(source: SqlSource, load: Load, params: Mapping[str, str]) -> None:
-    db = source.db
-    db.execute("SET default_transaction_read_only = on; SET lock_timeout = '5min'")
-    if path := params.get("search_path"):
-        db.execute(f"SELECT set_config('search_path', {db.literal(path)}, false)")
-    if load.table == ALL_TABLES:
-        publication = params.get("publication")
-        tables = _PUBLISHED.format(db.literal(publication)) if publication else _ELIGIBLE
-        _refuse_arrays([_Array(*row) for row in db.execute(_ARRAYS.format(tables))], load)
-        return
-    columns = copied_columns(source, load)
-    _refuse_arrays([a for a in _arrays(source, columns) if not _is_cast(source, a, load)], load)
-    # No scan can vouch for the changes that a log will bring.
-    if not load.cdc:
-        within = _within_interval(source, load)
-        rounded = [column for column in columns if _is_rounded(source, column, within)]
-        refuse_numbers(source, rounded, f"round numbers to {_DEFAULT_SCALE} places", "text")
+def heirs(db: Database, table: TableName) -> list[str]:
+    """The tables that inherit from this one, other than its partitions."""
+    rows = db.execute(f"""
+        SELECT inhrelid::regclass::text FROM pg_inherits JOIN pg_class ON pg_class.oid = inhrelid
+        WHERE inhparent = {oid_of(db, table)} AND NOT relispartition ORDER BY 1""")
+    return [name for (name,) in rows]
 
 
-def _within_interval(source: SqlSource, load: Load) -> str:
-    if load.sql or not (load.interval and load.incremental_key):
-        return "true"
-    key = source.key_column(load.incremental_key)
-    conditions = []
-    for operator, bound in (">=", load.interval.start), ("<", load.interval.end):
-        assert isinstance(bound, datetime | None)
-        if bound is None:
-            continue
-        # ingestr cuts both bounds to their dates, so adjacent intervals would share a day.
-        if is_.is_date(key.type) and bound.time() != time():
-            raise ConfigError(
-                f"{key.name!r} is a date, so the interval must be whole days in UTC, and {bound} "
-                'is not midnight. Pass dates, such as "{{ data_interval_start | ds }}".'
-            )
-        conditions.append(f"{source.db.quote(key.name)} {operator} '{bound}'")
-    return " AND ".join(conditions)
+def is_secured(db: Database, table: TableName) -> bool:
+    return bool(db.execute(f"SELECT row_security_active({oid_of(db, table)})")[0][0])
 
 
-def _is_rounded(source: SqlSource, column: Column, within: str) -> bool:
-    if (column.native or "").partition("(")[0] != "numeric":
-        return False
-    # ingestr knows a table's declared scale, but not that of a query's column.
-    if is_.is_decimal(column.type) and (source.table or column.type.scale <= _DEFAULT_SCALE):
-        return False
-    name = source.db.quote(column.name)
-    return has_row(source, f"{within} AND {name} <> round({name}, {_DEFAULT_SCALE})")
-
-
-def _arrays(source: SqlSource, columns: list[Column]) -> list[_Array]:
-    """The catalogue's category also finds a domain over an array, whose name has no brackets."""
-    db = source.db
-    natives = ", ".join(db.literal(str(column.native)) for column in columns)
-    types = dict(
-        db.execute(f"""
-            SELECT native, format_type(t.oid, NULL) FROM unnest(ARRAY[{natives}]::text[]) native
-            JOIN pg_type t ON t.oid = to_regtype(native) AND t.typcategory = 'A'""")
-    )
-    return [_Array(c.name, types[c.native]) for c in columns if c.native in types]
-
-
-def _is_cast(source: SqlSource, array: _Array, load: Load) -> bool:
-    if load.sql or load.type_of(array.name) not in _CASTS or array.type not in _CASTABLE:
-        return False
-    # The cast would turn {{1,2},{3,4}} into [1,2,3,4].
-    return not has_row(source, f"array_ndims({source.db.quote(array.name)}) > 1")
-
-
-def _refuse_arrays(arrays: list[_Array], load: Load) -> None:
-    if not arrays:
-        return
-    names = [array.name for array in arrays]
-    remedies = [f"Use {'CdcOperator' if load.cdc else 'DataMoverOperator'}, which keeps arrays"]
-    if load.table == ALL_TABLES:
-        remedies.append(
-            'name a publication without these tables in cdc_options={"publication": ...}'
+def check_postgres(scan: Scan) -> None:
+    db, table = scan.db, scan.source.table
+    if table and scan.load.cdc and is_secured(db, table):
+        raise ConfigError(
+            f"The row-level security of {table} may hide rows from the snapshot, though not from "
+            "the log. Read as a role that sees every row, such as one with BYPASSRLS."
         )
-    else:
-        remedies.append(f"pass exclude_columns={[*load.exclude_columns, *names]}")
-        if not load.cdc:
-            quoted = names[0].replace('"', '""')
-            remedies.append(f'select to_jsonb("{quoted}") AS "{quoted}" in sql')
-        if not load.sql and all(a.type in _CASTABLE and not load.type_of(a.name) for a in arrays):
-            remedies.append(f"pass column_types={dict.fromkeys(names, 'json')}")
-    raise ConfigError(
-        "ingestr would write NULL or other values for the array columns "
-        f"{', '.join(f'{a.name} ({a.type})' for a in arrays)}, and report success. "
-        f"{'; or '.join(remedies)}."
-    )
+    types = _types(scan)
+    arrays = {c.name: types[c.native][1] for c in scan.columns if types[c.native][0] == "A"}
+    others = [column for column in scan.columns if column.name not in arrays]
+    _check_whole_days(scan)
+    db.execute("BEGIN READ ONLY")
+    if table:
+        _check_inheritance(scan, table)
+    check_arrays(scan, arrays)
+    scan.check(hazard for c in others for hazard in _hazards(scan, c, types[c.native][0]))
+    # Other connections read from here on, and would queue behind a writer who waits for this one.
+    db.execute("ROLLBACK")
+    scan.check_casts(others)
+
+
+def _types(scan: Scan) -> dict[str | None, tuple[str, str]]:
+    """Each type's category, which a domain shares with its base, and its name without sizes."""
+    natives = ", ".join(scan.db.literal(str(column.native)) for column in scan.columns)
+    rows = scan.db.execute(f"""
+        SELECT native, typcategory, format_type(t.oid, NULL)
+        FROM unnest(ARRAY[{natives}]::text[]) native
+        LEFT JOIN pg_type t ON t.oid = to_regtype(native)""")
+    return {native: (category, name) for native, category, name in rows}
+
+
+def _hazards(scan: Scan, column: Column, category: str) -> Iterator[Hazard]:
+    name, type_, cdc = scan.db.quote(column.name), column.type, scan.load.cdc
+    if is_.is_date(type_) or is_.is_timestamp(type_):
+        if not cdc:  # A capture fails on it.
+            yield Hazard(column, "write NULL for infinity", f"NOT isfinite({name})")
+    elif is_.is_time(type_) and cdc:
+        yield Hazard(column, "write NULL for 24:00", f"{name} = '24:00'")
+    elif is_.is_decimal(type_) or column.unbounded:
+        special = f"{name}::text IN ('NaN', 'Infinity', '-Infinity')"
+        yield Hazard(column, "write NULL for NaN or infinity", special)
+        # ingestr knows a table's declared scale, but not that of a query's column.
+        if column.unbounded or (scan.load.sql and type_.scale > _DEFAULT_SCALE):
+            harm = f"round numbers to {_DEFAULT_SCALE} places"
+            if cdc:
+                yield Hazard(column, harm, None, "; or declare its scale, as in numeric(20,4)")
+            else:
+                finer = f"{name} <> round({name}, {_DEFAULT_SCALE})"
+                yield Hazard(column, harm, finer, NAME_THE_DECIMAL)
+    elif column.is_json:
+        if column.meaning == "json":
+            yield from scan.json_hazard(column, f"{name}::text <> {name}::jsonb::text")
+        if cdc:
+            scalar = f"jsonb_typeof({name}::jsonb) IN ('null', 'string')"
+            yield Hazard(column, "change JSON that is only null or a string", scalar)
+            yield Hazard(column, "round JSON's long numbers", _HAS_LONG_NUMBER.format(name))
+    elif category in _GARBLED_CATEGORIES or column.native in _GARBLED_TYPES:
+        present = None if cdc else f"{name} IS NOT NULL"
+        yield Hazard(column, f"garble the type {column.native}", present)
+
+
+def _check_whole_days(scan: Scan) -> None:
+    """ingestr cuts both bounds to their dates, so adjacent intervals would share a day."""
+    for _, bound in scan.bounds:
+        if scan.key and is_.is_date(scan.key.type) and bound.time() != time():
+            raise ConfigError(
+                f"{scan.key.name!r} is a date, so the interval must be whole days in UTC, and "
+                f"{bound} is not midnight. "
+                'Pass dates, such as "{{ data_interval_start | ds }}".'
+            )
+
+
+def _check_inheritance(scan: Scan, table: TableName) -> None:
+    db, load, relation = scan.db, scan.load, scan.source.relation
+    if not (children := ", ".join(heirs(db, table))):
+        return
+    if load.cdc:
+        raise ConfigError(
+            f"ingestr's snapshot of {table} would hold the rows of {children}, which inherit from "
+            "it, and never get their changes. Use CdcOperator, or capture only the children."
+        )
+    names = list(scan.source.describe().primary_key)
+    key = ", ".join(map(db.quote, names))
+    repeated = f"SELECT FROM {relation} WHERE {scan.within} GROUP BY {key} HAVING count(*) > 1"
+    if key and not load.primary_key and db.execute(f"{repeated} LIMIT 1"):
+        raise ConfigError(
+            f"The key of {table} repeats in {children}, which inherit from it, and ingestr would "
+            f"keep one row for each key. Pass sql='SELECT * FROM ONLY {relation}' and "
+            f"primary_key={names}, and load the children by themselves."
+        )

@@ -1,0 +1,56 @@
+"""The values of MySQL and MariaDB that ingestr changes."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+
+from pyarrow import types as is_
+
+from airflow_ferry.core.connectors.mysql.charsets import charset_of
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.ingestr.preflight.scan import NAME_THE_DECIMAL, Hazard, Scan
+from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.values.misfit import Misfit
+
+# ingestr takes the bytes in the log for UTF-8.
+_LOGGED_AS_UTF8 = ("", "ascii", "utf8", "utf8mb3", "utf8mb4")
+
+
+def check_mysql(scan: Scan) -> None:
+    scan.check(hazard for column in scan.columns for hazard in _hazards(scan, column))
+    for column in scan.columns:
+        _check_characters(scan, column)
+    scan.check_casts(scan.columns)
+
+
+def _hazards(scan: Scan, column: Column) -> Iterator[Hazard]:
+    name, type_, load = scan.db.quote(column.name), column.type, scan.load
+    if is_.is_decimal(type_) and type_.scale and load.sql:
+        yield Hazard(column, "round a query's decimals to whole numbers", None, NAME_THE_DECIMAL)
+    elif is_.is_time(type_):
+        outside = f"TIME_TO_SEC({name}) < 0 OR TIME_TO_SEC({name}) >= 86400"
+        yield Hazard(column, "write NULL for times outside the day", outside)
+        if column.fraction != 0:
+            fractional = None if load.cdc else f"MICROSECOND({name}) <> 0"
+            yield Hazard(column, "drop fractions of a second", fractional)
+    elif is_.is_temporal(type_):
+        # Only a day of the calendar comes back from its number.
+        unreal = f"LEFT({name}, 10) <> COALESCE(LEFT(FROM_DAYS(TO_DAYS({name})), 10), '')"
+        yield Hazard(column, "change dates that no calendar has, such as 0000-00-00,", unreal)
+    elif column.is_json and scan.db.is_mariadb:  # type: ignore[attr-defined]
+        yield from scan.json_hazard(column)
+    elif load.cdc and (charset := charset_of(column)) not in _LOGGED_AS_UTF8:
+        advice = "; or convert the column to utf8mb4"
+        yield Hazard(column, f"misread the character set {charset}", None, advice)
+
+
+def _check_characters(scan: Scan, column: Column) -> None:
+    """The server sends `?` for bytes that are no character. The mover's reader watches for them."""
+    if is_.is_string(column.type) and scan.source.expression(column, False) != scan.db.quote(
+        column.name
+    ):
+        try:
+            deque(scan.texts(column), maxlen=0)
+        except Misfit as misfit:
+            raise ConfigError(f"ingestr would write ? and report success. {misfit}") from None
