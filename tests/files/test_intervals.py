@@ -58,13 +58,13 @@ def export(request, folder):
 
 
 @KEYS
-@pytest.mark.parametrize("immutable_key", [False, True])
-def test_rows_with_a_null_key_arrive_once(export, key, immutable_key):
+@pytest.mark.parametrize("options", [{}, {"immutable_key": True}])
+def test_rows_with_a_null_key_arrive_once(export, key, options):
     export.create(key)
     for day in (1, 2, 2):
-        export.load(day, immutable_key=immutable_key)
+        export.load(day, **options)
     export.run("INSERT INTO t VALUES (5, NULL, 'e')")
-    export.load(3, immutable_key=immutable_key, destination_parallelism=2)
+    export.load(3, destination_parallelism=2, **options)
     assert export.column("id") == "12345"
 
 

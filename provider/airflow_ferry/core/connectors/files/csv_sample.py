@@ -14,7 +14,7 @@ _TITLE_ROWS = 10
 _UNIT_ROWS = 3
 _VALUE = re.compile(r"[-+(\u2212]?[.,]?\d([-\d.,:/+\sTZ]|e[-+]?\d)*\)?|true|false", re.IGNORECASE)
 _NO_VALUE = re.compile(r"[-?.]?|\W*(n[/.]?a|nan|nat|null|none|inf(inity)?)\W*|\\N", re.IGNORECASE)
-_UNIT = re.compile(r"\D+|\D*[a-z]\^?-?[23]\D*")
+_UNIT = re.compile(r"\D+|\D*[a-z]\^?-?[23]\D*|\S*/\d*[a-z]+|[(\[].*[)\]]")
 
 
 @dataclass(frozen=True)
@@ -166,6 +166,10 @@ class Sample:
             cells = zip(rows[-1].cells, self._value_columns(end, null), strict=False)
             words = [cell.strip() for cell, has_values in cells if has_values]
             if any(_UNIT.fullmatch(w) and not _is_missing(w, null) for w in words):
+                return rows
+            # With nothing else in its row, even `-` or `1000 USD` is more likely a unit.
+            filled = [cell for cell in rows[-1].filled if cell != null]
+            if len(rows[-1].filled) < self._reach and filled and set(filled) <= set(words):
                 return rows
         return []
 
