@@ -84,6 +84,7 @@ class KnownRows:
                 for c in stored
             ]
         for batch in self._old.read(stored) if stored else ():
+            assert isinstance(batch, pa.RecordBatch)
             self._intake.stop.check()
             is_inside = self._in_interval(self._keys(batch))
             inside = batch.filter(is_inside)
