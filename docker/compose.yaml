@@ -19,8 +19,6 @@ x-airflow: &airflow
     AIRFLOW__CORE__LOAD_EXAMPLES: "false"
     AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS: admin:admin # A name and a role.
     AIRFLOW__DATABASE__SQL_ALCHEMY_CONN: postgresql+psycopg://ferry:ferry@postgres/airflow
-    # How soon the task of a worker that has died is retried. Airflow's default is 300.
-    AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT: "60"
     AIRFLOW_CONN_SHOP: postgresql://ferry:ferry@postgres/shop
     AIRFLOW_CONN_WAREHOUSE: postgresql://ferry:ferry@postgres/warehouse
     AIRFLOW_CONN_FLIGHTS_SQLITE: '{"conn_type": "sqlite", "host": "/opt/airflow/data/flights.db"}'

@@ -20,8 +20,6 @@ def airflow_with_login(home: Path, roles: dict[str, str], password: str) -> Iter
         # Loopback is open to every account on the machine, and an admin can run code.
         "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "False",
         "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": ",".join(map(":".join, roles.items())),
-        # Some examples have a schedule, and need databases of your own.
-        "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "True",
     }
     with example_airflow(home, settings) as airflow:
         home.chmod(0o700)

@@ -31,13 +31,17 @@ WRITING = """SELECT count(*) FROM pg_stat_progress_copy
 
 
 @pytest.fixture
-def airflow(postgres_server, tmp_path):
+def metadata_database(postgres):
+    postgres.run(f"ALTER DATABASE {postgres.name} SET datestyle = ISO")  # Airflow needs it.
+    return postgres
+
+
+@pytest.fixture
+def airflow(metadata_database, tmp_path):
     pytest.importorskip(
         "airflow.providers.celery", reason="pip install apache-airflow-providers-celery"
     )
-    database = postgres_server.create_database()
-    database.run(f"ALTER DATABASE {database.name} SET datestyle = ISO")  # Airflow needs it.
-    metadata = database.uri.replace("://", "+psycopg://")
+    metadata = metadata_database.uri.replace("://", "+psycopg://")
     with running_redis() as broker:
         airflow = Airflow(
             tmp_path,
@@ -46,11 +50,6 @@ def airflow(postgres_server, tmp_path):
                 "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": metadata,
                 "AIRFLOW__CELERY__BROKER_URL": broker,
                 "AIRFLOW__CELERY__RESULT_BACKEND": f"db+{metadata}",
-                "AIRFLOW__CELERY__SYNC_PARALLELISM": 1,
-                "AIRFLOW__CELERY__OPERATION_TIMEOUT": 60,
-                "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": 20,
-                "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT_DETECTION_INTERVAL": 2,
-                "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": 2,
             },
         )
         try:
@@ -67,9 +66,20 @@ def kill(airflow, name):
     for child in children:
         with suppress(psutil.NoSuchProcess):
             child.kill()
+    return [child.pid for child in children]
 
 
-def test_a_worker_is_killed_in_the_middle_of_a_copy(airflow, postgres_server, new_run):
+def skip_the_silence(metadata_database, pids):
+    """Airflow takes a task for dead after five silent minutes, which the test does not sit out."""
+    metadata_database.run(
+        "UPDATE task_instance SET last_heartbeat_at = last_heartbeat_at - interval '5 minutes'"
+        f" WHERE pid = ANY(ARRAY{pids})"
+    )
+
+
+def test_a_worker_is_killed_in_the_middle_of_a_copy(
+    airflow, metadata_database, postgres_server, new_run
+):
     shop, warehouse = postgres_server.create_database(), postgres_server.create_database()
     shop.run(SHOP)
     warehouse.run("CREATE TABLE orders (id int PRIMARY KEY, note text, total numeric(12, 2))")
@@ -97,7 +107,7 @@ def test_a_worker_is_killed_in_the_middle_of_a_copy(airflow, postgres_server, ne
         gate.execute(f"SELECT pg_advisory_lock({GATE})")
         run = airflow.trigger("large_table")
         wait_until(both_are_writing, "both workers to write", 300, 0.5)
-        kill(airflow, WORKERS[0])
+        skip_the_silence(metadata_database, kill(airflow, WORKERS[0]))
         assert warehouse.run("SELECT note FROM orders") == [("old",)]
 
     assert run.wait() == "success", run.log()
