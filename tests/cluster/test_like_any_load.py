@@ -8,7 +8,7 @@ from uuid import uuid4
 import pytest
 
 from airflow_ferry.core.errors import ConfigError, FerryError
-from tests.cluster.support import read_by_itself, rows, staged
+from tests.cluster.support import is_postgres, read_by_itself, rows, staged
 from tests.support.postgres import PASSWORD
 
 
@@ -68,6 +68,21 @@ def test_all_ranges_agree_on_a_decimal_for_numbers_of_any_size(source, mariadb, 
         source.run(f"UPDATE t SET total = {total} WHERE id = {id_}")
         new_run(source, mariadb).stage().publish()
         assert mariadb.run("SELECT max(total) FROM t") == [(Decimal(total),)]
+    assert not read_by_itself(caplog)
+
+
+def test_columns_that_hold_the_numbers_keep_their_types(source, warehouse, new_run, caplog):
+    source.run("""ALTER TABLE t ADD a numeric DEFAULT 99.8, ADD b numeric DEFAULT 1.5,
+        ADD c numeric DEFAULT 1234567890, ADD d numeric DEFAULT 1.5""")
+    warehouse.run("CREATE TABLE t (id int, v text, a decimal(10,2), b text, c int, d float8)")
+    schema = "current_schema()" if is_postgres(warehouse) else "DATABASE()"
+    types = f"""SELECT data_type, numeric_precision, numeric_scale FROM information_schema.columns
+        WHERE table_schema = {schema} AND table_name = 't' ORDER BY ordinal_position"""
+    before = warehouse.run(types)
+    new_run(source, warehouse).stage().publish()
+    assert warehouse.run(types) == before
+    values = warehouse.run("SELECT DISTINCT a, b, c, d FROM t")
+    assert values == [(Decimal("99.8"), "1.5", 1234567890, 1.5)]
     assert not read_by_itself(caplog)
 
 

@@ -22,7 +22,7 @@ from airflow_ferry.core.tables.sql.filled import FilledColumns
 from airflow_ferry.core.tables.sql.keys import matching_key
 from airflow_ferry.core.tables.sql.plan import Plan
 from airflow_ferry.core.tables.sql.watermark import Watermark
-from airflow_ferry.core.values.types import is_exact_number
+from airflow_ferry.core.values.types import digits, is_exact_number
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ class _Planning(RangedLoad):
             owner=step.owner,
             planned_at=time.time(),
             keep_seconds=step.keep.total_seconds(),
-            digits={name: list(digits) for name, digits in intake.survey.known.items()},
+            digits={name: list(each) for name, each in intake.survey.known.items()},
             widen=sorted(self.widen),
         )
         with db.transaction(self.staging.name):
@@ -101,8 +101,9 @@ class _Planning(RangedLoad):
         """Choose the decimals for all ranges, where the source's type does not say which."""
         for given, column in zip(plan.incoming.columns, plan.columns, strict=True):
             if given.unbounded and given.measure and is_exact_number(column.type):
-                given.measure()
-                self.widen.add(given.name)
+                needed, (whole, scale) = given.measure(), digits(column.type)
+                if needed.whole > whole or needed.scale > scale:
+                    self.widen.add(given.name)
 
     def _wanted_rows(self) -> str:
         """The condition for the load's window, where the source can apply it."""
