@@ -52,6 +52,14 @@ def test_a_newly_excluded_column(make_pipe, t, choice, left):
     assert pipe.rows() == [(1, left), (3, None)]
 
 
+def test_a_table_that_is_taken_over_keeps_no_excluded_value(make_pipe, t):
+    pipe = make_pipe("sqlite")
+    pipe.run()
+    pipe.remove()
+    pipe.run(exclude_columns="v", full_refresh=True)
+    assert pipe.rows() == [(1, None), (2, None)]
+
+
 def test_a_snapshot_leaves_the_columns_of_others_alone(each_pipe, t):
     pipe = each_pipe
     pipe.source.run("ALTER TABLE t ADD n int DEFAULT 1")

@@ -30,7 +30,9 @@ class Leftovers:
         if options.full_refresh and not options.soft_delete:
             choice = choice or "clear"
         filled = {fold(name) for name in plan.incoming.names}
-        origins = {fold(name): origin for name, origin in mark.origins.items()} if mark else {}
+        # A table that is taken over may have been given any of the source's columns.
+        before = mark.origins if mark else {name: name for name in left_out if options.full_refresh}
+        origins = {fold(name): origin for name, origin in before.items()}
         for column in plan.existing.columns if plan.existing else ():
             name = fold(column.name)
             if name in filled or column.generated:

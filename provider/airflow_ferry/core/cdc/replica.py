@@ -258,9 +258,8 @@ class Replica:
 
     @property
     def _keeps_rows(self) -> bool:
-        """Whether rows have values that a snapshot cannot give again, and a key to go by."""
-        has_key = self.bookmark or (self.existing and self.existing.primary_key)
-        return bool(self.leftovers.kept and has_key)
+        """Whether the capture's rows have values that a snapshot cannot give again."""
+        return bool(self.bookmark and self.leftovers.kept)
 
     def _digits_with(self, changes: Intake) -> dict[str, Digits]:
         """What the columns for numbers must hold, now that these changes are known too."""

@@ -73,7 +73,7 @@ class Server(Reader):
     @property
     def has_raw_text(self) -> bool:
         """Its text is bytes that the server knows no encoding for."""
-        return self.session.info.parameter_status("server_encoding") == "SQL_ASCII"
+        return bool(self.session.info.parameter_status("server_encoding") == "SQL_ASCII")
 
     @property
     def logs_generated_columns(self) -> bool:
