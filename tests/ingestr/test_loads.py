@@ -178,7 +178,7 @@ def test_a_failure_carries_ingestrs_own_error(load, postgres):
 )
 def test_required_tls_is_not_lost(load, connect, request, server, extra):
     source = connect(request.getfixturevalue(server), extra=extra)
-    with pytest.raises(FerryError, match=r"does not support (SSL|TLS)") as error:
+    with pytest.raises(FerryError, match=r"does not support (SSL|TLS)|asks for TLS") as error:
         load(source, table="t", strategy="replace")
     assert not shows_a_secret(str(error.value))
 
