@@ -61,9 +61,9 @@ class Manifest:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Manifest:
-        if highest := stored.pop("highest", None):  # What version 1 has of the watermark.
-            stored["reached"] = {"value": highest}
-        return cls(**{"reached": None, **stored})
+        highest = stored.pop("highest", None)  # What version 1 has of the watermark.
+        stored.setdefault("reached", highest and {"value": highest})
+        return cls(**stored)
 
     @property
     def indexes(self) -> range:
