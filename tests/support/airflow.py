@@ -119,7 +119,9 @@ class Airflow:
 
     def _answers(self):
         with suppress(httpx.TransportError):
-            return self.client.get("/monitor/health").is_success
+            # The tasks' API is built on its first request, which can outlast a task's patience.
+            paths = ("/monitor/health", f"{self.url}/execution/health")
+            return all(self.client.get(path).is_success for path in paths)
 
 
 @dataclass
