@@ -23,10 +23,10 @@ class Sizes(Destination):
 
 def test_large_rows_go_into_duckdb_and_stay_workable(new_database, load):
     db = new_database("duckdb")
-    rows = (pa.record_batch({"id": [n], "v": [bytes([n]) * 5_000_000]}) for n in range(80))
+    rows = [pa.record_batch({"id": range(80), "v": [f"{n:05}" * 1_000_000 for n in range(80)]})]
     load(rows, db)
-    load([[{"id": 0, "v": b""}]], db, strategy="merge", primary_key="id")
-    assert db.run("SELECT count(*), sum(octet_length(v)) FROM t") == [(80, 79 * 5_000_000)]
+    load([[{"id": 0, "v": ""}]], db, strategy="merge", primary_key="id")
+    assert db.run("SELECT count(*), sum(strlen(v)) FROM t") == [(80, 79 * 5_000_000)]
 
 
 @pytest.mark.parametrize("system", ["sqlite", "duckdb"])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -45,7 +45,9 @@ def answer(db: Connections, sql: str) -> list[tuple[Any, ...]] | None:
             return None
 
 
-def batches_of(connection: Any, select: str, to_batch: Callable[[list[Any]], Any]) -> Part:
+def batches_of(
+    connection: Any, select: str, to_batch: Callable[[list[Any]], Any]
+) -> Generator[Any, None, None]:
     is_remote = old_psycopg.is_its(connection)  # Then each fetch is a round trip.
     cursor = old_psycopg.streaming_cursor(connection) if is_remote else connection.cursor()
     try:
