@@ -13,4 +13,4 @@ _MARGIN_SECONDS = 5
 
 
 def handover_seconds() -> float:
-    return conf.getint("workers", "min_heartbeat_interval") + _MARGIN_SECONDS
+    return float(conf.getint("workers", "min_heartbeat_interval")) + _MARGIN_SECONDS

@@ -43,7 +43,7 @@ class Account:
         api_key = (api_key or "").strip()
         if not _API_KEY.fullmatch(api_key):
             raise ConfigError("Its password must be an API key, such as 1234/0123abcd...")
-        limits = {
+        limits: dict[str, Any] = {
             name: _positive(name, extra[name])
             for name in ("requests_per_second", "retry_seconds")
             if extra.get(name) not in (None, "")
