@@ -55,5 +55,5 @@ class AppendGuard:
         return None if is_cleared else cast("dict[str, Any] | None", stored["result"])
 
     def _save(self, state: str, result: dict[str, Any] | None = None) -> None:
-        stored = {"state": state, "max_tries": self._max_tries, "result": result}
+        stored: dict[str, Any] = {"state": state, "max_tries": self._max_tries, "result": result}
         self._store.set(_KEY, {"version": _FORMAT_VERSION, **stored}, retention=NEVER_EXPIRE)

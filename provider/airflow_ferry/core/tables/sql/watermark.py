@@ -80,7 +80,8 @@ class Watermark:
         # yet does not count: one mistyped year would hide every later row.
         now = datetime.now(UTC) if is_moment(self._key.type) else None
         last = Mark.from_json(self._entry) if self._entry else None
-        highest = last and highest_key(source, Window(self._key, self._back(last.highest), now))
+        recent = Window(self._key, self._back(last.highest), now) if last else None
+        highest = highest_key(source, recent) if recent else None
         if highest is None:
             # Also if the source has nothing that recent: it was rebuilt, and its keys start again.
             self._entry = last = None
