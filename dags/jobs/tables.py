@@ -4,11 +4,11 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from airflow_ferry.core.connectors import connector_for
 from airflow_ferry.core.jobs import Job, JobId
 from airflow_ferry.core.mover import MoveStats, StopSignal
 from airflow_ferry.core.tables.copy import copy_table
 from airflow_ferry.core.tables.options import LoadOptions, as_list
+from airflow_ferry.core.tables.registry import connector_for
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.source import Part, TableSource
 from airflow_ferry.hooks.connections import for_connection

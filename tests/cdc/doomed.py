@@ -7,8 +7,8 @@ import threading
 from airflow_ferry.core.cdc import follower
 from airflow_ferry.core.cdc.capture import capture_changes
 from airflow_ferry.core.cdc.options import CdcOptions
-from airflow_ferry.core.connectors import connector_for
 from airflow_ferry.core.mover import StopSignal
+from airflow_ferry.core.tables.registry import connector_for
 
 BEFORE_COMMIT, AFTER_COMMIT = -1, -2
 

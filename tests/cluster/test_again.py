@@ -5,11 +5,11 @@ from datetime import timedelta
 
 import pytest
 
-from airflow_ferry.core.connectors import connector_for
 from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.ranges.staging import KeyRange, Staging
+from airflow_ferry.core.sql.state import State
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.ranges.staging import KeyRange, Staging
-from airflow_ferry.core.tables.sql.state import State
+from airflow_ferry.core.tables.registry import connector_for
 from tests.cluster.support import read_by_itself, rows, staged
 
 

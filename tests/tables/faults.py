@@ -7,17 +7,24 @@ import signal
 import socket
 from functools import wraps
 
-from airflow_ferry.core.connectors import connector_for
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.tables.copy import copy_table
 from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.core.tables.registry import connector_for
 
 FINISHED, FAILED, NOT_REACHED = 0, 3, 4
 
 # Forking from a server that has done the imports makes hundreds of children affordable.
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
-    [__name__, "airflow_ferry.core.tables.sql.load", "pandas", "duckdb", "psycopg", "MySQLdb"]
+    [
+        __name__,
+        "airflow_ferry.core.tables.load.table_load",
+        "pandas",
+        "duckdb",
+        "psycopg",
+        "MySQLdb",
+    ]
 )
 
 

@@ -15,7 +15,7 @@ from airflow_ferry.core.mover import MoveStats, StopSignal
 from airflow_ferry.core.tables.options import STRATEGIES, LoadOptions
 
 if TYPE_CHECKING:
-    from airflow_ferry.core.tables.intake import Progress
+    from airflow_ferry.core.tables.load.pipeline import Progress
 
 
 def _pairs(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:

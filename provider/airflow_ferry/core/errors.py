@@ -1,17 +1,60 @@
-"""The errors that Ferry raises on purpose. Each message names the cause and the remedy."""
+"""The errors that Ferry raises on purpose. Each message names the cause and the remedy.
+
+A message that names an option holds it as an `Option`, so that an operator can spell it as an
+argument and the command as a flag.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import TypeAlias
 
-DOUBLE_QUOTED = r'"(?:[^"\\]|\\.)*"'
-QUOTED = rf"(?<!\w)'(?:[^'\\]|\\.)*'|{DOUBLE_QUOTED}"
-"""Matches a name or a value in a message. Whatever rewords a message leaves those alone."""
+
+@dataclass(frozen=True)
+class Option:
+    """An option that a message names, with the value to give it if the message says which."""
+
+    name: str
+    value: object = None
+    table: str | None = None
+    """The table that the value is for, where an option takes one for each table."""
+
+    def __str__(self) -> str:
+        """As a Python argument."""
+        if self.value is None:
+            return self.name
+        value = {self.table: self.value} if self.table else self.value
+        text = repr(value) if isinstance(value, bool) else json.dumps(value, ensure_ascii=False)
+        return f"{self.name}={text}"
+
+
+Message: TypeAlias = "str | Option | tuple[Message, ...]"
+"""Text and options, in the order in which they are read."""
 
 
 class FerryError(Exception):
     """A failure whose message is all that the user needs; it never holds a secret."""
+
+    def __init__(self, *message: Message) -> None:
+        super().__init__(*message)
+
+    @property
+    def message(self) -> Message:
+        return self.args
+
+    @property
+    def remedies(self) -> list[Option]:
+        """The options that the message names."""
+        return [part for part in parts_of(self.message) if isinstance(part, Option)]
+
+    def spell(self, spelling: Callable[[Option], str] = str) -> str:
+        return spell(self.message, spelling)
+
+    def __str__(self) -> str:
+        return self.spell()
 
 
 class ConfigError(FerryError, ValueError):
@@ -24,6 +67,18 @@ class SourceChanged(FerryError):
 
 class AttemptTooOld(FerryError):
     """It can no longer be told whether an earlier try committed."""
+
+
+def parts_of(message: Message) -> Iterator[str | Option]:
+    if isinstance(message, tuple):
+        for part in message:
+            yield from parts_of(part)
+    else:
+        yield message
+
+
+def spell(message: Message, spelling: Callable[[Option], str] = str) -> str:
+    return "".join(spelling(p) if isinstance(p, Option) else p for p in parts_of(message))
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

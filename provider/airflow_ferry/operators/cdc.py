@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_ferry.core.cdc.replica import Replica
-    from airflow_ferry.core.connectors import Connector
+    from airflow_ferry.core.tables.connector import Connector
 
 
 class CdcOperator(RefusesUriSecrets, ReportingOperator):
@@ -142,7 +142,7 @@ class CdcOperator(RefusesUriSecrets, ReportingOperator):
 
     def _capture(self) -> CdcStats:
         from airflow_ferry.core.cdc.capture import capture_changes
-        from airflow_ferry.hooks.ends import named_end
+        from airflow_ferry.hooks.connectors import named_end
 
         options = CdcOptions(
             tables=self.tables,
@@ -193,7 +193,7 @@ class CdcOperator(RefusesUriSecrets, ReportingOperator):
             self.log_progress(f"So far ({stats.phase}): {stats}.")
 
     def _open_source(self) -> str | Connector:
-        from airflow_ferry.hooks.ends import connection_end
+        from airflow_ferry.hooks.connectors import connection_end
 
         if self.source_conn_id is None:
             return str(self.source_uri)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_ferry.core.tables.copy import DestinationEnd
-    from airflow_ferry.core.tables.intake import Intake
+    from airflow_ferry.core.tables.load.pipeline import Pipeline
 
 
 class DataMoverOperator(SourceOperator):
@@ -123,12 +123,12 @@ class DataMoverOperator(SourceOperator):
         report.destination = label(self.destination_conn_id, end, name)
         report.strategy = self.strategy
 
-    def on_loaded(self, intake: Intake, target: object) -> None:
-        super().on_loaded(intake, target)
+    def on_loaded(self, pipeline: Pipeline, target: object) -> None:
+        super().on_loaded(pipeline, target)
         with sparing_the_task("name the destination's asset"):
             from airflow_ferry.reporting.loads import outputs_of
 
-            self.output_datasets = outputs_of(intake, target, self.destination_conn_id)
+            self.output_datasets = outputs_of(pipeline, target, self.destination_conn_id)
 
     def _load(self, context: Context) -> MoveStats:
         destination = self._open_destination(context)
@@ -157,11 +157,11 @@ class DataMoverOperator(SourceOperator):
         return stats
 
     def _open_destination(self, context: Context) -> DestinationEnd:
-        from airflow_ferry.hooks import ends
+        from airflow_ferry.hooks import connectors
 
         if self.destination is not None:
-            return ends.own_end(self.destination, context)  # type: ignore[no-any-return]
-        return ends.named_end(
+            return connectors.own_end(self.destination, context)  # type: ignore[no-any-return]
+        return connectors.named_end(
             "destination",
             self.destination_conn_id,
             self.destination_uri,

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_ferry.core.tables.copy import DestinationEnd
-    from airflow_ferry.core.tables.intake import Intake
+    from airflow_ferry.core.tables.load.pipeline import Pipeline
 
 MAX_RANGES = 256
 DEFAULT_RANGES = 8
@@ -114,8 +114,8 @@ class PlanRangesOperator(_StepOperator):
         return [key_range.to_json() for key_range in self._key_ranges]
 
     def move(self, context: Context, destination: DestinationEnd, **options: Any) -> MoveStats:
+        from airflow_ferry.core.ranges import PlanRanges
         from airflow_ferry.core.tables.copy import copy_table
-        from airflow_ferry.core.tables.ranges import PlanRanges
 
         ti, store = context["ti"], context["task_state_store"]
         last = cast("dict[str, Any]", store.get(_LAST_PLAN) or {})
@@ -151,7 +151,7 @@ class CopyRangeOperator(_StepOperator):
         self.key_range = key_range
 
     def move(self, context: Context, destination: DestinationEnd, **options: Any) -> MoveStats:
-        from airflow_ferry.core.tables.ranges import CopyRange, KeyRange
+        from airflow_ferry.core.ranges import CopyRange, KeyRange
 
         step = CopyRange(destination, KeyRange.from_json(self.key_range))
         return super().move(context, step, **_ageless(options))
@@ -159,7 +159,7 @@ class CopyRangeOperator(_StepOperator):
     def on_progress(self, stats: MoveStats, expected: int | None) -> None:
         super().on_progress(stats, self.key_range["rows"])
 
-    def on_loaded(self, intake: Intake, target: object) -> None:
+    def on_loaded(self, pipeline: Pipeline, target: object) -> None:
         """The rows are only staged, so there is no asset event and no lineage."""
 
 
@@ -177,7 +177,7 @@ class PublishRangesOperator(_StepOperator):
         self.plan = plan
 
     def move(self, context: Context, destination: DestinationEnd, **options: Any) -> MoveStats:
-        from airflow_ferry.core.tables.ranges import KeyRange, PublishRanges
+        from airflow_ferry.core.ranges import KeyRange, PublishRanges
 
         if not self.plan:
             raise ConfigError("The plan task gave no ranges. Clear it, with its downstream.")

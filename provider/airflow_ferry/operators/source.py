@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_ferry.core.tables.copy import DestinationEnd, SourceEnd
-    from airflow_ferry.core.tables.intake import Intake
+    from airflow_ferry.core.tables.load.pipeline import Pipeline
 
 
 class SourceOperator(RefusesUriSecrets, ReportingOperator):
@@ -163,13 +163,13 @@ class SourceOperator(RefusesUriSecrets, ReportingOperator):
         )
 
     def open_source(self, context: Context) -> SourceEnd:
-        from airflow_ferry.hooks import ends
+        from airflow_ferry.hooks import connectors
 
         if self.job_id is not None:
-            return ends.job_result(self.source_conn_id, self.job_id)
+            return connectors.job_result(self.source_conn_id, self.job_id)
         if self.source is not None:
-            return ends.own_end(self.source, context)  # type: ignore[no-any-return]
-        return ends.named_end(
+            return connectors.own_end(self.source, context)  # type: ignore[no-any-return]
+        return connectors.named_end(
             "source", self.source_conn_id, self.source_uri, self.source_hook_params
         )
 
@@ -177,12 +177,12 @@ class SourceOperator(RefusesUriSecrets, ReportingOperator):
         end = self.source if self.source_uri is None else self.source_uri
         report.source = label(self.source_conn_id, end, self._source_name())
 
-    def on_loaded(self, intake: Intake, target: object) -> None:
+    def on_loaded(self, pipeline: Pipeline, target: object) -> None:
         """Called after the commit, while both ends are open."""
         with sparing_the_task("name the source for lineage"):
             from airflow_ferry.reporting.loads import inputs_of
 
-            self.input_datasets = inputs_of(intake, self.source_conn_id)
+            self.input_datasets = inputs_of(pipeline, self.source_conn_id)
 
     def on_progress(self, stats: MoveStats, expected: int | None) -> None:
         self.report.note_move(stats.to_json())

@@ -132,8 +132,8 @@ class ListTablesOperator(RefusesUriSecrets, BaseOperator):
         self.destination_schema = destination_schema
 
     def execute(self, context: Context) -> list[dict[str, str]]:
-        from airflow_ferry.core.tables.sql.listing import list_tables
-        from airflow_ferry.hooks.ends import named_end
+        from airflow_ferry.core.tables.listing import list_tables
+        from airflow_ferry.hooks.connectors import named_end
 
         source = named_end("source", self.source_conn_id, self.source_uri, self.source_hook_params)
         names = list_tables(source, self.schema, self.exclude_tables)

@@ -16,12 +16,12 @@ from airflow_ferry.core.connectors.embedded import EmbeddedDatabase
 from airflow_ferry.core.connectors.files.destination import FileDestination
 from airflow_ferry.core.connectors.files.source import FileSource
 from airflow_ferry.core.errors import FerryError
-from airflow_ferry.core.tables.intake import Intake
+from airflow_ferry.core.sql.database import Database
+from airflow_ferry.core.sql.source import SqlSource
+from airflow_ferry.core.tables.load.pipeline import Pipeline
+from airflow_ferry.core.tables.load.table_load import SqlDestination
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Schema
-from airflow_ferry.core.tables.sql.database import Database
-from airflow_ferry.core.tables.sql.load import SqlDestination
-from airflow_ferry.core.tables.sql.source import SqlSource
 from airflow_ferry.reporting.datasets import (
     Dataset,
     embedded_dataset,
@@ -35,30 +35,30 @@ if TYPE_CHECKING:
 _LOCK_SECONDS = 1
 
 
-def inputs_of(intake: Intake, conn_id: str | None) -> list[Dataset]:
-    source = intake.source
+def inputs_of(pipeline: Pipeline, conn_id: str | None) -> list[Dataset]:
+    source = pipeline.source
     if isinstance(source, FileSource):
-        return [replace(file_dataset(source.name), columns=columns_of(intake.selected))]
+        return [replace(file_dataset(source.name), columns=columns_of(pipeline.selected))]
     if not isinstance(source, SqlSource):
         return []
     if source.table:
         dataset = table_dataset(source.db, _look_up(source.db, source.table)[0], conn_id)
-        return [replace(dataset, columns=columns_of(intake.selected))]
+        return [replace(dataset, columns=columns_of(pipeline.selected))]
     tables = _tables_in(str(source.query), source.db.system)
     return [table_dataset(source.db, _look_up(source.db, table)[0], conn_id) for table in tables]
 
 
-def outputs_of(intake: Intake, target: object, conn_id: str | None) -> list[Dataset]:
+def outputs_of(pipeline: Pipeline, target: object, conn_id: str | None) -> list[Dataset]:
     if isinstance(target, SqlDestination):
         table, schema = _look_up(target.db, target.table)
         dataset = table_dataset(target.db, table, conn_id)
         if target.table.schema is None:  # The login's own schema may not be the system's default.
             dataset = replace(dataset, in_usual_schema=True)
     elif isinstance(target, FileDestination):
-        dataset, schema = file_dataset(target.name), intake.schema
+        dataset, schema = file_dataset(target.name), pipeline.schema
     else:
         return []
-    return [replace(dataset, columns=columns_of(schema), rows=intake.stats.rows_written)]
+    return [replace(dataset, columns=columns_of(schema), rows=pipeline.stats.rows_written)]
 
 
 def captured_from(replica: Replica, conn_id: str | None) -> Dataset:
@@ -68,7 +68,7 @@ def captured_from(replica: Replica, conn_id: str | None) -> Dataset:
 
 def captured_to(replica: Replica, conn_id: str | None) -> Dataset:
     table, schema = _look_up(replica.db, replica.table)
-    rows = replica.intake.stats.rows_written + replica.rows_changed
+    rows = replica.pipeline.stats.rows_written + replica.rows_changed
     return replace(table_dataset(replica.db, table, conn_id), columns=columns_of(schema), rows=rows)
 
 
@@ -99,7 +99,7 @@ def _look_up(db: Database, table: TableName) -> tuple[TableName, Schema | None]:
     try:
         with db.reporting(f"describe {table}"):
             table = db.resolve(table)
-            return table, None if db.is_source else db.describe(table)
+            return table, None if db.settings.is_source else db.describe(table)
     except FerryError:
         return table, None
 

@@ -13,12 +13,12 @@ from airflow_ferry.core.cdc.errors import NeedsFullRefresh
 from airflow_ferry.core.cdc.leftovers import Leftovers
 from airflow_ferry.core.cdc.server import lsn_text
 from airflow_ferry.core.cdc.sources import FATE, SOFT_COLUMNS, UNCHANGED_PLACES, origin_of
+from airflow_ferry.core.sql import strategies
+from airflow_ferry.core.sql.database import ROW
+from airflow_ferry.core.sql.stage import Stage
+from airflow_ferry.core.sql.staged import StagedRows
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column
-from airflow_ferry.core.tables.sql import strategies
-from airflow_ferry.core.tables.sql.database import ROW
-from airflow_ferry.core.tables.sql.stage import Stage
-from airflow_ferry.core.tables.sql.staged import StagedRows
 
 
 @dataclass(frozen=True)
@@ -57,24 +57,24 @@ class Applier:
             return
         self._merge(rows, self.leftovers.gone)
         for column in self.leftovers.cleared:
-            db.execute(f"UPDATE {self.target.sql} SET {db.quote(column.name)} = NULL")
+            db.execute(f"UPDATE {self.target.sql} SET {db.dialect.quote(column.name)} = NULL")
 
     def truncate(self, lsn: int) -> None:
         db, table = self.target.db, self.target.sql
         if self.synced_at is None:
             db.delete(self.target.table)
             return
-        at, deleted, synced_at = (db.quote(column.name) for column in SOFT_COLUMNS)
+        at, deleted, synced_at = (db.dialect.quote(column.name) for column in SOFT_COLUMNS)
         db.execute(
-            f"UPDATE {table} SET {at} = {db.literal(lsn_text(lsn))}, {deleted} = TRUE,"
-            f" {synced_at} = {db.literal(self.synced_at)}"
+            f"UPDATE {table} SET {at} = {db.dialect.literal(lsn_text(lsn))}, {deleted} = TRUE,"
+            f" {synced_at} = {db.dialect.literal(self.synced_at)}"
             f" WHERE {deleted} IS NULL OR {deleted} = FALSE"
         )
 
     def changes(self, staged: StagedChanges) -> None:
         if staged.unchanged:  # First, while the rows that hold the values are as they were.
             self._fetch_unchanged(staged.stage, staged.unchanged)
-        fate = self.target.db.quote(FATE.name)
+        fate = self.target.db.dialect.quote(FATE.name)
         if Fate.DELETED in staged.fates:
             self._delete(self._rows(staged.stage, f"{fate} = {Fate.DELETED}"))
         if set(staged.fates) - {Fate.DELETED}:
@@ -117,28 +117,32 @@ class Applier:
         db, table = self.target.db, self.target.sql
         # With EXISTS, these two would scan the stage once for each row of the table.
         if db.system in ("mysql", "sqlite"):
-            keys = f"SELECT {db.name_list(self.key, ROW)} FROM {rows.relation}"
-            return f"({db.name_list(self.key, table)}) IN ({keys})"
+            keys = f"SELECT {db.dialect.name_list(self.key, ROW)} FROM {rows.relation}"
+            return f"({db.dialect.name_list(self.key, table)}) IN ({keys})"
         return f"EXISTS (SELECT 1 FROM {rows.relation} WHERE {rows.matches(table)})"
 
     def _fetch_unchanged(self, stage: Stage, places: Collection[int]) -> None:
         db, stored = self.target.db, f"{self.target.sql} {ROW}"
-        lacks = f"{stage.sql}.{db.quote(UNCHANGED_PLACES.name)}"
+        lacks = f"{stage.sql}.{db.dialect.quote(UNCHANGED_PLACES.name)}"
         is_origin = " AND ".join(
-            f"{ROW}.{db.quote(column.name)} = {stage.sql}.{db.quote(origin_of(column, n).name)}"
+            f"{ROW}.{db.dialect.quote(column.name)} = {stage.sql}.{db.dialect.quote(origin_of(column, n).name)}"
             for n, column in enumerate(self.key)
         )
         orphans = (
             f"SELECT 1 FROM {stage.sql} WHERE {lacks} IS NOT NULL"
             f" AND NOT EXISTS (SELECT 1 FROM {stored} WHERE {is_origin})"
         )
-        if db.execute(db.first_row(orphans)):
+        if db.execute(db.dialect.first_row(orphans)):
             raise NeedsFullRefresh(
                 f"{self.target.table} lacks a row that the source has updated, and the log does"
                 " not have all of its values. Something else deleted it."
             )
         # A temporary table is not in the target's schema.
-        name = stage.name if stage.sql == db.qualified(stage.name) else TableName(stage.name.name)
+        name = (
+            stage.name
+            if stage.sql == db.dialect.qualified(stage.name)
+            else TableName(stage.name.name)
+        )
         for place in sorted(places):
             db.update(
                 name, [self.columns[place]], stored, f"{is_origin} AND {lacks} LIKE '%,{place},%'"

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 
 from airflow_ferry.core.cdc.pgoutput import Begin
+from airflow_ferry.core.sql.database import Database
+from airflow_ferry.core.sql.state import State
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.sql.database import Database
-from airflow_ferry.core.tables.sql.state import State
 
 _KIND = "cdc"
 

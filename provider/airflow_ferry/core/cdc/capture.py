@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, cast
 
 from airflow_ferry.core.cdc.options import CdcOptions
 from airflow_ferry.core.cdc.stats import CdcProgress, CdcStats
-from airflow_ferry.core.connectors import Connector, connector_for
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.mover.stop import run_stoppably
-from airflow_ferry.core.tables.sql.database import Database
-from airflow_ferry.core.tables.sql.state import State
+from airflow_ferry.core.sql.database import Database
+from airflow_ferry.core.sql.state import State
+from airflow_ferry.core.tables.connector import Connector
+from airflow_ferry.core.tables.registry import connector_for
 from airflow_ferry.core.uri import cdc_scheme, normalize, parse, with_params
 
 if TYPE_CHECKING:

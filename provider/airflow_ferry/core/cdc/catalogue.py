@@ -9,11 +9,11 @@ from typing import NamedTuple
 from airflow_ferry.core.cdc.server import Server
 from airflow_ferry.core.connectors.postgres.catalogue import oid_of
 from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.sql.database import digest
+from airflow_ferry.core.tables.load.selection import Selection
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import LoadOptions
 from airflow_ferry.core.tables.schema import Schema
-from airflow_ferry.core.tables.selection import Selection
-from airflow_ferry.core.tables.sql.database import digest
 from airflow_ferry.core.values.misfit import exclude_option
 
 HAS_VIRTUAL_COLUMN = (
@@ -210,7 +210,8 @@ def _check_columns(server: Server, table: _Relation, schema: Schema, key: Sequen
                 f" {remedy}"
             )
     may_read = " AND ".join(
-        f"has_column_privilege(oid, {server.literal(name)}, 'SELECT')" for name in schema.names
+        f"has_column_privilege(oid, {server.dialect.literal(name)}, 'SELECT')"
+        for name in schema.names
     )
     [(may_use, namespace, may_select, is_filtered)] = server.execute(f"""
         SELECT has_schema_privilege(relnamespace, 'USAGE'), relnamespace::regnamespace::text,

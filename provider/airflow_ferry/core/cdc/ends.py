@@ -14,9 +14,9 @@ from airflow_ferry.core.cdc.server import Reader, Replication, Server
 from airflow_ferry.core.cdc.slot import Slot
 from airflow_ferry.core.connectors.postgres import Postgres
 from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.sql.database import Database, digest
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import LoadOptions, as_list
-from airflow_ferry.core.tables.sql.database import Database, digest
 
 
 class Ends:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from airflow_ferry.core.cdc.bookmark import Bookmark
 from airflow_ferry.core.cdc.options import CdcOptions
 from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.tables.load.columns import Plan
 from airflow_ferry.core.tables.schema import Column
-from airflow_ferry.core.tables.sql.plan import Plan
 
 
 @dataclass

@@ -8,9 +8,9 @@ from airflow_ferry.core.cdc.catalogue import SourceTable
 from airflow_ferry.core.cdc.server import Server
 from airflow_ferry.core.connectors.postgres import Postgres
 from airflow_ferry.core.connectors.postgres.catalogue import oid_of
-from airflow_ferry.core.tables.sql.database import Database
-from airflow_ferry.core.tables.sql.staged import StagedRows
-from airflow_ferry.core.tables.sql.strategies import Target
+from airflow_ferry.core.sql.database import Database
+from airflow_ferry.core.sql.staged import StagedRows
+from airflow_ferry.core.sql.strategies import Target
 
 
 def is_the_source(db: Database, server: Server) -> bool:
@@ -25,7 +25,7 @@ def prepare_staging(db: Database, server: Server, tables: Iterable[SourceTable])
     if isinstance(db, Postgres) and natives & {"money", "money[]"}:
         locale = server.value("current_setting('lc_monetary')")
         db.join_transaction()
-        db.execute(f"SET LOCAL lc_monetary = {db.literal(locale)}")
+        db.execute(f"SET LOCAL lc_monetary = {db.dialect.literal(locale)}")
 
 
 def prepare_commit(db: Database) -> None:
@@ -57,10 +57,10 @@ def can_upsert(target: Target, column_count: int) -> bool:
 def upsert(rows: StagedRows, target: Target) -> None:
     """Visits each row once, where a merge does twice, and leaves no join to be planned."""
     db, others = target.db, [column for column in rows.columns if column not in rows.key]
-    stored, staged = (db.name_list(others, of) for of in ("stored", "excluded"))
+    stored, staged = (db.dialect.name_list(others, of) for of in ("stored", "excluded"))
     db.execute(f"""
-        INSERT INTO {target.sql} AS stored ({db.name_list(rows.columns)})
+        INSERT INTO {target.sql} AS stored ({db.dialect.name_list(rows.columns)})
         OVERRIDING SYSTEM VALUE {rows.select}
-        ON CONFLICT ({db.name_list(rows.key)})
-        DO UPDATE SET ({db.name_list(others)}) = ROW({staged})
+        ON CONFLICT ({db.dialect.name_list(rows.key)})
+        DO UPDATE SET ({db.dialect.name_list(others)}) = ROW({staged})
         WHERE ROW({stored})::record *<> ROW({staged})::record""")

@@ -27,9 +27,9 @@ class Publication:
 
     def __init__(self, server: Server, name: str, slot: str) -> None:
         self.server, self.name = server, name
-        self._sql = server.quote(name)
-        self._is_named = f"pubname = {server.literal(name)}"
-        self._mark = server.literal(MARK + slot)
+        self._sql = server.dialect.quote(name)
+        self._is_named = f"pubname = {server.dialect.literal(name)}"
+        self._mark = server.dialect.literal(MARK + slot)
 
     @property
     def oid(self) -> int | None:
@@ -148,7 +148,7 @@ class Publication:
                     f" Run GRANT {owner} TO {server.role}; or {instead}"
                 )
         if creates and not server.value("has_database_privilege(current_database(), 'CREATE')"):
-            database = server.quote(server.value("current_database()"))
+            database = server.dialect.quote(server.value("current_database()"))
             raise ConfigError(
                 f"{server.role} may not create a publication."
                 f" Run GRANT CREATE ON DATABASE {database} TO {server.role}; or {instead}"
@@ -166,7 +166,7 @@ class Publication:
         if self.server.logs_generated_columns:
             options += f", {_GENERATED}"
         listed = self._list(table.name for table in tables)
-        return f"CREATE PUBLICATION {self.server.quote(name)} FOR TABLE {listed} WITH ({options});"
+        return f"CREATE PUBLICATION {self.server.dialect.quote(name)} FOR TABLE {listed} WITH ({options});"
 
     def _dropping(self, names: Iterable[TableName]) -> str:
         return f"ALTER PUBLICATION {self._sql} DROP TABLE {self._list(names)};"
@@ -176,7 +176,7 @@ class Publication:
 
     def _list(self, names: Iterable[TableName]) -> str:
         """Without their heirs, which may have no identity. Partitions still come along."""
-        return ", ".join(f"ONLY {self.server.qualified(name)}" for name in names)
+        return ", ".join(f"ONLY {self.server.dialect.qualified(name)}" for name in names)
 
     def _is_own(self) -> bool:
         return bool(self._about(f"obj_description(oid, 'pg_publication') = {self._mark}"))

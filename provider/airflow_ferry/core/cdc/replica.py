@@ -29,17 +29,17 @@ from airflow_ferry.core.cdc.sources import (
     origin_of,
 )
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.tables.destination import Sink
-from airflow_ferry.core.tables.intake import Intake
+from airflow_ferry.core.sql import strategies
+from airflow_ferry.core.sql.database import digest
+from airflow_ferry.core.sql.stage import Stage
+from airflow_ferry.core.sql.staged import StagedRows
+from airflow_ferry.core.sql.state import State
+from airflow_ferry.core.tables.load.columns import Plan
+from airflow_ferry.core.tables.load.pipeline import Pipeline
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import LoadOptions
 from airflow_ferry.core.tables.schema import Column, Schema
-from airflow_ferry.core.tables.sql import strategies
-from airflow_ferry.core.tables.sql.database import digest
-from airflow_ferry.core.tables.sql.plan import Plan
-from airflow_ferry.core.tables.sql.stage import Stage
-from airflow_ferry.core.tables.sql.staged import StagedRows
-from airflow_ferry.core.tables.sql.state import State
+from airflow_ferry.core.tables.store import Sink
 from airflow_ferry.core.values.digits import Digits
 from airflow_ferry.core.values.misfit import Misfit
 from airflow_ferry.core.values.types import is_exact_number
@@ -76,10 +76,10 @@ class Replica:
         self.source = self.inspect()
         with naming(self._name):
             self._rows = SnapshotSource(ends.copier, self.source, synced_at)
-            self.intake = Intake(self._rows, self._shaping, self.db.stop, lambda *_: on_rows())
+            self.pipeline = Pipeline(self._rows, self._shaping, self.db.stop, lambda *_: on_rows())
             self.existing = self._describe()
             # Numbers are measured later, and only if there is a snapshot.
-            incoming = self.intake.schema
+            incoming = self.pipeline.schema
             unmeasured = tuple(replace(column, measure=None) for column in incoming.columns)
             self.plan = Plan(self.db, table, replace(incoming, columns=unmeasured), self.existing)
         left_out = set(self.source.whole.names) - set(self.source.schema.names)
@@ -92,7 +92,7 @@ class Replica:
             return inspect(self.server, self.options)
 
     def has_rows(self) -> bool:
-        return bool(self.db.execute(self.db.first_row(f"SELECT 1 FROM {self.target.sql}")))
+        return bool(self.db.execute(self.db.dialect.first_row(f"SELECT 1 FROM {self.target.sql}")))
 
     def shape(self, membership: str) -> Shape:
         source = self.source
@@ -101,7 +101,7 @@ class Replica:
         return Shape(
             table=source.oid,
             columns=self._types(),
-            layout=digest(layout, key, self.intake.schema.names, length=16),
+            layout=digest(layout, key, self.pipeline.schema.names, length=16),
             partitions=source.partitions,
             membership=membership,
             file=source.file,
@@ -112,7 +112,7 @@ class Replica:
     @property
     def origins(self) -> dict[str, str | None]:
         gone = dict.fromkeys(column.name for column in self.leftovers.gone)
-        return gone | {self.intake.renamed(name): name for name in self._rows.describe().names}
+        return gone | {self.pipeline.renamed(name): name for name in self._rows.describe().names}
 
     def damage(self, bookmark: Bookmark) -> str | None:
         """What was done to the copy since the last run, as far as that shows."""
@@ -126,7 +126,7 @@ class Replica:
         """Columns are widened now, since the log may bring any value of the source's types."""
         self.snapshot = snapshot
         self._rows.read_at(snapshot)
-        incoming = self.intake.schema
+        incoming = self.pipeline.schema
         with naming(self._name):
             if self.existing:
                 self._retyped = self._find_retyped(self.existing)
@@ -144,10 +144,10 @@ class Replica:
 
     def plan_changes(self, needed: dict[str, Digits]) -> None:
         """:param needed: the digits of logged numbers, for the source's columns to widen."""
-        self._widened_for = self.intake.survey.known = needed
-        widen = [self.intake.renamed(name) for name in needed]
+        self._widened_for = self.pipeline.survey.known = needed
+        widen = [self.pipeline.renamed(name) for name in needed]
         with naming(self._name):
-            self.plan = Plan(self.db, self.table, self.intake.schema, self.existing, widen=widen)
+            self.plan = Plan(self.db, self.table, self.pipeline.schema, self.existing, widen=widen)
 
     # Staging
 
@@ -185,11 +185,11 @@ class Replica:
                 if name in types:
                     types[columns[-1].name] = types[name]
         stage = self._new_stage(columns)
-        intake = Intake(rows, replace(self._shaping, column_types=types), db.stop)
+        pipeline = Pipeline(rows, replace(self._shaping, column_types=types), db.stop)
         try:
-            self._write(intake, columns, stage.write)
+            self._write(pipeline, columns, stage.write)
         except Misfit:
-            if (needed := self._digits_with(intake)) != self._widened_for:
+            if (needed := self._digits_with(pipeline)) != self._widened_for:
                 raise Outgrown(self.table, needed) from None
             raise
         db.finish_stage(stage)
@@ -261,7 +261,7 @@ class Replica:
         """Whether the capture's rows have values that a snapshot cannot give again."""
         return bool(self.bookmark and self.leftovers.kept)
 
-    def _digits_with(self, changes: Intake) -> dict[str, Digits]:
+    def _digits_with(self, changes: Pipeline) -> dict[str, Digits]:
         """What the columns for numbers must hold, now that these changes are known too."""
         needed = dict(self._widened_for)
         columns = self.source.schema.names, self.plan.incoming.columns, self.plan.columns
@@ -283,7 +283,7 @@ class Replica:
                 f"Deleting from {self.table} would also change {children[0]}, which inherits from"
                 " it or has ON DELETE CASCADE or SET. Undo that, or pass soft_delete=True."
             )
-        key = self.intake.schema.primary_key
+        key = self.pipeline.schema.primary_key
         its_key = set(map(db.fold, existing.primary_key))
         if its_key and its_key != set(map(db.fold, key)):
             raise ConfigError(
@@ -295,7 +295,7 @@ class Replica:
     def _types(self) -> dict[str, str]:
         asked = self.options.column_types or {}
         return {
-            self.intake.renamed(column.name): asked.get(column.name, str(column.native))
+            self.pipeline.renamed(column.name): asked.get(column.name, str(column.native))
             for column in self._rows.describe().columns
         }
 
@@ -306,11 +306,11 @@ class Replica:
         natives = {column.name: column.native for column in existing.columns if column.native}
         return [
             column
-            for column in Plan(self.db, self.table, self.intake.schema, None).columns
+            for column in Plan(self.db, self.table, self.pipeline.schema, None).columns
             if old.get(column.name) not in (None, new[column.name])
             and natives.get(column.name) not in (None, column.native)
             and retyping.can_retype(self.db, column)
-            and not (self._keeps_rows and column.name in self.intake.schema.primary_key)
+            and not (self._keeps_rows and column.name in self.pipeline.schema.primary_key)
         ]
 
     def _new_stage(self, columns: Sequence[Column]) -> Stage:
@@ -320,10 +320,10 @@ class Replica:
         return stage
 
     def _copy_snapshot(self, writer: Callable[[Iterator[Any]], None]) -> None:
-        self._write(self.intake, self.plan.written, writer)
+        self._write(self.pipeline, self.plan.written, writer)
 
     def _write(
-        self, intake: Intake, columns: Sequence[Column], writer: Callable[[Iterator[Any]], None]
+        self, pipeline: Pipeline, columns: Sequence[Column], writer: Callable[[Iterator[Any]], None]
     ) -> None:
         db, plan = self.db, self.plan
 
@@ -341,8 +341,8 @@ class Replica:
         )
         with naming(self._name):
             try:
-                intake.write(sink)
+                pipeline.write(sink)
             except Misfit as misfit:
                 name = misfit.column or ""
-                misfit.remedy = misfit.remedy or plan.remedy(intake.renamed(name), name)
+                misfit.remedy = misfit.remedy or plan.remedy(pipeline.renamed(name), name)
                 raise

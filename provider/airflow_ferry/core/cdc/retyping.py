@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
+from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
-from airflow_ferry.core.tables.sql.database import Database
 from airflow_ferry.core.values.types import TEXT
 
 
@@ -25,7 +25,7 @@ def needs_new_table(db: Database, existing: Schema, retyped: Iterable[Column]) -
 
 
 def retype(db: Database, table: TableName, column: Column, *, keeps_rows: bool) -> None:
-    name, target = db.quote(column.name), db.qualified(table)
+    name, target = db.dialect.quote(column.name), db.dialect.qualified(table)
     if db.system == "postgres":
         db.execute(f"UPDATE {target} SET {name} = NULL" if keeps_rows else f"DELETE FROM {target}")
         db.widen(table, replace(column, native="text"))  # Every type has a cast to and from text.

@@ -25,8 +25,8 @@ from airflow_ferry.core.cdc.stats import CdcProgress, CdcStats
 from airflow_ferry.core.cdc.stream import read_log
 from airflow_ferry.core.errors import FerryError, SourceChanged
 from airflow_ferry.core.mover import StopSignal
+from airflow_ferry.core.sql.state import State
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.sql.state import State
 from airflow_ferry.core.values.digits import Digits
 
 log = logging.getLogger(__name__)
@@ -303,6 +303,8 @@ class _Run:
         if phase or now - self.reported >= _PROGRESS_SECONDS:
             self.reported = now
             stats.phase, stats.duration = phase or stats.phase, now - self.started
-            stats.rows_copied = sum(replica.intake.stats.rows_written for replica in self.replicas)
+            stats.rows_copied = sum(
+                replica.pipeline.stats.rows_written for replica in self.replicas
+            )
             if self.on_progress:
                 self.on_progress(deepcopy(stats))

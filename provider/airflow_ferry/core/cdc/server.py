@@ -11,7 +11,7 @@ from psycopg.rows import tuple_row
 
 from airflow_ferry.core.connectors.postgres import Postgres
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.tables.sql.connections import DatabaseError
+from airflow_ferry.core.sql.connections import DatabaseError
 
 _OLDEST = 130000
 # A value must be spelt alike in a snapshot and in the log. No timeout may end a connection that

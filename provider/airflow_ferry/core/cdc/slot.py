@@ -12,7 +12,7 @@ from airflow_ferry.core.cdc.errors import NeedsFullRefresh
 from airflow_ferry.core.cdc.publication import MARK
 from airflow_ferry.core.cdc.server import Replication, Server, lsn_of, lsn_text
 from airflow_ferry.core.errors import ConfigError, FerryError
-from airflow_ferry.core.tables.sql.database import digest
+from airflow_ferry.core.sql.database import digest
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def exported_snapshot(replication: Replication) -> Iterator[Snapshot]:
 class Slot:
     def __init__(self, server: Server, name: str) -> None:
         self.server, self.name = server, name
-        self._literal = server.literal(name)
+        self._literal = server.dialect.literal(name)
 
     @property
     def exists(self) -> bool:
@@ -106,7 +106,7 @@ class Slot:
         rows = self.server.execute(f"""
             SELECT slot_name FROM pg_replication_slots WHERE database = current_database()
                 AND slot_name <> {self._literal}
-                AND (slot_name ~ '^ferry_[0-9a-f]+$' OR {self.server.literal(MARK)} || slot_name
+                AND (slot_name ~ '^ferry_[0-9a-f]+$' OR {self.server.dialect.literal(MARK)} || slot_name
                     IN (SELECT obj_description(oid, 'pg_publication') FROM pg_publication))
             ORDER BY 1""")
         return [name for (name,) in rows]

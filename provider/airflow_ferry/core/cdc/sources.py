@@ -54,12 +54,14 @@ class SnapshotSource(PostgresSource):
 
     def read_at(self, snapshot: Snapshot) -> None:
         db, self.snapshot = self.db, snapshot.name
-        selected = [db.name_list(self._source.schema.columns)]
+        selected = [db.dialect.name_list(self._source.schema.columns)]
         if self._synced_at:
             values = lsn_text(snapshot.position), False, self._synced_at
             marks = zip(SOFT_COLUMNS, values, strict=True)
-            selected += [f"{db.literal(value)}::{c.native} AS {c.name}" for c, value in marks]
-        table = db.qualified(self._source.name)
+            selected += [
+                f"{db.dialect.literal(value)}::{c.native} AS {c.name}" for c, value in marks
+            ]
+        table = db.dialect.qualified(self._source.name)
         only = "" if self._source.is_partitioned else "ONLY "
         self.relation = f"(SELECT {', '.join(selected)} FROM {only}{table}) source_rows"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import string
 
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.tables.sql.database import Database
+from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.uri import local_path, parse
 
 _ASCII_LOWERCASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)

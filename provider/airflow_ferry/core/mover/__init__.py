@@ -1,6 +1,6 @@
 """The mover: any `Source` to any `Destination`, in parallel, through a bounded queue."""
 
-from airflow_ferry.core.mover.ends import (
+from airflow_ferry.core.mover.contracts import (
     Batch,
     BatchFormat,
     Destination,

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.mover.channel import Channel
-from airflow_ferry.core.mover.ends import (
+from airflow_ferry.core.mover.contracts import (
     Batch,
     BatchFormat,
     Destination,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.mover.ends import Batch, BatchFormat, NativeBatch
+from airflow_ferry.core.mover.contracts import Batch, BatchFormat, NativeBatch
 
 
 def check_batch(batch: object, origin: str) -> None:

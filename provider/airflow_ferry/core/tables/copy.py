@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from airflow_ferry.core.attempt import RECEIPT_LIFETIME
-from airflow_ferry.core.connectors import Connector, connector_for
-from airflow_ferry.core.errors import AttemptTooOld, ConfigError, SourceChanged
+from airflow_ferry.core.errors import AttemptTooOld, ConfigError, Message, Option, SourceChanged
 from airflow_ferry.core.mover import (
     Batch,
     Destination,
@@ -20,10 +19,13 @@ from airflow_ferry.core.mover import (
     as_source,
 )
 from airflow_ferry.core.mover.stop import run_stoppably
-from airflow_ferry.core.tables.destination import TableDestination
-from airflow_ferry.core.tables.intake import Intake, Progress
+from airflow_ferry.core.tables.connector import Connector
+from airflow_ferry.core.tables.load.pipeline import Pipeline, Progress
+from airflow_ferry.core.tables.load.table_load import TableLoad
 from airflow_ferry.core.tables.options import LoadOptions, as_list
+from airflow_ferry.core.tables.registry import connector_for
 from airflow_ferry.core.tables.source import TableSource
+from airflow_ferry.core.tables.store import StoredTable, TableStore
 from airflow_ferry.core.values.misfit import NO_TEXT_REMEDY, Misfit
 
 log = logging.getLogger(__name__)
@@ -31,7 +33,8 @@ log = logging.getLogger(__name__)
 _MOST_TRIES = 3
 
 SourceEnd: TypeAlias = "str | Connector | TableSource | Source | Iterable[Batch]"
-DestinationEnd: TypeAlias = str | Connector | TableDestination | Destination
+DestinationEnd: TypeAlias = "str | Connector | TableStore[Any] | Destination"
+OnLoaded: TypeAlias = Callable[[Pipeline, StoredTable | Destination], None]
 
 
 def copy_table(
@@ -41,19 +44,39 @@ def copy_table(
     *,
     stop: StopSignal | None = None,
     on_progress: Progress | None = None,
-    on_loaded: Callable[[Intake, TableDestination | Destination], None] | None = None,
+    on_loaded: OnLoaded | None = None,
 ) -> MoveStats:
     """Load a table, all or nothing. Each end is a URI, or your own `Source` or `Destination`.
 
-    :param on_loaded: called after the commit with both ends still open, to tell what they were.
+    :param on_loaded: called after the commit, with the source still open, to tell what was loaded.
     """
-    options = options or LoadOptions()
-    stop = stop or StopSignal()
-    opened: list[TableSource | TableDestination] = []
+    return run_load(
+        source,
+        destination,
+        options or LoadOptions(),
+        TableLoad.run,
+        stop=stop,
+        on_progress=on_progress,
+        on_loaded=on_loaded,
+    )
 
+
+def run_load(
+    source: SourceEnd,
+    destination: DestinationEnd,
+    options: LoadOptions,
+    work: Callable[[TableLoad], object],
+    *,
+    stop: StopSignal | None = None,
+    on_progress: Progress | None = None,
+    on_loaded: OnLoaded | None = None,
+) -> MoveStats:
+    """Open both ends, and do a load's work on a thread that a stop can interrupt."""
+    signal = stop or StopSignal()
+    opened: list[TableSource | TableStore[Any]] = []
     _check_age(options)
 
-    def work() -> MoveStats:
+    def load_until_settled() -> MoveStats:
         # The user's own ends are opened once only.
         can_reopen = all(isinstance(end, str | Connector) for end in (source, destination))
         for _ in range(_MOST_TRIES - 1 if can_reopen else 0):
@@ -65,32 +88,35 @@ def copy_table(
 
     def load() -> MoveStats:
         with ExitStack() as cleanup:
-            rows = _open_source(source, options, stop)
+            rows = _open_source(source, options, signal)
             if isinstance(rows, TableSource):
                 opened.append(rows)
                 cleanup.callback(rows.close)
-            intake = Intake(rows, options, stop, on_progress)
-            cleanup.callback(intake.close)
-            target = _open_destination(destination, intake)
-            if isinstance(target, TableDestination):
-                opened.append(target)
-                cleanup.callback(target.close)
-            _load(intake, target)
-            intake.stats.duration = intake.elapsed()
+            pipeline = cleanup.enter_context(closing(Pipeline(rows, options, signal, on_progress)))
+            target = _open_destination(destination, pipeline)
+            with _naming_the_table(pipeline, target):
+                loaded: StoredTable | Destination
+                if isinstance(target, TableStore):
+                    opened.append(target)
+                    work(table_load := TableLoad(target, pipeline))
+                    loaded = table_load.table
+                else:
+                    pipeline.deliver(loaded := target)
+            pipeline.stats.duration = pipeline.elapsed()
             if on_loaded:
-                on_loaded(intake, target)
-            return intake.stats
+                on_loaded(pipeline, loaded)
+            return pipeline.stats
 
     def interrupt() -> None:
         for end in opened:
             end.interrupt()
 
-    return run_stoppably(work, stop, interrupt)
+    return run_stoppably(load_until_settled, signal, interrupt)
 
 
 def _check_age(options: LoadOptions) -> None:
     started = options.load_started
-    if options.strategy == "append" and started and datetime.now(UTC) - started > RECEIPT_LIFETIME:
+    if options.is_append and started and datetime.now(UTC) - started > RECEIPT_LIFETIME:
         raise AttemptTooOld(
             f"This append was first tried on {started:%Y-%m-%d}, and a destination remembers"
             f" appends for {RECEIPT_LIFETIME.days} days. Look whether its rows are there. If not,"
@@ -98,26 +124,22 @@ def _check_age(options: LoadOptions) -> None:
         )
 
 
-def _load(intake: Intake, target: TableDestination | Destination) -> None:
+@contextmanager
+def _naming_the_table(pipeline: Pipeline, target: TableStore[Any] | Destination) -> Iterator[None]:
     try:
-        if isinstance(target, TableDestination):
-            target.load(intake)
-        else:
-            intake.deliver(target)
+        yield
     except Misfit as misfit:
-        named = (
-            end
-            for end in (intake.source, target)
-            if isinstance(end, TableSource | TableDestination)
-        )
-        misfit.table = misfit.table or next((end.name for end in named), None)
-        if (intake.options.column_types or {}).get(misfit.column or "") == "text":
+        if isinstance(pipeline.source, TableSource):
+            misfit.table = misfit.table or pipeline.source.name
+        elif isinstance(target, TableStore):
+            misfit.table = misfit.table or pipeline.options.destination_table or target.name
+        if (pipeline.options.column_types or {}).get(misfit.column or "") == "text":
             misfit.remedy = misfit.remedy or NO_TEXT_REMEDY  # The usual one has been tried.
         raise
 
 
 def _connector(end: str | Connector, options: LoadOptions, stop: StopSignal) -> Connector:
-    connector = connector_for(end) if isinstance(end, str) else end
+    connector = connector_for(end)
     connector.stop, connector.lock_timeout = stop, options.lock_timeout
     connector.visible_rows_only = options.visible_rows_only
     connector.exclude_children = as_list(options.exclude_children)
@@ -129,31 +151,26 @@ def _open_source(source: SourceEnd, options: LoadOptions, stop: StopSignal) -> T
         return _connector(source, options, stop).source(options.table, options.sql)
     if options.table or options.sql:
         raise ConfigError(
-            "table and sql choose rows in a database, but this source gives its own."
-            " Did you mean destination_table?"
+            (Option("table"), " and ", Option("sql")),
+            " choose rows in a database, but this source gives its own. Did you mean ",
+            (Option("destination_table"), "?"),
         )
     return source if isinstance(source, TableSource) else as_source(source)
 
 
 def _open_destination(
-    destination: DestinationEnd, intake: Intake
-) -> TableDestination | Destination:
-    options = intake.options
-    source = intake.source if isinstance(intake.source, TableSource) else None
+    destination: DestinationEnd, pipeline: Pipeline
+) -> TableStore[Any] | Destination:
+    options = pipeline.options
     if isinstance(destination, str | Connector):
-        connector = _connector(destination, options, intake.stop)
-        return connector.destination(options.destination_table, source)
-    if isinstance(destination, TableDestination):
+        source = pipeline.source if isinstance(pipeline.source, TableSource) else None
+        return _connector(destination, options, pipeline.stop).store(source)
+    if isinstance(destination, TableStore):
         return destination
-    unused = {
-        "strategy": options.strategy,
-        "destination_table": options.destination_table,
-        "primary_key": options.primary_key,
-        "preoperator": options.preoperator,
-        "full_refresh": options.full_refresh,
-        "incremental_key without an interval": options.incremental_key and not options.interval,
-    }
-    for option, is_given in unused.items():
-        if is_given:
-            raise ConfigError(f"{option} has no effect on your own Destination. Leave it out.")
+    names = ("strategy", "destination_table", "primary_key", "preoperator", "full_refresh")
+    unused: list[Message] = [Option(name) for name in names if getattr(options, name)]
+    if options.incremental_key and not options.interval:
+        unused.append((Option("incremental_key"), " without an interval"))
+    if unused:
+        raise ConfigError(unused[0], " has no effect on your own Destination. Leave it out.")
     return destination

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from hashlib import sha256
 
 from airflow_ferry.core.errors import ConfigError
 
@@ -36,3 +37,8 @@ class TableName:
 
 def quoted(name: str, quote: str = '"') -> str:
     return quote + name.replace(quote, quote * 2) + quote
+
+
+def digest(*parts: object, length: int = 32) -> str:
+    """A name of fixed length for a lock, a stage or a piece of state."""
+    return sha256("\0".join(map(str, parts)).encode()).hexdigest()[:length]

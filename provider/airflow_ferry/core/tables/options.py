@@ -10,8 +10,8 @@ from datetime import datetime, timedelta
 from airflow_ferry.core.errors import ConfigError, suggest
 from airflow_ferry.core.interval import Interval, RawBound
 from airflow_ferry.core.mover import BatchFormat, ErrorHandler, Transform
+from airflow_ferry.core.tables.strategies import STRATEGIES, Append, Replace, Strategy
 
-STRATEGIES = ("append", "replace", "merge", "delete+insert")
 STRATEGY_LIST = "append, replace, merge or delete+insert"
 
 
@@ -83,7 +83,20 @@ class LoadOptions:
 
     @property
     def replaces(self) -> bool:
-        return self.strategy == "replace" or self.full_refresh
+        return self.effective_strategy is Replace
+
+    @property
+    def is_append(self) -> bool:
+        """Whether doing the load twice could double rows, so that it needs a receipt."""
+        return self.strategy == Append.name
+
+    @property
+    def effective_strategy(self) -> type[Strategy]:
+        return Replace if self.full_refresh else STRATEGIES[self.strategy or Append.name]
+
+    def renamed(self, name: str) -> str:
+        """The destination's name for one of the source's columns."""
+        return (self.rename_columns or {}).get(name, name)
 
     def _conflicts(self) -> list[tuple[object, str]]:
         key = self.incremental_key

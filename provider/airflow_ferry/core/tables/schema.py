@@ -13,7 +13,7 @@ from uuid import UUID
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_ferry.core.errors import ConfigError, suggest
+from airflow_ferry.core.errors import ConfigError, Option, suggest
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.digits import Digits
 from airflow_ferry.core.values.misfit import attempt, in_column, refuse
@@ -106,7 +106,9 @@ class Column:
             if scale <= precision <= MAX_DECIMAL_DIGITS:
                 return replace(column, type=decimal(precision, scale))
         known = ", ".join([*NAMED_TYPES, *_MEANINGS, "varchar(n)", "decimal(p,s)"])
-        raise ConfigError(f"column_types gives {self.name!r} the type {spelling!r}. Use: {known}.")
+        raise ConfigError(
+            Option("column_types"), f" gives {self.name!r} the type {spelling!r}. Use: {known}."
+        )
 
     def fit(self, values: pa.Array, given: Column) -> pa.Array:
         """Return the values of the column `given` as this one holds them, or raise `Misfit`."""
@@ -136,7 +138,7 @@ class Schema:
     columns: tuple[Column, ...]
     primary_key: tuple[str, ...] = ()
     system: str = ""
-    """The kind of database whose spelling the native types have."""
+    """The family of its native types: the `TypeSystem.family` of the stores that share them."""
     is_partial: bool = False
     """The table has more columns, which the reader has no right to see."""
 
@@ -148,12 +150,13 @@ class Schema:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
-    def column(self, name: str, option: str = "An option") -> Column:
+    def column(self, name: str, option: str = "") -> Column:
         for column in self.columns:
             if column.name == name:
                 return column
         hint = suggest(name, self.names) or f" Its columns are {', '.join(map(repr, self.names))}."
-        raise ConfigError(f"{option} names the column {name!r}, which the source lacks.{hint}")
+        named_by = Option(option) if option else "An option"
+        raise ConfigError(named_by, f" names the column {name!r}, which the source lacks.{hint}")
 
 
 def batch_of(

@@ -142,6 +142,9 @@ class TableSource(ABC):
         """Roughly how many rows there are, if that is cheap to know."""
         return None
 
+    def release(self) -> None:  # noqa: B027
+        """Let go of a snapshot or a lock that a load could wait for. It may be read again."""
+
     def interrupt(self) -> None:  # noqa: B027
         """Wake any read that is blocked. Called from another thread."""
 

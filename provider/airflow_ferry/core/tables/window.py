@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -16,7 +16,9 @@ from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.interval import Bound
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.values.misfit import type_option
-from airflow_ferry.core.values.types import has_zone, is_moment, is_number, type_name
+from airflow_ferry.core.values.types import TEXT, decimal, has_zone, is_moment, is_number, type_name
+
+ANY_NUMBER = decimal(76, 38)
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,9 @@ class Window:
         if not (is_moment(type_) or is_number(type_) or is_.is_null(type_) or self.key.unbounded):
             raise ConfigError(
                 f"The incremental key {name!r} is {type_name(type_)}, but must be a number, date or"
-                f" timestamp. Say which, as in {type_option(name, 'timestamp')} or"
-                ' "decimal(38,9)". If some values fit no such type, mend them in sql.'
+                " timestamp. Say which, as in ",
+                type_option(name, "timestamp"),
+                ' or "decimal(38,9)". If some values fit no such type, mend them in sql.',
             )
         for bound in (self.start, self.end):
             is_time = isinstance(bound, datetime)
@@ -66,6 +69,12 @@ class Window:
         if is_.is_date(type_):
             return bound.date() + timedelta(days=bound.time() > time.min)
         return bound if has_zone(type_) else bound.replace(tzinfo=None)
+
+
+def as_key(column: Column) -> Column:
+    """A window compares numbers, so it cannot leave them in text."""
+    is_text = column.unbounded and column.type == TEXT
+    return replace(column, type=ANY_NUMBER) if is_text else column
 
 
 def as_bound(value: date | Decimal | float) -> Bound:

@@ -16,10 +16,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.tables.destination import Sink
-from airflow_ferry.core.tables.intake import Intake
+from airflow_ferry.core.tables.load.pipeline import Pipeline
 from airflow_ferry.core.tables.options import LoadOptions
 from airflow_ferry.core.tables.source import TableSource
+from airflow_ferry.core.tables.store import Sink
 from airflow_ferry.core.treasure_data.catalog import Table
 from airflow_ferry.core.treasure_data.columns import Field, by_any_name
 from airflow_ferry.core.treasure_data.jobs import Job
@@ -49,10 +49,10 @@ def count_keys(
 class HeldKeys:
     """The incremental keys that a table has, on disk, since they may not fit in memory."""
 
-    def __init__(self, table: str, intake: Intake, records: Records) -> None:
-        self._table, self._intake, self._records = table, intake, records
-        self._name = str(intake.options.incremental_key)
-        self._key = intake.renamed(self._name)
+    def __init__(self, table: str, pipeline: Pipeline, records: Records) -> None:
+        self._table, self._pipeline, self._records = table, pipeline, records
+        self._name = str(pipeline.options.incremental_key)
+        self._key = pipeline.renamed(self._name)
         self._lock = threading.Lock()
         self._db = sqlite3.connect("", check_same_thread=False)
         self._db.execute("CREATE TABLE held (key PRIMARY KEY, count) WITHOUT ROWID")
@@ -78,9 +78,9 @@ class HeldKeys:
 
     def refuse_moved_rows(self) -> None:
         """Each row of the table must still be in the source, with the same incremental key."""
-        intake, name = self._intake, self._name
-        is_fixed = self._key in intake.schema.primary_key
-        if self._is_empty or is_fixed or not isinstance(intake.source, TableSource):
+        pipeline, name = self._pipeline, self._name
+        is_fixed = self._key in pipeline.schema.primary_key
+        if self._is_empty or is_fixed or not isinstance(pipeline.source, TableSource):
             return
         log.info("Every %r is read, to see that no row has moved.", name)
 
@@ -89,11 +89,11 @@ class HeldKeys:
                 self._subtract(batch)
 
         types = {
-            key: kind for key, kind in (intake.options.column_types or {}).items() if key == name
+            key: kind for key, kind in (pipeline.options.column_types or {}).items() if key == name
         }
         options = LoadOptions(include_columns=name, column_types=types)
         columns = [c for c in self._records.columns if c.name == self._key]
-        with closing(Intake(intake.source, options, intake.stop)) as keys:
+        with closing(Pipeline(pipeline.source, options, pipeline.stop)) as keys:
             keys.write(Sink(columns=columns, writers=[subtract]))
         if self._db.execute("SELECT 1 FROM held WHERE count > 0").fetchone():
             raise ConfigError(

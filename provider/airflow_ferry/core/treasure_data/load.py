@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from airflow_ferry.core.tables.destination import TableDestination
+from airflow_ferry.core.tables.store import TableDestination
 from airflow_ferry.core.treasure_data import catalog
 from airflow_ferry.core.treasure_data.bulk_import import Session, delete_old_sessions, session_name
 from airflow_ferry.core.treasure_data.catalog import Table

@@ -10,10 +10,10 @@ from contextlib import closing
 import pyarrow as pa
 
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.tables.destination import Sink, TableDestination
-from airflow_ferry.core.tables.intake import Intake
+from airflow_ferry.core.tables.load.pipeline import Pipeline
 from airflow_ferry.core.tables.options import as_list
 from airflow_ferry.core.tables.source import TableSource
+from airflow_ferry.core.tables.store import Sink, TableDestination
 from airflow_ferry.core.treasure_data.calls import Call, api_path
 from airflow_ferry.core.treasure_data.catalog import Table
 from airflow_ferry.core.treasure_data.client import Client
@@ -62,26 +62,26 @@ class Upload(TableDestination):
     def rows(self) -> int:
         return sum(self._part_rows)
 
-    def load(self, intake: Intake) -> None:
-        options = intake.options
-        time_column = self._time_column and intake.renamed(self._time_column)
+    def load(self, pipeline: Pipeline) -> None:
+        options = pipeline.options
+        time_column = self._time_column and pipeline.renamed(self._time_column)
         records = Records(
-            intake.schema,
+            pipeline.schema,
             self._existing or [],
             options.rename_columns or {},
             time_column,
             self._default_time,
         )
         self.fields = list(records.fields.values())
-        self._check_columns(intake, records)
+        self._check_columns(pipeline, records)
         try:
             with closing(self._client):
                 if options.incremental_key:
-                    self._send_interval(intake, records)
+                    self._send_interval(pipeline, records)
                 else:
-                    self._send(intake, records, records.encode)
+                    self._send(pipeline, records, records.encode)
         except Misfit as misfit:
-            field = records.fields.get(intake.renamed(misfit.column or ""))
+            field = records.fields.get(pipeline.renamed(misfit.column or ""))
             if field and field in (self._existing or []) and field.type != "string":
                 misfit.remedy = misfit.remedy or (
                     f"That column of {self.name} is a {field.type}. Change its type in Treasure"
@@ -92,8 +92,8 @@ class Upload(TableDestination):
     def interrupt(self) -> None:
         self._client.stop.set()
 
-    def _check_columns(self, intake: Intake, records: Records) -> None:
-        options = intake.options
+    def _check_columns(self, pipeline: Pipeline, records: Records) -> None:
+        options = pipeline.options
         if records.new and self._existing is not None and options.schema_contract == "freeze":
             raise ConfigError(
                 f"{self.name} has no column {records.new[0]!r}, and schema_contract is 'freeze'."
@@ -101,7 +101,7 @@ class Upload(TableDestination):
             )
         if options.incremental_key and options.excluded_values != "keep":
             known = by_any_name(self._existing or [])
-            for name in _left_out(intake):
+            for name in _left_out(pipeline):
                 field = known.get(name) or known.get(plain_name(name, ()))
                 if field and field not in self.fields:
                     raise ConfigError(
@@ -111,8 +111,8 @@ class Upload(TableDestination):
                         " as a replace without incremental_key."
                     )
 
-    def _send_interval(self, intake: Intake, records: Records) -> None:
-        with closing(HeldKeys(self.name, intake, records)) as held:
+    def _send_interval(self, pipeline: Pipeline, records: Records) -> None:
+        with closing(HeldKeys(self.name, pipeline, records)) as held:
 
             def encode(batch: pa.RecordBatch) -> tuple[bytes, int]:
                 held.refuse_repeats(batch)
@@ -120,15 +120,15 @@ class Upload(TableDestination):
 
             if self._key_counts:
                 held.add(read_rows(self._client, self._key_counts))
-            self._send(intake, records, encode)
+            self._send(pipeline, records, encode)
             if self.rows:
                 held.refuse_moved_rows()
 
     def _send(
-        self, intake: Intake, records: Records, encode: Callable[[pa.RecordBatch], object]
+        self, pipeline: Pipeline, records: Records, encode: Callable[[pa.RecordBatch], object]
     ) -> None:
-        writers = [self._write] * intake.options.destination_parallelism
-        intake.write(
+        writers = [self._write] * pipeline.options.destination_parallelism
+        pipeline.write(
             Sink(columns=records.columns, writers=writers, encode=encode, interrupt=self.interrupt)
         )
 
@@ -149,10 +149,10 @@ class Upload(TableDestination):
             self._part_rows.append(rows)
 
 
-def _left_out(intake: Intake) -> list[str]:
+def _left_out(pipeline: Pipeline) -> list[str]:
     """The source's columns that are not taken, as far as it names them before it is read."""
-    if isinstance(intake.source, TableSource):
+    if isinstance(pipeline.source, TableSource):
         return [
-            name for name in intake.source.describe().names if name not in intake.selected.names
+            name for name in pipeline.source.describe().names if name not in pipeline.selected.names
         ]
-    return as_list(intake.options.exclude_columns)
+    return as_list(pipeline.options.exclude_columns)

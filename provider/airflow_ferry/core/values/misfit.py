@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.errors import FerryError, Message, Option
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-NO_TEXT_REMEDY = "Cast the column to text at the source, or pass it in exclude_columns."
+NO_TEXT_REMEDY: Message = (
+    "Cast the column to text at the source, or pass it in ",
+    Option("exclude_columns"),
+    ".",
+)
 """For a value that Ferry itself cannot turn into text."""
 _SHOWN_CHARACTERS = 60
 
@@ -27,7 +30,7 @@ class Misfit(FerryError):
         *,
         or_as: str | None = None,
         column: str | None = None,
-        remedy: str | None = None,
+        remedy: Message | None = None,
     ) -> None:
         super().__init__(reason)
         self.reason = reason
@@ -38,7 +41,8 @@ class Misfit(FerryError):
         self.table: str | None = None
         self.remedy = remedy
 
-    def __str__(self) -> str:
+    @property
+    def message(self) -> Message:
         places = [("table", self.table), ("column", self.column)]
         where = ", ".join(f"{kind} {name!r}" for kind, name in places if name is not None)
         text = self.reason
@@ -46,21 +50,21 @@ class Misfit(FerryError):
             shown = str(self.value)
             shown = shown if len(shown) <= _SHOWN_CHARACTERS else f"{shown[:_SHOWN_CHARACTERS]}..."
             text = f"the value {shown!r} {text}"
-        return f"In {where}: {text}. {self.remedy or self._remedy()}" if where else text
+        return (f"In {where}: {text}. ", self.remedy or self._remedy()) if where else text
 
-    def _remedy(self) -> str:
-        other = f", or {type_option(self.column, self.or_as)} to convert it" if self.or_as else ""
-        return f"Pass {type_option(self.column)} to keep it as text{other}."
-
-
-def type_option(column: str | None, type_name: str = "text") -> str:
-    """The argument that gives a column a type, as a remedy spells it."""
-    return f"column_types={json.dumps({column: type_name}, ensure_ascii=False)}"
+    def _remedy(self) -> Message:
+        other = self.or_as and (", or ", type_option(self.column, self.or_as), " to convert it")
+        return "Pass ", type_option(self.column), " to keep it as text", other or "", "."
 
 
-def exclude_option(column: str) -> str:
-    """The argument that leaves a column out, as a remedy spells it."""
-    return f"exclude_columns={json.dumps([column], ensure_ascii=False)}"
+def type_option(column: str | None, type_name: str = "text") -> Option:
+    """The remedy that gives a column a type."""
+    return Option("column_types", {column: type_name})
+
+
+def exclude_option(column: str) -> Option:
+    """The remedy that leaves a column out."""
+    return Option("exclude_columns", [column])
 
 
 @contextmanager

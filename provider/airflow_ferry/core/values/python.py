@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.mover.ends import Rows
+from airflow_ferry.core.mover.contracts import Rows
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.extensions import refuse_extension
 from airflow_ferry.core.values.misfit import Misfit, attempt, in_column

@@ -15,7 +15,7 @@ from airflow_ferry.reporting.report import Report, label
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_ferry.core.tables.destination import TableDestination
+    from airflow_ferry.core.tables.store import TableDestination
     from airflow_ferry.core.treasure_data.run import Run
 
 

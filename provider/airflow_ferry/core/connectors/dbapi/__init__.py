@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import closing
 
 from airflow_ferry.core.connectors.dbapi.database import DbApi
-from airflow_ferry.core.tables.sql.database import Database
+from airflow_ferry.core.sql.database import Database
 
 __all__ = ["DbApi", "database_for"]
 

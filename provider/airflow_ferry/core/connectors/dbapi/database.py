@@ -28,13 +28,13 @@ from airflow_ferry.core.connectors.dbapi.source import (
 from airflow_ferry.core.connectors.postgres import catalogue, sequences
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.mover import IterableSource
+from airflow_ferry.core.sql.connections import DatabaseError
+from airflow_ferry.core.sql.database import ROW, Database, digest
+from airflow_ferry.core.sql.script import parsed, refuse_transaction_control
+from airflow_ferry.core.sql.stage import PREFIX, Stage
 from airflow_ferry.core.tables.batch_file import BatchFile
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
-from airflow_ferry.core.tables.sql.connections import DatabaseError
-from airflow_ferry.core.tables.sql.database import ROW, Database, digest
-from airflow_ferry.core.tables.sql.script import parsed, refuse_transaction_control
-from airflow_ferry.core.tables.sql.stage import PREFIX, Stage
 from airflow_ferry.core.values.text import to_text
 from airflow_ferry.core.values.types import TEXT, plain_type, type_name
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
+from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.sql.database import Database
 
 _CASCADES = {
     "mysql": """
@@ -30,8 +30,8 @@ _CASCADES = {
 def cascades(db: Database, table: TableName) -> list[TableName]:
     if db.system not in _CASCADES:
         return []
-    parts = {"sql": db.qualified(table), "name": table.name, "schema": table.schema}
-    query = _CASCADES[db.system].format_map({k: db.literal(v) for k, v in parts.items()})
+    parts = {"sql": db.dialect.qualified(table), "name": table.name, "schema": table.schema}
+    query = _CASCADES[db.system].format_map({k: db.dialect.literal(v) for k, v in parts.items()})
     return [table.sibling(name) for (name,) in db.execute(query)]
 
 

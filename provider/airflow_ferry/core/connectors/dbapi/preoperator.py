@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.tables.sql.connections import Connections
-from airflow_ferry.core.tables.sql.script import Statement
+from airflow_ferry.core.sql.connections import Connections
+from airflow_ferry.core.sql.script import Statement
 
 _SETS = re.compile(r"(SET|USE|ALTER SESSION)\b")
 _CHANGES_ROWS = re.compile(r"(SELECT|INSERT|UPDATE|DELETE|MERGE|REPLACE|UPSERT|WITH)\b")

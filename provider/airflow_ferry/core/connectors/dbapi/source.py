@@ -14,13 +14,13 @@ from airflow_ferry.core.connectors.postgres import sequences, writers
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.interval import Bound
 from airflow_ferry.core.mover import Batch
+from airflow_ferry.core.sql.connections import Connections
+from airflow_ferry.core.sql.source import SqlSource
 from airflow_ferry.core.tables.fetching import fetched
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.settling import Memo, settled_after_an_hour
 from airflow_ferry.core.tables.source import Part
-from airflow_ferry.core.tables.sql.connections import Connections
-from airflow_ferry.core.tables.sql.source import SqlSource
 from airflow_ferry.core.tables.window import Window
 from airflow_ferry.core.values.misfit import in_column
 from airflow_ferry.core.values.python import array_of, check_unique, field_of
@@ -97,7 +97,7 @@ class DbApiSource(SqlSource):
             column = super().key_column(name)
             with self.reporting():
                 [(highest,)] = self.db.execute(
-                    f"SELECT MAX({self.db.quote(name)}) FROM {self.relation}"
+                    f"SELECT MAX({self.db.dialect.quote(name)}) FROM {self.relation}"
                 )
                 self.db.close()
             self._key = replace(column, type=array_of([highest])[0].type)
@@ -123,10 +123,12 @@ class DbApiSource(SqlSource):
         with db.connection() as connection:
             schema = columns_of(connection, self.relation)
         # SQLite takes for a string only the name that no column has.
-        missing = f"SELECT {db.quote('ferry_no_such_column')} FROM {self.relation} WHERE 1 = 0"
+        missing = (
+            f"SELECT {db.dialect.quote('ferry_no_such_column')} FROM {self.relation} WHERE 1 = 0"
+        )
         if db.system != "sqlite" and answer(db, missing) is not None:
             raise ConfigError(
-                f"{db.name} takes {db.quote('name')} for a string, so every value would be its"
+                f"{db.name} takes {db.dialect.quote('name')} for a string, so every value would be its"
                 " column's name. Give the connection the extra dialect, as sqlglot names it, such"
                 ' as {"dialect": "mysql"}.'
             )

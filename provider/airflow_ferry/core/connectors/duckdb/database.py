@@ -19,10 +19,10 @@ from airflow_ferry.core.connectors.duckdb.memory import MemoryLimit
 from airflow_ferry.core.connectors.duckdb.source import DuckDbSource
 from airflow_ferry.core.connectors.embedded import EmbeddedDatabase
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.tables.destination import TableDestination
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.source import TableSource
+from airflow_ferry.core.tables.store import TableDestination
 from airflow_ferry.core.values.misfit import refuse
 from airflow_ferry.core.values.types import TEXT
 

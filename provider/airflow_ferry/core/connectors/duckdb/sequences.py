@@ -7,8 +7,8 @@ import re
 
 import duckdb
 
+from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.sql.database import Database
 
 log = logging.getLogger(__name__)
 
@@ -27,17 +27,17 @@ def advance(db: Database, table: TableName, column: str, default: str) -> None:
     found = db.execute(f"""
         SELECT schema_name, increment_by, min_value, max_value, sql FROM duckdb_sequences()
         WHERE database_name = current_database() AND NOT cycle
-            AND sequence_name = {db.literal(name.name)} COLLATE NOCASE
-        ORDER BY lower(schema_name) <> lower({db.literal(name.schema or table.schema)}),
+            AND sequence_name = {db.dialect.literal(name.name)} COLLATE NOCASE
+        ORDER BY lower(schema_name) <> lower({db.dialect.literal(name.schema or table.schema)}),
             schema_name <> 'main'""")
     if not found:
         return
     schema, step, lowest, highest, definition = found[0]
-    sequence = db.literal(db.qualified(TableName(name.name, schema)))
+    sequence = db.dialect.literal(db.dialect.qualified(TableName(name.name, schema)))
     coming = int(re.findall(r" START (-?\d+)", definition)[-1])  # Only this tells the next value.
-    value = f"TRY_CAST({db.quote(column)} AS BIGINT)"
+    value = f"TRY_CAST({db.dialect.quote(column)} AS BIGINT)"
     [(loaded,)] = db.execute(
-        f"SELECT {'max' if step > 0 else 'min'}({value}) FROM {db.qualified(table)}"
+        f"SELECT {'max' if step > 0 else 'min'}({value}) FROM {db.dialect.qualified(table)}"
         f" WHERE {value} BETWEEN {lowest} AND {highest}"
     )
     steps = 0 if loaded is None else (loaded - coming) // step + 1

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from airflow_ferry.core.connectors.duckdb.memory import VECTOR_ROWS
 from airflow_ferry.core.connectors.duckdb.types import HUGE, check_finite, column_of
+from airflow_ferry.core.sql.source import SqlSource
 from airflow_ferry.core.tables.schema import Column, Schema, batch_of, plain_array
 from airflow_ferry.core.tables.source import BATCH_BYTES, BATCH_ROWS, Part
-from airflow_ferry.core.tables.sql.source import SqlSource
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.misfit import Misfit
 from airflow_ferry.core.values.python import check_unique
@@ -27,7 +27,7 @@ class DuckDbSource(SqlSource):
         return Schema(tuple(columns), system=self.db.system)
 
     def expression(self, column: Column, native: bool) -> str:
-        name = self.db.quote(column.name)
+        name = self.db.dialect.quote(column.name)
         declared = self.describe().column(column.name).type
         # Bytes and lists get the same text as from any other source.
         has_own_text = pa.types.is_binary(declared) or pa.types.is_nested(declared)

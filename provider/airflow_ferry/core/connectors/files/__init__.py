@@ -9,7 +9,6 @@ from typing import Self
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-from airflow_ferry.core.connectors import Connector
 from airflow_ferry.core.connectors.files.csv_source import CsvSource
 from airflow_ferry.core.connectors.files.csv_writer import CsvWriter
 from airflow_ferry.core.connectors.files.destination import FileDestination, Writer
@@ -21,8 +20,9 @@ from airflow_ferry.core.connectors.files.parquet_source import ParquetSource
 from airflow_ferry.core.connectors.files.parquet_writer import ParquetWriter
 from airflow_ferry.core.connectors.files.source import FileSource
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.tables.destination import TableDestination
+from airflow_ferry.core.tables.connector import Connector
 from airflow_ferry.core.tables.source import TableSource
+from airflow_ferry.core.tables.store import TableDestination
 from airflow_ferry.core.uri import local_path, parse
 
 _FORMATS: dict[str, tuple[type[FileSource], type[Writer]]] = {

@@ -20,15 +20,15 @@ from airflow_ferry.core.connectors.files.remote_target import RemoteTarget
 from airflow_ferry.core.connectors.files.source import FileSource
 from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.mover import StopSignal
-from airflow_ferry.core.tables.destination import Sink, TableDestination
 from airflow_ferry.core.tables.options import LoadOptions, as_list
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.tables.source import TableSource
+from airflow_ferry.core.tables.store import Sink, TableDestination
 from airflow_ferry.core.values.digits import Digits
 from airflow_ferry.core.values.misfit import Misfit
 
 if TYPE_CHECKING:
-    from airflow_ferry.core.tables.intake import Intake
+    from airflow_ferry.core.tables.load.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
 
@@ -95,46 +95,46 @@ class FileDestination(TableDestination):
             is_folder = location.is_folder()
         self.file = location.inside(f"data.{options.format}") if is_folder else location
 
-    def load(self, intake: Intake) -> None:
-        options = intake.options
+    def load(self, pipeline: Pipeline) -> None:
+        options = pipeline.options
         for is_wrong, message in self._refusals(options):
             if is_wrong:
                 raise ConfigError(message)
         while True:
             self._measured = {}
             try:
-                return self._load(intake)
+                return self._load(pipeline)
             except Misfit:
-                if all(intake.survey.known[name] == old for name, old in self._measured.items()):
+                if all(pipeline.survey.known[name] == old for name, old in self._measured.items()):
                     raise
                 log.info("The source has gained longer numbers, so %s is begun anew.", self.name)
 
-    def _load(self, intake: Intake) -> None:
-        options = intake.options
+    def _load(self, pipeline: Pipeline) -> None:
+        options = pipeline.options
         is_append = options.strategy == "append" and not options.replaces
         load_id = options.load_id if is_append else None
         target = LocalTarget(self.file) if self.file.is_local else RemoteTarget(self.file)
         # An `OSError` of the source's own must not pass for one of this file.
         with ExitStack() as steps:
             with self._writing():
-                steps.enter_context(target.locked(options.lock_timeout, intake.stop))
+                steps.enter_context(target.locked(options.lock_timeout, pipeline.stop))
                 self._check_may_write(options)
                 if load_id and target.has_load(load_id):
                     log.info("An earlier try appended these rows to %s already.", self.name)
                     return
-            old = self._old_rows(steps) if is_append and intake.schema.columns else None
-            cleared = _cleared(old, intake) if old else []
-            writer = self._prepared(intake, is_append, cleared)
-            self._measured = dict(intake.survey.known)
+            old = self._old_rows(steps) if is_append and pipeline.schema.columns else None
+            cleared = _cleared(old, pipeline) if old else []
+            writer = self._prepared(pipeline, is_append, cleared)
+            self._measured = dict(pipeline.survey.known)
             with self._writing():
                 file = steps.enter_context(target.replacement(load_id))
             if old and options.interval:
-                self._fill_once(file, writer, intake, old)
+                self._fill_once(file, writer, pipeline, old)
             else:
-                self._fill(file, writer, intake, writer.encode)
+                self._fill(file, writer, pipeline, writer.encode)
             with self._writing():
                 self._check_may_write(options)
-                intake.stop.check()
+                pipeline.stop.check()
                 steps.close()
 
     def _old_rows(self, steps: ExitStack) -> FileSource | None:
@@ -147,8 +147,8 @@ class FileDestination(TableDestination):
                     return None
         return steps.enter_context(closing(self._reader(self.file, self._options)))
 
-    def _prepared(self, intake: Intake, is_append: bool, cleared: list[str]) -> Writer:
-        columns = intake.schema.columns
+    def _prepared(self, pipeline: Pipeline, is_append: bool, cleared: list[str]) -> Writer:
+        columns = pipeline.schema.columns
         with self._writing():
             exists = self.file.is_file()
             writer = self._writer(
@@ -157,18 +157,20 @@ class FileDestination(TableDestination):
                 columns=columns,
                 exists=exists,
                 is_appending=is_append and exists,
-                is_frozen=intake.options.schema_contract == "freeze",
+                is_frozen=pipeline.options.schema_contract == "freeze",
                 cleared=cleared,
-                stop=intake.stop,
+                stop=pipeline.stop,
             )
             writer.prepare()
         return writer
 
-    def _fill_once(self, file: IO[bytes], writer: Writer, intake: Intake, old: FileSource) -> None:
+    def _fill_once(
+        self, file: IO[bytes], writer: Writer, pipeline: Pipeline, old: FileSource
+    ) -> None:
         try:
-            with closing(KnownRows(old, intake, writer.columns)) as known:
+            with closing(KnownRows(old, pipeline, writer.columns)) as known:
                 known.read()
-                self._fill(file, writer, intake, lambda batch: writer.encode(known.new_in(batch)))
+                self._fill(file, writer, pipeline, lambda batch: writer.encode(known.new_in(batch)))
                 known.check()
         except sqlite3.OperationalError as error:
             raise FerryError(
@@ -180,7 +182,7 @@ class FileDestination(TableDestination):
         self,
         file: IO[bytes],
         writer: Writer,
-        intake: Intake,
+        pipeline: Pipeline,
         encode: Callable[[pa.RecordBatch], Any],
     ) -> None:
         def write(encoded: Iterator[Any]) -> None:
@@ -188,9 +190,9 @@ class FileDestination(TableDestination):
                 writer.write(file, encoded)
 
         try:
-            intake.write(Sink(columns=writer.columns, writers=[write], encode=encode))
+            pipeline.write(Sink(columns=writer.columns, writers=[write], encode=encode))
         except Misfit as misfit:
-            misfit.remedy = misfit.remedy or writer.remedy(intake.renamed(misfit.column or ""))
+            misfit.remedy = misfit.remedy or writer.remedy(pipeline.renamed(misfit.column or ""))
             raise
 
     @contextmanager
@@ -255,13 +257,13 @@ class FileDestination(TableDestination):
         )
 
 
-def _cleared(old: FileSource, intake: Intake) -> list[str]:
+def _cleared(old: FileSource, pipeline: Pipeline) -> list[str]:
     """The columns to empty: those that have values in the file, and that the load leaves out."""
-    options = intake.options
+    options = pipeline.options
     left_out = set(as_list(options.exclude_columns))
-    if isinstance(intake.source, TableSource):
-        left_out |= set(intake.source.describe().names) - set(intake.selected.names)
-    left_out -= set(intake.schema.names)
+    if isinstance(pipeline.source, TableSource):
+        left_out |= set(pipeline.source.describe().names) - set(pipeline.selected.names)
+    left_out -= set(pipeline.schema.names)
     if not left_out or options.excluded_values == "keep":
         return []
     columns = [column for column in old.describe().columns if column.name in left_out]

@@ -17,13 +17,12 @@ import pyarrow.compute as pc
 
 from airflow_ferry.core.connectors.files.source import FileSource, TextSource
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.tables.destination import Sink
-from airflow_ferry.core.tables.intake import Intake
+from airflow_ferry.core.tables.load.pipeline import Pipeline
 from airflow_ferry.core.tables.options import LoadOptions
-from airflow_ferry.core.tables.reading import as_key
 from airflow_ferry.core.tables.schema import Column, arrays_in
 from airflow_ferry.core.tables.source import TableSource
-from airflow_ferry.core.tables.window import Window
+from airflow_ferry.core.tables.store import Sink
+from airflow_ferry.core.tables.window import Window, as_key
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.text import each, to_text
 from airflow_ferry.core.values.types import TEXT, is_moment, is_number
@@ -53,19 +52,19 @@ class KnownRows:
     :param columns: the load's, in the types that they are written in.
     """
 
-    def __init__(self, old: FileSource, intake: Intake, columns: Sequence[Column]) -> None:
-        self._old, self._intake = old, intake
-        self._key_name = str(intake.options.incremental_key)
-        [self._key] = [c for c in columns if c.name == intake.renamed(self._key_name)]
+    def __init__(self, old: FileSource, pipeline: Pipeline, columns: Sequence[Column]) -> None:
+        self._old, self._pipeline = old, pipeline
+        self._key_name = str(pipeline.options.incremental_key)
+        [self._key] = [c for c in columns if c.name == pipeline.renamed(self._key_name)]
         shared = [column for column in columns if column.name in old.describe().names]
-        id_ = [column for column in shared if column.name in intake.schema.primary_key]
-        self._id = id_ if len(id_) == len(intake.schema.primary_key) else []
+        id_ = [column for column in shared if column.name in pipeline.schema.primary_key]
+        self._id = id_ if len(id_) == len(pipeline.schema.primary_key) else []
         # The source's own key may be another source's too, so only the user's is trusted alone.
         self._compared = [
             self._key,
-            *(self._id if self._id and intake.options.primary_key else shared),
+            *(self._id if self._id and pipeline.options.primary_key else shared),
         ]
-        self._may_move = not (self._id or intake.options.immutable_key)
+        self._may_move = not (self._id or pipeline.options.immutable_key)
         self._skipped = 0
         self._added: set[bool] = set()
         """Whether the rows that were added have an incremental key."""
@@ -85,7 +84,7 @@ class KnownRows:
             ]
         for batch in self._old.read(stored) if stored else ():
             assert isinstance(batch, pa.RecordBatch)
-            self._intake.stop.check()
+            self._pipeline.stop.check()
             is_inside = self._in_interval(self._keys(batch))
             inside = batch.filter(is_inside)
             have_keys = self._keys(inside).is_valid().to_pylist()
@@ -135,9 +134,9 @@ class KnownRows:
         if keys.null_count == len(keys):
             return keys.is_null()
         if keys.type == TEXT:
-            given = as_key(self._intake.schema.column(self._key.name))
+            given = as_key(self._pipeline.schema.column(self._key.name))
             keys = convert(keys, given.type, asked=True)
-        bounds = self._intake.options.interval
+        bounds = self._pipeline.options.interval
         assert bounds is not None
         return Window(Column(self._key.name, keys.type), bounds.start, bounds.end).holds(keys)
 
@@ -150,9 +149,9 @@ class KnownRows:
 
     def _has_lost_keys(self) -> bool:
         """Whether more of the file's rows have some key than the source's do."""
-        intake, name = self._intake, self._key_name
+        pipeline, name = self._pipeline, self._key_name
         surplus = "SELECT 1 FROM surplus WHERE count > 0"
-        if not (isinstance(intake.source, TableSource) and self._db.execute(surplus).fetchone()):
+        if not (isinstance(pipeline.source, TableSource) and self._db.execute(surplus).fetchone()):
             return False
         log.info(
             "There is no primary key, so every %r is read, to see that no row has moved.", name
@@ -163,10 +162,12 @@ class KnownRows:
                 self._count(batch, -1)
 
         types = {
-            key: type_ for key, type_ in (intake.options.column_types or {}).items() if key == name
+            key: type_
+            for key, type_ in (pipeline.options.column_types or {}).items()
+            if key == name
         }
-        keys = Intake(
-            intake.source, LoadOptions(include_columns=name, column_types=types), intake.stop
+        keys = Pipeline(
+            pipeline.source, LoadOptions(include_columns=name, column_types=types), pipeline.stop
         )
         try:
             columns = [replace(column, name=self._key.name) for column in keys.schema.columns]
@@ -176,9 +177,9 @@ class KnownRows:
         return bool(self._db.execute(surplus).fetchone())
 
     def _another_version(self) -> ConfigError:
-        origins = {self._intake.renamed(name): name for name in self._intake.selected.names}
+        origins = {self._pipeline.renamed(name): name for name in self._pipeline.selected.names}
         names = [origins.get(column.name, column.name) for column in self._id]
-        if self._intake.options.primary_key and self._key_name in names:
+        if self._pipeline.options.primary_key and self._key_name in names:
             return ConfigError(
                 f"The source has several rows with one primary_key, of which {self._old.name} has"
                 " only some. Add the columns that tell them apart to primary_key."

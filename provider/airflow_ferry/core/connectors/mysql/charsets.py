@@ -7,9 +7,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.names import quoted
 from airflow_ferry.core.tables.schema import Column
-from airflow_ferry.core.tables.sql.database import Database
 from airflow_ferry.core.values.misfit import Misfit, type_option
 from airflow_ferry.core.values.types import TEXT
 
@@ -76,7 +76,7 @@ def check_storable(db: Database, connection: Any, column: Column, texts: pa.Arra
     if charset in ("", "utf8mb4") or not pc.string_is_ascii(texts).false_count:
         return
     given = "".join(sorted(set("".join(texts.drop_null().to_pylist()))))
-    stored = f"CONVERT({db.literal(given)} USING {charset})"
+    stored = f"CONVERT({db.dialect.literal(given)} USING {charset})"
     [(kept,)] = db.execute(f"SELECT CONVERT({stored} USING utf8mb4)", connection)
     for character, became in zip(given, kept or "", strict=False):
         if character != became:

@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING
 import MySQLdb
 
 from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.core.sql.database import ROW
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column
-from airflow_ferry.core.tables.sql.database import ROW
 from airflow_ferry.core.values.misfit import exclude_option
 
 if TYPE_CHECKING:
@@ -44,11 +44,14 @@ def references(db: MySql, table: TableName) -> list[Reference]:
     rows = db.execute(f"""
         SELECT table_name, table_schema, constraint_name, referenced_column_name, column_name
         FROM information_schema.key_column_usage
-        WHERE referenced_table_schema = {db.literal(table.schema)}
-            AND referenced_table_name = {db.literal(table.name)}""")
+        WHERE referenced_table_schema = {db.dialect.literal(table.schema)}
+            AND referenced_table_name = {db.dialect.literal(table.name)}""")
     found = []
     for (name, schema, constraint), parts in groupby(sorted(rows), lambda row: row[:3]):
-        child, start = TableName(name, schema), f"  CONSTRAINT {db.quote(constraint)} FOREIGN"
+        child, start = (
+            TableName(name, schema),
+            f"  CONSTRAINT {db.dialect.quote(constraint)} FOREIGN",
+        )
         # MariaDB's information_schema shows the rules only to a user who may write the child.
         line = next((x for x in db.definition(child).splitlines() if x.startswith(start)), "")
         found.append(Reference(child, dict(part[3:] for part in parts), line.rpartition(")")[2]))
@@ -57,7 +60,7 @@ def references(db: MySql, table: TableName) -> list[Reference]:
 
 def delete(db: MySql, table: TableName, where: str) -> None:
     """Delete rows, unless another table is known to refer to one, and never cascade."""
-    name = db.qualified(table)
+    name = db.dialect.qualified(table)
     # Only in this form does MariaDB turn a subquery into a join.
     statement = f"DELETE {name} FROM {name} WHERE {where}" if where else f"DELETE FROM {name}"
     try:
@@ -87,8 +90,13 @@ def delete_returning(db: MySql, table: TableName, columns: Sequence[Column], sel
         return
     if _may_have_hidden_children(db, table) or references(db, table):
         # A foreign key can refer to the columns of any index.
-        name, indexed = db.qualified(table), {part for index in indexes for part in index.parts}
-        same = (f"{name}.{c} <=> {ROW}.{c}" for c in map(db.quote, sorted(indexed & loaded)))
+        name, indexed = (
+            db.dialect.qualified(table),
+            {part for index in indexes for part in index.parts},
+        )
+        same = (
+            f"{name}.{c} <=> {ROW}.{c}" for c in map(db.dialect.quote, sorted(indexed & loaded))
+        )
         with _unchecked(db):
             db.execute(f"DELETE {name} FROM {name} JOIN ({select}) {ROW} ON {' AND '.join(same)}")
 
@@ -96,19 +104,25 @@ def delete_returning(db: MySql, table: TableName, columns: Sequence[Column], sel
 def refuse_cascading_update(
     db: MySql, table: TableName, columns: Sequence[Column], rows: str, on: str
 ) -> None:
-    target, indexed = db.qualified(table), {p for index in db.indexes(table) for p in index.parts}
+    target, indexed = (
+        db.dialect.qualified(table),
+        {p for index in db.indexes(table) for p in index.parts},
+    )
     if indexed.isdisjoint(column.name for column in columns):
         return
     for reference in references(db, table):
         if reference.child == table or not reference.acts_on("UPDATE"):
             continue
-        child = db.qualified(reference.child)
+        child = db.dialect.qualified(reference.child)
         refers = " AND ".join(
-            f"ferry_child.{db.quote(its)} = {target}.{db.quote(own)}"
+            f"ferry_child.{db.dialect.quote(its)} = {target}.{db.dialect.quote(own)}"
             for own, its in reference.columns.items()
         )
         for column in (column for column in columns if column.name in reference.columns):
-            old, new = (db.exact(f"{of}.{db.quote(column.name)}", column) for of in (target, ROW))
+            old, new = (
+                db.dialect.exact(f"{of}.{db.dialect.quote(column.name)}", column)
+                for of in (target, ROW)
+            )
             if db.execute(
                 f"SELECT 1 FROM {target} JOIN {rows} ON {on} WHERE NOT ({old} <=> {new})"
                 f" AND EXISTS (SELECT 1 FROM {child} ferry_child WHERE {refers}) LIMIT 1"
@@ -129,11 +143,14 @@ def _may_have_hidden_children(db: MySql, table: TableName) -> bool:
 def _try_other_keys(db: MySql, table: TableName, where: str) -> None:
     """Find a child by changing the rows' keys, which even ON DELETE CASCADE leaves forbidden."""
     key = [
-        db.quote(p) for index in db.indexes(table) if index.name == "PRIMARY" for p in index.parts
+        db.dialect.quote(p)
+        for index in db.indexes(table)
+        if index.name == "PRIMARY"
+        for p in index.parts
     ]
     if not key or any(reference.child == table for reference in references(db, table)):
         return
-    target, whole = db.qualified(table), ", ".join(key)
+    target, whole = db.dialect.qualified(table), ", ".join(key)
     rows = db.execute(f"SELECT {whole} FROM {target} WHERE {where or 'TRUE'} LIMIT {_MOST_TRIED}")
     with _rehearsal(db):
         for row in rows:
@@ -160,7 +177,7 @@ def _another(value: object) -> object:
 def _literal(db: MySql, value: object) -> str:
     if isinstance(value, bytes):
         return f"X'{value.hex()}'"
-    return db.literal(value if isinstance(value, int) else str(value))
+    return db.dialect.literal(value if isinstance(value, int) else str(value))
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from MySQLdb.cursors import Cursor
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.secrets import secrets_in
-from airflow_ferry.core.tables.sql.connections import Connections
+from airflow_ferry.core.sql.connections import Connections
 from airflow_ferry.core.uri import parse
 
 _TLS_MODES = {

@@ -18,10 +18,10 @@ from airflow_ferry.core.connectors.mysql.connections import MySqlConnections
 from airflow_ferry.core.connectors.mysql.script import run_script
 from airflow_ferry.core.connectors.mysql.source import MySqlSource
 from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.sql import stage as stages
+from airflow_ferry.core.sql.database import ROW, Database, digest
 from airflow_ferry.core.tables.names import TableName, quoted
 from airflow_ferry.core.tables.schema import Column, Schema
-from airflow_ferry.core.tables.sql import stage as stages
-from airflow_ferry.core.tables.sql.database import ROW, Database, digest
 from airflow_ferry.core.values.types import TEXT
 
 # MariaDB's and MySQL's errors for a table without a key, and MySQL's for one that it cannot add.

@@ -31,7 +31,7 @@ _HELD_BY_A_FOREIGN_KEY = (1005, 1025, 1170, 1553, 1822, 1832, 1833, 3780)
 
 def definitions(db: MySql, columns: Sequence[Column], key: Sequence[str] = ()) -> str:
     """A key that is too long for an index keeps its values whole, and is indexed by their start."""
-    listed = db.definitions(fitted(columns, key))
+    listed = db.dialect.definitions(fitted(columns, key))
     if not key:
         return listed
     parts = [next(column for column in columns if column.name == name) for name in key]
@@ -39,7 +39,7 @@ def definitions(db: MySql, columns: Sequence[Column], key: Sequence[str] = ()) -
     by_size = sorted(parts, key=lambda column: (_is_string(column), _size(column)))
     for done, column in enumerate(by_size):
         share = room // (len(parts) - done)
-        spelt[column.name] = db.quote(column.name) + _prefix(column, share)
+        spelt[column.name] = db.dialect.quote(column.name) + _prefix(column, share)
         room -= min(share, _size(column))
     return f"{listed}, PRIMARY KEY ({', '.join(spelt[name] for name in key)})"
 
@@ -59,12 +59,15 @@ def fitted(columns: Sequence[Column], fixed: Collection[str]) -> list[Column]:
 
 def widen(db: MySql, table: TableName, column: Column) -> None:
     """MODIFY takes a whole definition, so all but the type is copied from the present one."""
-    name, lines = db.quote(column.name), db.definition(table).splitlines()
+    name, lines = db.dialect.quote(column.name), db.definition(table).splitlines()
     line = next(x for x in lines if x.startswith(f"  {name} "))
     rest = re.sub(_TYPE, "", line[len(name) + 3 :].removesuffix(","), count=1)
     schema = db.describe(table)
     assert schema is not None
-    was, alter = schema.column(column.name), f"ALTER TABLE {db.qualified(table)} MODIFY {name}"
+    was, alter = (
+        schema.column(column.name),
+        f"ALTER TABLE {db.dialect.qualified(table)} MODIFY {name}",
+    )
     if was.type == pa.float32():  # As text, a FLOAT would keep six digits only.
         db.execute(f"{alter} double{rest}")
     native = str(column.native)
@@ -92,7 +95,7 @@ def _prefixed_indexes(
     db: MySql, table: TableName, lines: list[str], columns: Sequence[Column], wide: Column
 ) -> Iterator[str]:
     """Clauses that make each index of the column again, on as much of its start as fits."""
-    by_name, name = {column.name: column for column in columns}, db.quote(wide.name)
+    by_name, name = {column.name: column for column in columns}, db.dialect.quote(wide.name)
     for index in db.indexes(table):
         if index.parts.get(wide.name, 0) is not None:
             continue
@@ -103,11 +106,11 @@ def _prefixed_indexes(
         )
         if prefix := _prefix(wide, _INDEX_BYTES - taken):
             is_primary = index.name == "PRIMARY"
-            head = "PRIMARY KEY (" if is_primary else f"KEY {db.quote(index.name)} ("
+            head = "PRIMARY KEY (" if is_primary else f"KEY {db.dialect.quote(index.name)} ("
             line = next(x for x in lines if x.removeprefix("  UNIQUE").lstrip().startswith(head))
             kind, _, parts = line.removesuffix(",").partition(head)
             parts = parts.replace(name, name + prefix, 1)
-            yield f", DROP INDEX {db.quote(index.name)}, ADD {kind}{head}{parts}"
+            yield f", DROP INDEX {db.dialect.quote(index.name)}, ADD {kind}{head}{parts}"
 
 
 def _prefix(column: Column, room: int) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import MySQLdb
 
-from airflow_ferry.core.tables.sql.database import Database
+from airflow_ferry.core.sql.database import Database
 
 _BUCKETS = 4096
 _KEYS_AT_ONCE = 10_000

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.tables.sql.database import Database
-from airflow_ferry.core.tables.sql.script import (
+from airflow_ferry.core.sql.database import Database
+from airflow_ferry.core.sql.script import (
     Statement,
     parsed,
     refuse_transaction_control,
@@ -56,7 +56,7 @@ def _check_engines(db: Database, statement: Statement) -> None:
     for quoted, bare in _NAME_OR_COMMENT.findall(statement.sql):
         if bare.upper() in ("SELECT", "SET", "VALUES", "WHERE"):
             break  # The tables that it writes come before these.
-        names.append(db.literal(quoted or bare))
+        names.append(db.dialect.literal(quoted or bare))
     listed = ", ".join(names)
     for (table,) in db.execute(f"""
         SELECT table_name FROM information_schema.tables

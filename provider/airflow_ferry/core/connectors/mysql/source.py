@@ -17,12 +17,12 @@ from airflow_ferry.core.connectors.mysql import charsets, pending
 from airflow_ferry.core.connectors.mysql.types import column_of, kind_of
 from airflow_ferry.core.errors import SourceChanged
 from airflow_ferry.core.interval import Bound
+from airflow_ferry.core.sql.source import SqlSource
 from airflow_ferry.core.tables.fetching import fetched
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema, batch_of
 from airflow_ferry.core.tables.settling import Memo, settled_after_an_hour
 from airflow_ferry.core.tables.source import BATCH_BYTES, Part, gathered
-from airflow_ferry.core.tables.sql.source import SqlSource
 from airflow_ferry.core.tables.window import Window, as_bound
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.misfit import attempt, in_column
@@ -68,7 +68,7 @@ class MySqlSource(SqlSource):
             return None
         self._charsets = {column.name: charsets.charset_of(column) for column in schema.columns}
         try:
-            self.db.execute(f"SELECT * FROM {self.db.qualified(table)} LIMIT 0")
+            self.db.execute(f"SELECT * FROM {self.db.dialect.qualified(table)} LIMIT 0")
         except MySQLdb.Error as error:
             if error.args[0] not in (ER.TABLEACCESS_DENIED_ERROR, ER.COLUMNACCESS_DENIED_ERROR):
                 raise
@@ -114,12 +114,12 @@ class MySqlSource(SqlSource):
             table = self.db.resolve(self.table)
             rows = self.db.execute(
                 "SELECT table_rows FROM information_schema.tables WHERE table_schema ="
-                f" {self.db.literal(table.schema)} AND table_name = {self.db.literal(table.name)}"
+                f" {self.db.dialect.literal(table.schema)} AND table_name = {self.db.dialect.literal(table.name)}"
             )
         return next((count for (count,) in rows if count), None)
 
     def expression(self, column: Column, native: bool) -> str:
-        name, kind = self.db.quote(column.name), kind_of(column.native)
+        name, kind = self.db.dialect.quote(column.name), kind_of(column.native)
         if self.describe().column(column.name).type == TEXT:
             return charsets.guarded(name, self._charsets.get(column.name, ""), native)
         # A FLOAT prints with six digits, which is not all of it.
@@ -169,7 +169,7 @@ class MySqlSource(SqlSource):
     def _shape_on(self, connection: Any) -> list[Any]:
         db = self.db
         if self.table:
-            name = db.qualified(self.table)
+            name = db.dialect.qualified(self.table)
             db.execute(f"SELECT 1 FROM {name} LIMIT 0", connection)
             return [row[:4] for row in db.execute(f"SHOW FULL COLUMNS FROM {name}", connection)]
         empty = f"SELECT * FROM ({self.query}\n) source_rows LIMIT 0"
@@ -177,7 +177,7 @@ class MySqlSource(SqlSource):
             cursor.execute(empty)
             fields, flags = cursor.description, cursor.description_flags
         # The driver does not say whether a string column holds text or bytes.
-        asked = ", ".join(f"CHARSET(q.{db.quote(field[0])})" for field in fields)
+        asked = ", ".join(f"CHARSET(q.{db.dialect.quote(field[0])})" for field in fields)
         [names] = db.execute(
             f"SELECT {asked} FROM (SELECT 1) one LEFT JOIN ({empty}) q ON TRUE", connection
         )
@@ -191,10 +191,10 @@ class MySqlSource(SqlSource):
     def _uncommitted(self, window: Window) -> Iterator[Bound]:
         """Keys in the window, among which is the lowest that is written and not yet committed."""
         key = self.key_column(window.key.name)
-        within = self.db.within(window) if key.type == window.key.type else ""
+        within = self.db.dialect.within(window) if key.type == window.key.type else ""
         # An insert that waits for a lock, as on its parent row, is not in the other indexes yet.
         hint = " FORCE INDEX (PRIMARY)" * (self.describe().primary_key[:1] == (key.name,))
-        where = within or f"{self.db.quote(key.name)} IS NOT NULL"
+        where = within or f"{self.db.dialect.quote(key.name)} IS NOT NULL"
         rows = f"FROM {self.relation}{hint} WHERE {where}"
         for raw in pending.uncommitted(self.db, self.expression(key, False), rows):
             with in_column(key.name):

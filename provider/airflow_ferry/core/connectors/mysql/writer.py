@@ -60,7 +60,7 @@ def _load(
 ) -> None:
     targets, sets = [], []
     for number, column in enumerate(columns):
-        variable, name = f"@v{number}", db.quote(column.name)
+        variable, name = f"@v{number}", db.dialect.quote(column.name)
         is_plain = _value(variable, column) == variable
         targets.append(name if is_plain else variable)
         sets += [] if is_plain else [f"{name} = {_value(variable, column)}"]
@@ -81,11 +81,13 @@ def _insert(
 ) -> None:
     def spelt(text: str | None, column: Column) -> str:
         if _is_parsed(db, column):
-            return documents.exact(text, db.literal)
-        return _value(db.literal(text), column)
+            return documents.exact(text, db.dialect.literal)
+        return _value(db.dialect.literal(text), column)
 
     def send(rows: list[str]) -> None:
-        connection.query(f"INSERT INTO {table} ({db.name_list(columns)}) VALUES {','.join(rows)}")
+        connection.query(
+            f"INSERT INTO {table} ({db.dialect.name_list(columns)}) VALUES {','.join(rows)}"
+        )
         _check(db, connection, len(rows))
 
     waiting: list[str] = []

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from airflow_ferry.core.connectors.postgres.types import column_of
+from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Schema
-from airflow_ferry.core.tables.sql.database import Database
 
 _BASE_TYPE = """(
     WITH RECURSIVE chain(type, modifier, depth) AS (
@@ -28,11 +28,13 @@ _IS_NULLABLE = """NOT a.attnotnull OR EXISTS (
 def oid_of(db: Database, table: TableName) -> str:
     """A subquery for a table's oid. `to_regclass` can miss one that was made while we waited."""
     schemas = (
-        f"ARRAY[{db.literal(table.schema)}]::name[]" if table.schema else "current_schemas(true)"
+        f"ARRAY[{db.dialect.literal(table.schema)}]::name[]"
+        if table.schema
+        else "current_schemas(true)"
     )
     return f"""(
         SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-        WHERE c.relname = {db.literal(table.name)}::text AND n.nspname = ANY({schemas})
+        WHERE c.relname = {db.dialect.literal(table.name)}::text AND n.nspname = ANY({schemas})
             AND c.relkind IN ('r', 'p', 'v', 'm', 'f')
         ORDER BY array_position({schemas}, n.nspname) LIMIT 1)"""
 
@@ -132,7 +134,7 @@ def has_portable_binary(db: Database, natives: set[str], connection: Any = None)
         f"""
         SELECT bool_and(coalesce(
             t.oid < 10000 AND t.typsend <> 0 AND t.typname !~ '^_?(reg|aclitem|xml|record)', false))
-        FROM unnest(ARRAY[{", ".join(map(db.literal, natives))}]) name
+        FROM unnest(ARRAY[{", ".join(map(db.dialect.literal, natives))}]) name
         LEFT JOIN pg_type t ON t.oid = to_regtype(name)""",
         connection,
     )

@@ -12,7 +12,7 @@ from psycopg.conninfo import make_conninfo
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
-from airflow_ferry.core.tables.sql.connections import Connections
+from airflow_ferry.core.sql.connections import Connections
 
 # How values are spelt, which must not depend on the server's or the role's settings.
 _SPELLING = {

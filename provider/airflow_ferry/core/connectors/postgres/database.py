@@ -21,10 +21,10 @@ from airflow_ferry.core.connectors.postgres.source import PostgresSource
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.mover import NativeBatch
 from airflow_ferry.core.secrets import secrets_in
+from airflow_ferry.core.sql import stage as stages
+from airflow_ferry.core.sql.database import ROW, Database, digest
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
-from airflow_ferry.core.tables.sql import stage as stages
-from airflow_ferry.core.tables.sql.database import ROW, Database, digest
 from airflow_ferry.core.uri import parse
 from airflow_ferry.core.values.lines import to_lines
 from airflow_ferry.core.values.misfit import Misfit

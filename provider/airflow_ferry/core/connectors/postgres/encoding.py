@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import psycopg
 
 from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.schema import Column
-from airflow_ferry.core.tables.sql.database import Database
 from airflow_ferry.core.values.misfit import Misfit, exclude_option
 from airflow_ferry.core.values.types import TEXT
 
@@ -28,7 +28,7 @@ class Encoding:
             return sql
         # A cast would drop the padding of a char(n), which `format` keeps.
         raw = f"convert_to(CASE num_nulls({sql}) WHEN 0 THEN format('%s', {sql}) END, 'SQL_ASCII')"
-        return f"convert_from(convert({raw}, {self._db.literal(self._given)}, 'UTF8'), 'SQL_ASCII')"
+        return f"convert_from(convert({raw}, {self._db.dialect.literal(self._given)}, 'UTF8'), 'SQL_ASCII')"
 
     def check_query(self, query: str) -> None:
         if self.is_recoded and not query.isascii():
@@ -48,7 +48,7 @@ class Encoding:
         """Raise `Misfit` for the first column with bytes that are no text."""
         db = self._db
         for column in (column for column in columns if column.type == TEXT):
-            text = self.in_utf8(db.quote(column.name), column)
+            text = self.in_utf8(db.dialect.quote(column.name), column)
             try:
                 db.execute(f"SELECT count(convert_to({text}::text, 'UTF8')) FROM {relation}")
             except psycopg.DataError as error:

@@ -6,8 +6,8 @@ import logging
 from dataclasses import dataclass
 
 from airflow_ferry.core.connectors.postgres.catalogue import oid_of
+from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.sql.database import Database
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +42,9 @@ def counters_of(db: Database, table: TableName) -> list[Counter]:
 
 def advance(db: Database, table: TableName, counter: Counter) -> None:
     """Put a sequence past its column's values, in whole steps and never back."""
-    sequence, step = db.literal(counter.sequence), counter.increment
-    end = f"{'max' if step > 0 else 'min'}({db.quote(counter.column)})::bigint"
-    farthest = f"(SELECT {end} FROM {db.qualified(table)})"
+    sequence, step = db.dialect.literal(counter.sequence), counter.increment
+    end = f"{'max' if step > 0 else 'min'}({db.dialect.quote(counter.column)})::bigint"
+    farthest = f"(SELECT {end} FROM {db.dialect.qualified(table)})"
 
     def value(expression: str) -> int | None:
         return db.execute(f"SELECT {expression}")[0][0]  # type: ignore[no-any-return]

@@ -10,7 +10,7 @@ from typing import Any
 
 import psycopg
 
-from airflow_ferry.core.tables.sql.database import Database
+from airflow_ferry.core.sql.database import Database
 
 # The catalogue's tables answer as of the snapshot, and its functions as of now.
 _REWRITTEN = """
@@ -29,7 +29,7 @@ def begin(db: Database, connection: Any, snapshot: str | None) -> None:
     if snapshot is None:
         db.execute("BEGIN READ ONLY", connection)
     else:
-        imported = f"SET TRANSACTION SNAPSHOT {db.literal(snapshot)}"
+        imported = f"SET TRANSACTION SNAPSHOT {db.dialect.literal(snapshot)}"
         db.execute(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {imported}", connection)
 
 

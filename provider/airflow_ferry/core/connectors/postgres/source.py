@@ -19,12 +19,12 @@ from airflow_ferry.core.connectors.postgres.text import decode
 from airflow_ferry.core.errors import ConfigError, SourceChanged
 from airflow_ferry.core.interval import Bound
 from airflow_ferry.core.mover import NativeBatch
+from airflow_ferry.core.sql.database import Database
+from airflow_ferry.core.sql.source import SqlSource
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.settling import Memo
 from airflow_ferry.core.tables.source import Part, read_ahead
-from airflow_ferry.core.tables.sql.database import Database
-from airflow_ferry.core.tables.sql.source import SqlSource
 from airflow_ferry.core.tables.window import Window
 from airflow_ferry.core.values.misfit import exclude_option
 from airflow_ferry.core.values.types import has_zone
@@ -81,7 +81,7 @@ class PostgresSource(SqlSource):
 
     def expression(self, column: Column, native: bool) -> str:
         # The session keeps its own time zone, since the user's query or view may depend on it.
-        name = self.db.quote(column.name)
+        name = self.db.dialect.quote(column.name)
         if has_zone(column.type) and not native:
             return f"{name} AT TIME ZONE 'UTC'"
         return self._encoding.in_utf8(name, column)
@@ -187,7 +187,7 @@ class PostgresSource(SqlSource):
         if not db.execute(f"SELECT has_table_privilege({oid}, 'SELECT')", connection)[0][0]:
             return []  # Grants on columns may not reach the key, and never reach the pages.
         if schema.primary_key and pa.types.is_integer(schema.column(schema.primary_key[0]).type):
-            key, spelling = db.quote(schema.primary_key[0]), "{}"
+            key, spelling = db.dialect.quote(schema.primary_key[0]), "{}"
             where = self.condition(window) or "true"
             extent = f"min({key}), max({key}) FROM {self.relation} WHERE {where}"
         else:
@@ -226,8 +226,8 @@ class PostgresSource(SqlSource):
     @cached_property
     def _is_not_excluded(self) -> str:
         """The condition that leaves out the rows of `exclude_children`."""
-        if not (self.table and self.db.exclude_children):
+        if not (self.table and self.db.settings.exclude_children):
             return ""
         with self.reporting():
-            oids = catalogue.children_among(self.db, self.table, self.db.exclude_children)
+            oids = catalogue.children_among(self.db, self.table, self.db.settings.exclude_children)
         return f"tableoid NOT IN ({', '.join(map(str, oids))})" if oids else ""

@@ -7,8 +7,8 @@ import time
 from typing import Any
 
 from airflow_ferry.core.interval import Bound
+from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.settling import Memo, settled_after
-from airflow_ferry.core.tables.sql.database import Database
 
 log = logging.getLogger(__name__)
 

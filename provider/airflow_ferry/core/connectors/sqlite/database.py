@@ -20,10 +20,10 @@ from airflow_ferry.core.connectors.sqlite import types
 from airflow_ferry.core.connectors.sqlite.source import SqliteSource
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.mover import NativeBatch
+from airflow_ferry.core.sql.database import ROW
+from airflow_ferry.core.sql.script import transaction_control
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
-from airflow_ferry.core.tables.sql.database import ROW
-from airflow_ferry.core.tables.sql.script import transaction_control
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.misfit import exclude_option, refuse
 from airflow_ferry.core.values.text import refuse_each, to_text

@@ -13,11 +13,11 @@ import pyarrow as pa
 
 from airflow_ferry.core.connectors.sqlite.types import STORAGE_TYPES, column_of
 from airflow_ferry.core.mover import NativeBatch
+from airflow_ferry.core.sql.source import SqlSource
 from airflow_ferry.core.tables.fetching import fetched
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema, batch_of
 from airflow_ferry.core.tables.source import Part
-from airflow_ferry.core.tables.sql.source import SqlSource
 from airflow_ferry.core.values.misfit import Misfit, type_option
 from airflow_ferry.core.values.python import array_of, check_unique
 from airflow_ferry.core.values.types import TEXT, TIMESTAMP, TIMESTAMPTZ
@@ -39,7 +39,7 @@ class SqliteSource(SqlSource):
         return Schema(tuple(map(self._settled, columns)), system=self.db.system)
 
     def expression(self, column: Column, native: bool) -> str:
-        name = self.db.quote(column.name)
+        name = self.db.dialect.quote(column.name)
         if column.asked and column.type == pa.binary():
             # Only in a column that has nothing else is text taken for bytes that are spelt in hex.
             is_other = rf"typeof({name}) NOT IN ('text', 'null') OR {name} NOT GLOB '\x*'"
@@ -71,7 +71,7 @@ class SqliteSource(SqlSource):
 
     def _settled(self, column: Column) -> Column:
         """Look at the values where the declaration leaves their type open."""
-        name, column = self.db.quote(column.name), replace(column, loose=True)
+        name, column = self.db.dialect.quote(column.name), replace(column, loose=True)
         present = f"FROM {self.relation} WHERE {name} IS NOT NULL"
         if column.type == TIMESTAMP:
             # Python's and Go's drivers write the zone, when there is one, into any such column.

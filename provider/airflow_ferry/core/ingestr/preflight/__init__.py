@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from airflow_ferry.core.connectors import connector_for
 from airflow_ferry.core.ingestr.load import ALL_TABLES, Load
 from airflow_ferry.core.ingestr.uris import MYSQL, POSTGRES, system
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.registry import connector_for
 from airflow_ferry.core.uri import parse, with_params
 from airflow_ferry.core.uri_syntax import FILE_SCHEMES
 
 if TYPE_CHECKING:
-    from airflow_ferry.core.tables.sql.database import Database
+    from airflow_ferry.core.sql.database import Database
 
 # libpq's options that ingestr honours too. The URI's others are ingestr's own.
 _POSTGRES_OPTIONS = (
@@ -60,7 +60,7 @@ class Preflight:
         """Return the tables that `*` stands for."""
         load = self._load
         with self._open(self._source) as db:
-            db.is_source, db.visible_rows_only = True, load.visible_rows_only
+            db.settings.is_source, db.settings.visible_rows_only = True, load.visible_rows_only
             if load.table != ALL_TABLES:
                 self._check_source(db, load.table and _as_ingestr_finds(db, load.table))
                 return []
@@ -112,7 +112,7 @@ class Preflight:
     @contextmanager
     def _open(self, end: End) -> Iterator[Database]:
         self._db = db = cast("Database", connector_for(_for_the_mover(end.uri)))
-        db.stop, db.conn_id = self._stop, end.conn_id
+        db.stop, db.settings.conn_id = self._stop, end.conn_id
         with closing(db):
             yield db
 

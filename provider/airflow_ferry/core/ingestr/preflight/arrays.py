@@ -25,7 +25,7 @@ def check_arrays(scan: Scan, types: Mapping[str, str]) -> None:
     else:
         remedies.append(f"pass exclude_columns={[*load.exclude_columns, *lost]}")
         if not load.cdc:
-            quoted = scan.db.quote(next(iter(lost)))
+            quoted = scan.db.dialect.quote(next(iter(lost)))
             remedies.append(f"select to_jsonb({quoted}) AS {quoted} in sql")
         if not load.sql and all(t in _CASTABLE and not load.type_of(n) for n, t in lost.items()):
             remedies.append(f"pass column_types={dict.fromkeys(lost, 'json')}")
@@ -40,4 +40,4 @@ def _is_cast(scan: Scan, name: str, type_: str) -> bool:
     if scan.load.sql or scan.load.type_of(name) not in _CASTS or type_ not in _CASTABLE:
         return False
     # The cast would turn {{1,2},{3,4}} into [1,2,3,4].
-    return scan.first([f"array_ndims({scan.db.quote(name)}) > 1"]) is None
+    return scan.first([f"array_ndims({scan.db.dialect.quote(name)}) > 1"]) is None

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.ingestr.load import Load
+from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.sql.database import Database
 
 
 def check_postgres_destination(db: Database, table: TableName, load: Load) -> None:

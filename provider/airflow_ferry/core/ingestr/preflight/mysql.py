@@ -25,7 +25,7 @@ def check_mysql(scan: Scan) -> None:
 
 
 def _hazards(scan: Scan, column: Column) -> Iterator[Hazard]:
-    name, type_, load = scan.db.quote(column.name), column.type, scan.load
+    name, type_, load = scan.db.dialect.quote(column.name), column.type, scan.load
     if is_.is_decimal(type_) and type_.scale and load.sql:
         yield Hazard(column, "round a query's decimals to whole numbers", None, NAME_THE_DECIMAL)
     elif is_.is_time(type_):
@@ -47,9 +47,9 @@ def _hazards(scan: Scan, column: Column) -> Iterator[Hazard]:
 
 def _check_characters(scan: Scan, column: Column) -> None:
     """The server sends `?` for bytes that are no character. The mover's reader watches for them."""
-    if is_.is_string(column.type) and scan.source.expression(column, False) != scan.db.quote(
-        column.name
-    ):
+    if is_.is_string(column.type) and scan.source.expression(
+        column, False
+    ) != scan.db.dialect.quote(column.name):
         try:
             deque(scan.texts(column), maxlen=0)
         except Misfit as misfit:

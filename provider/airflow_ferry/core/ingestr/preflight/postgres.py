@@ -11,9 +11,9 @@ from airflow_ferry.core.connectors.postgres.catalogue import oid_of
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.ingestr.preflight.arrays import check_arrays
 from airflow_ferry.core.ingestr.preflight.scan import NAME_THE_DECIMAL, Hazard, Scan
+from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column
-from airflow_ferry.core.tables.sql.database import Database
 
 _DEFAULT_SCALE = 9
 # Of geometric types, ranges and bit strings, ingestr writes its driver's inner form.
@@ -33,7 +33,7 @@ _HAS_LONG_NUMBER = """EXISTS (
 
 
 def captured_tables(db: Database, publication: str | None) -> list[TableName]:
-    select = _PUBLISHED.format(db.literal(publication)) if publication else _ELIGIBLE
+    select = _PUBLISHED.format(db.dialect.literal(publication)) if publication else _ELIGIBLE
     return [TableName(*row) for row in db.execute(f"{select} ORDER BY 2, 1")]
 
 
@@ -72,7 +72,7 @@ def check_postgres(scan: Scan) -> None:
 
 def _types(scan: Scan) -> dict[str | None, tuple[str, str]]:
     """Each type's category, which a domain shares with its base, and its name without sizes."""
-    natives = ", ".join(scan.db.literal(str(column.native)) for column in scan.columns)
+    natives = ", ".join(scan.db.dialect.literal(str(column.native)) for column in scan.columns)
     rows = scan.db.execute(f"""
         SELECT native, typcategory, format_type(t.oid, NULL)
         FROM unnest(ARRAY[{natives}]::text[]) native
@@ -81,7 +81,7 @@ def _types(scan: Scan) -> dict[str | None, tuple[str, str]]:
 
 
 def _hazards(scan: Scan, column: Column, category: str) -> Iterator[Hazard]:
-    name, type_, cdc = scan.db.quote(column.name), column.type, scan.load.cdc
+    name, type_, cdc = scan.db.dialect.quote(column.name), column.type, scan.load.cdc
     if is_.is_date(type_) or is_.is_timestamp(type_):
         if not cdc:  # A capture fails on it.
             yield Hazard(column, "write NULL for infinity", f"NOT isfinite({name})")
@@ -131,7 +131,7 @@ def _check_inheritance(scan: Scan, table: TableName) -> None:
             "it, and never get their changes. Use CdcOperator, or capture only the children."
         )
     names = list(scan.source.describe().primary_key)
-    key = ", ".join(map(db.quote, names))
+    key = ", ".join(map(db.dialect.quote, names))
     repeated = f"SELECT FROM {relation} WHERE {scan.within} GROUP BY {key} HAVING count(*) > 1"
     if key and not load.primary_key and db.execute(f"{repeated} LIMIT 1"):
         raise ConfigError(

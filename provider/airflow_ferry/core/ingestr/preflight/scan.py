@@ -13,8 +13,8 @@ from pyarrow import types as is_
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.ingestr.load import Load
 from airflow_ferry.core.ingestr.preflight.casts import Cast, is_spelt_as_jsonb
+from airflow_ferry.core.sql.source import SqlSource
 from airflow_ferry.core.tables.schema import Column
-from airflow_ferry.core.tables.sql.source import SqlSource
 from airflow_ferry.core.values.misfit import type_option
 
 TEXT_TYPES = ("text", "string", "varchar")
@@ -63,7 +63,7 @@ class Scan:
         if self.key is None:
             return "1 = 1"
         # A MySQL session is in UTC, and MariaDB takes no offset.
-        zone, key = "+00" * (self.db.system == "postgres"), self.db.quote(self.key.name)
+        zone, key = "+00" * (self.db.system == "postgres"), self.db.dialect.quote(self.key.name)
         return " AND ".join(
             f"{key} {operator} '{bound.replace(tzinfo=None)}{zone}'"
             for operator, bound in self.bounds
@@ -133,7 +133,10 @@ class Scan:
         else:
             remedies.append(f"pass exclude_columns={[*load.exclude_columns, name]}")
         if not load.cdc:
-            quoted, text = self.db.quote(name), "CHAR" if self.db.system == "mysql" else "text"
+            quoted, text = (
+                self.db.dialect.quote(name),
+                "CHAR" if self.db.system == "mysql" else "text",
+            )
             remedies.append(f"select CAST({quoted} AS {text}) AS {quoted} in sql")
         raise ConfigError(
             f"ingestr would {hazard.harm} in {where}, and report success. "

@@ -22,7 +22,7 @@ def check_sqlite(scan: Scan) -> None:
 
 
 def _hazards(scan: Scan, column: Column) -> Iterator[Hazard]:
-    name, declared = scan.db.quote(column.name), (column.native or "").lower()
+    name, declared = scan.db.dialect.quote(column.name), (column.native or "").lower()
     kind = declared.partition("(")[0].strip()
     misfit = f"typeof({name}) IN ('text', 'blob')"
     if kind in ("decimal", "numeric") or "int" in declared:

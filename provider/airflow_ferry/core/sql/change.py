@@ -1,0 +1,113 @@
+"""One table's part in a transaction: staged, then checked under the lock, altered and applied."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+
+from airflow_ferry.core.sql import strategies
+from airflow_ferry.core.sql.moved import MovedRows
+from airflow_ferry.core.sql.stage import Stage
+from airflow_ferry.core.sql.staged import StagedRows
+from airflow_ferry.core.sql.staging import Staging
+from airflow_ferry.core.sql.table import SqlTable
+from airflow_ferry.core.tables.rows import Rows
+from airflow_ferry.core.tables.store import Change, Step, TablePlan
+from airflow_ferry.core.tables.strategies import Append, DeleteInsert, Mirror, Replace, Strategy
+
+
+class SqlChange:
+    def __init__(self, table: SqlTable, change: Change[Stage], staging: Staging) -> None:
+        self.change = change
+        self._table, self._writer, self._staging = table, table.writer, staging
+        self._actions: list[Callable[[], None]] = []
+        self._moves: list[MovedRows] = []
+
+    def stage(self, may_share: bool) -> None:
+        """Do all that needs no lock. Rows skip the stage where that is faster, and as safe."""
+        for step in self.change.steps:
+            assert self.change.plan is not None
+            self._actions.append(self._action(step, self.change.plan, may_share))
+
+    def check(self) -> None:
+        self.change.check(self._table)
+        for moves in self._moves:
+            moves.refuse(self._staging)
+
+    def altering(self) -> AbstractContextManager[None]:
+        """Give the table its planned columns. `apply` runs inside this."""
+        writer, name, plan = self._writer, self._table.name, self.change.plan
+        if plan is None:
+            return nullcontext()
+        if plan.rebuilds:
+            writer.db.execute(f"DROP TABLE {self._table.sql}")
+        if plan.is_new:
+            return writer.creating(name, plan.schema)
+        keeps_rows = any(isinstance(step.strategy, Mirror) for step in self.change.steps)
+        for column in plan.retyped:
+            writer.retype(name, column, keeps_rows=keeps_rows)
+        for column in plan.added:
+            writer.add_column(name, column)
+        for column in plan.widened:
+            writer.widen(name, column)
+        return nullcontext()
+
+    def apply(self) -> None:
+        table, plan = self._table, self.change.plan
+        if self.change.resets_state:
+            table.entries.reset()
+        for action in self._actions:
+            action()
+        for name in map(table.db.dialect.quote, self.change.cleared):
+            table.db.execute(f"UPDATE {table.sql} SET {name} = NULL WHERE {name} IS NOT NULL")
+        if plan and plan.is_new:
+            self._writer.finish_table(table.name, plan.schema)
+        if plan and self._actions:
+            self._writer.advance_sequences(table.name, plan.schema.columns)
+
+    def save_state(self) -> None:
+        for moves in self._moves:
+            moves.save()
+        for key, entry in self.change.state(self._table).items():
+            self._table.entries.put(key, entry)
+
+    def _action(self, step: Step[Stage], plan: TablePlan, may_share: bool) -> Callable[[], None]:
+        strategy, rows, table = step.strategy, step.rows, self._table
+        if rows is None:
+            return partial(strategies.apply_to_all, strategy, table)
+        if isinstance(rows, Stage):
+            return self._from_stage(strategy, rows, plan, None)
+        writers = rows.options.destination_parallelism if may_share else 1
+        if not (strategy.key or strategy.incremental_key):
+            is_replace = isinstance(strategy, Replace) and not plan.is_new
+            if is_replace and self._writer.can_refill(table.name):
+                return self._refill(rows)
+            if writers == 1 and self._can_write_directly(strategy, plan):
+                return partial(self._staging.write, table.sql, rows)
+        stage = self._staging.stage(table.name, rows, writers)
+        return self._from_stage(strategy, stage, plan, rows)
+
+    def _from_stage(
+        self, strategy: Strategy, stage: Stage, plan: TablePlan, source: Rows | None
+    ) -> Callable[[], None]:
+        rows = StagedRows(self._table.db, stage, plan.schema.columns, strategy)
+        if plan.existing and not strategy.key:
+            # SQLite and MySQL would number such a row instead.
+            rows.refuse_nulls([c for c in rows.columns if c.name in plan.existing.primary_key])
+        if isinstance(strategy, DeleteInsert) and strategy.move_check:
+            self._moves.append(MovedRows(self._table, rows, strategy, source))
+        return partial(strategies.apply, strategy, rows, self._table, plan)
+
+    def _can_write_directly(self, strategy: Strategy, plan: TablePlan) -> bool:
+        if not self._writer.can_write_directly(self._table.name):
+            return False
+        if plan.is_new:
+            return not self._writer.ddl_commits
+        # ALTER TABLE would keep readers out for as long as the source takes.
+        return isinstance(strategy, Append) and not plan.alters
+
+    def _refill(self, rows: Rows) -> Callable[[], None]:
+        """The rows wait on disk, because readers are locked out while they are written."""
+        batches = self._staging.park(rows)
+        return lambda: self._writer.refill(self._table.name, rows.columns, iter(batches))

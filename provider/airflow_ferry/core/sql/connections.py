@@ -1,0 +1,205 @@
+"""The connections of one database, which another thread can cut."""
+
+from __future__ import annotations
+
+import re
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeVar
+
+from airflow_ferry.core.errors import FerryError, Message, Option
+from airflow_ferry.core.mover import StopSignal
+from airflow_ferry.core.secrets import scrub
+
+T = TypeVar("T")
+
+_REMEDIES: dict[str, Message] = {
+    r"(?i)not.null constraint|cannot be null|doesn't have a default": (
+        "Give the column a value or a default, or let it hold nulls."
+    ),
+    r"GENERATED ALWAYS|(?i:generated column)": (
+        "Pass that column in ",
+        Option("exclude_columns"),
+        ".",
+    ),
+    r"lock timeout|Lock wait timeout": (
+        "End what holds the lock, which may be this load's ",
+        (Option("preoperator"), ", or raise ", Option("lock_timeout"), "."),
+    ),
+    r"would be affected by row-level security": (
+        "Read as a role that sees every row, such as one with BYPASSRLS. If the rows that this"
+        " role sees are the ones meant, pass ",
+        (Option("visible_rows_only", True), "."),
+    ),
+    r"(?i)authentication failed|Access denied for user .* \(using password|no password": (
+        "Check its user and password."
+    ),
+}
+_NO_RIGHT = r"permission denied|command denied|Access denied .* to database"
+_READER_RIGHTS = (
+    "The role needs SELECT on each column that is read: grant it, or pass the others in ",
+    (Option("exclude_columns"), "."),
+)
+_WRITER_RIGHTS = (
+    "A load may need to create _ferry_state, to select, insert and delete in it, and to create"
+    " temporary tables: see Rights, under Guarantees and limits in the manual."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What one end of a load asks of its connections. `Connector` describes most."""
+
+    is_source: bool
+    stop: StopSignal = field(default_factory=StopSignal)
+    lock_timeout: float = 600.0
+    visible_rows_only: bool = False
+    exclude_children: Sequence[str] = ()
+    conn_id: str | None = None
+
+
+class DatabaseError(FerryError):
+    """What a database or its driver reported, on one line and without secrets."""
+
+
+def is_denied(cause: str) -> bool:
+    """Whether a database's message says that the role lacks a right."""
+    return bool(re.search(rf"(?i){_NO_RIGHT}|privilege|not authorized", cause))
+
+
+class Connections(ABC):
+    name: str
+    """What messages call the database. Never holds a secret."""
+    errors: tuple[type[Exception], ...]
+    """The driver's exceptions."""
+    remedies: ClassVar[Mapping[str, Message]] = {}
+    """For this system's own errors, by a pattern that finds each."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.stop = settings, settings.stop
+        self.secrets: set[str] = set()
+        self._open: list[Any] = []
+        self._session: Any = None
+        self._guard = threading.Lock()
+
+    @abstractmethod
+    def connect(self) -> Any:
+        """Open a DB-API connection that commits each statement until `BEGIN`."""
+
+    @abstractmethod
+    def cancel(self, connection: Any) -> None:
+        """Make the call that another thread has running on this connection fail."""
+
+    @property
+    def session(self) -> Any:
+        """The connection that holds the load's transaction."""
+        if self._session is None:
+            self._session = self._track(self.connect())
+        return self._session
+
+    @property
+    def has_session(self) -> bool:
+        return self._session is not None
+
+    @contextmanager
+    def connection(self) -> Iterator[Any]:
+        connection = self._track(self.connect())
+        try:
+            yield connection
+        finally:
+            self._release(connection)
+
+    def execute(self, sql: str, connection: Any = None) -> list[tuple[Any, ...]]:
+        """Run one statement, by default on the session, and return its rows."""
+        if connection is None:
+            self.stop.check()
+        with closing((connection or self.session).cursor()) as cursor:
+            cursor.execute(sql)
+            return list(cursor.fetchall()) if cursor.description else []
+
+    def commit(self) -> None:
+        session = self.session
+        # Cutting a commit short would leave its outcome unknown.
+        with self._guard:
+            self.stop.check()
+            self._open.remove(session)
+        try:
+            self.end_transaction()
+        finally:
+            self._track(session)
+
+    def end_transaction(self) -> None:
+        self.execute("COMMIT", self.session)
+
+    def interrupt(self) -> None:
+        with self._guard:
+            for connection in self._open:
+                self.cut(connection)
+
+    def cut(self, connection: Any) -> None:
+        """`cancel` on a connection that may be lost already."""
+        with suppress(OSError, *self.errors):
+            self.cancel(connection)
+
+    def close(self) -> None:
+        """End the session, which rolls back what is open. The next use starts a new one."""
+        if self._session is not None:
+            session, self._session = self._session, None
+            self._release(session)
+
+    @contextmanager
+    def reporting(self, action: str) -> Iterator[None]:
+        """Turn the driver's errors into one line that says what was being done."""
+        try:
+            yield
+        except FerryError:
+            raise
+        except self.errors as error:
+            cause = self.say(error)
+            remedy = self._remedy(cause)
+            conn_id = self.settings.conn_id
+            through = f", through the connection {conn_id!r}" if conn_id else ""
+            message = f"Could not {action} in {self.name}{through}: {cause}"
+            raise DatabaseError(
+                (f"{message.rstrip('.')}. ", remedy) if remedy else message
+            ) from None
+
+    def say(self, error: Exception) -> str:
+        return " ".join(scrub(self.explain(error), self.secrets).split())
+
+    def wait_for(self, what: str, attempt: Callable[[], T | None]) -> T:
+        """Try to take a lock again and again, until `attempt` gives something or time is up."""
+        seconds = self.settings.lock_timeout
+        deadline = time.monotonic() + seconds
+        while not (result := attempt()):
+            if time.monotonic() >= deadline:
+                raise DatabaseError(
+                    f"Gave up after {seconds:g} s of waiting for {what} in {self.name}."
+                    " End whatever holds it, or raise ",
+                    (Option("lock_timeout"), "."),
+                )
+            self.stop.sleep(0.2)
+        return result
+
+    def explain(self, error: Exception) -> str:
+        return str(error)
+
+    def _remedy(self, cause: str) -> Message:
+        rights = _READER_RIGHTS if self.settings.is_source else _WRITER_RIGHTS
+        remedies: dict[str, Message] = {**self.remedies, **_REMEDIES, _NO_RIGHT: rights}
+        return next((text for sign, text in remedies.items() if re.search(sign, cause)), "")
+
+    def _track(self, connection: Any) -> Any:
+        with self._guard:
+            self._open.append(connection)
+        return connection
+
+    def _release(self, connection: Any) -> None:
+        with self._guard:
+            self._open.remove(connection)
+        with suppress(*self.errors):
+            connection.close()

@@ -1,0 +1,47 @@
+"""Puts an SQL system's parts together as a connector."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from contextlib import closing
+from typing import ClassVar
+
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.sql.connections import Settings
+from airflow_ferry.core.sql.database import Database
+from airflow_ferry.core.sql.source import SqlSource
+from airflow_ferry.core.sql.store import SqlStore
+from airflow_ferry.core.tables.connector import Connector
+from airflow_ferry.core.tables.source import TableSource
+
+
+class SqlConnector(Connector):
+    source_class: ClassVar[type[SqlSource]]
+
+    @abstractmethod
+    def database(self, settings: Settings) -> Database:
+        """Return a database of its own for one end. It connects when it is first used."""
+
+    @abstractmethod
+    def store(self, source: TableSource | None) -> SqlStore: ...
+
+    def source(self, table: str | None, sql: str | None) -> TableSource:
+        return self.source_class(self.database(self.settings(is_source=True)), table, sql)
+
+    def tables(self, schema: str) -> list[str]:
+        db = self.database(self.settings(is_source=True))
+        with closing(db), db.reporting(f"list the schema {schema!r}"):
+            names = [name for name in db.tables(schema) if not name.startswith("_ferry_")]
+        if not names:
+            raise ConfigError(f"The schema {schema!r} in {db.name} is missing or has no tables.")
+        return names
+
+    def settings(self, *, is_source: bool) -> Settings:
+        return Settings(
+            is_source=is_source,
+            stop=self.stop,
+            lock_timeout=self.lock_timeout,
+            visible_rows_only=self.visible_rows_only,
+            exclude_children=self.exclude_children,
+            conn_id=self.conn_id,
+        )

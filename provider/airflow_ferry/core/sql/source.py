@@ -1,0 +1,145 @@
+"""A table or a query as a source."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+
+from airflow_ferry.core.errors import ConfigError, Option, suggest
+from airflow_ferry.core.sql.database import Database
+from airflow_ferry.core.sql.script import statements
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.source import Part, TableSource
+from airflow_ferry.core.tables.window import Window
+
+
+class SqlSource(TableSource):
+    def __init__(self, db: Database, table: str | None, sql: str | None) -> None:
+        self.db = db
+        if table:
+            self.table = TableName.parse(table)
+            self.name = str(self.table)
+            self.query = None
+            self.relation = db.dialect.qualified(self.table)
+        elif sql:
+            self.name = "(query)"
+            self.query = _one_query(sql, db.dialect.name)
+            # The line break ends a comment on the query's last line.
+            self.relation = f"({self.query}\n) source_rows"
+        else:
+            raise ConfigError(
+                "Give ", Option("table"), " or ", Option("sql"), f": what to read from {db.name}."
+            )
+
+    @cached_property
+    def identity(self) -> str:  # type: ignore[override]
+        with self.reporting():
+            return f"{self.db.location} {self.relation}{self.db.scope()}"
+
+    @abstractmethod
+    def describe_query(self, query: str) -> Schema: ...
+
+    @abstractmethod
+    def fetch(self, select: str, columns: Sequence[Column], native: bool) -> Part:
+        """Run a statement on a connection of its own, and yield its rows in batches."""
+
+    def expression(self, column: Column, native: bool) -> str:
+        """What to select for a column. It is wanted as text if its type is text."""
+        return self.db.dialect.quote(column.name)
+
+    def ranges(self, readers: int, window: Window | None) -> list[str]:
+        """Conditions that divide the rows. Only a system whose readers share a snapshot has any."""
+        return []
+
+    def hold_snapshot(self) -> None:
+        """Make every read until `close` see the same moment, in a system with other writers."""
+
+    def describe_table(self, table: TableName) -> Schema | None:
+        return self.db.describe(table)
+
+    def describe(self) -> Schema:
+        return self._schema
+
+    def default_schema(self) -> str | None:
+        with self.reporting():
+            return self.db.default_schema()
+
+    def read(self, columns: Sequence[Column]) -> Part:
+        return self._part(self.select(columns), columns)
+
+    def can_filter(self, key: Column) -> bool:
+        return True
+
+    def split(
+        self,
+        columns: Sequence[Column],
+        *,
+        window: Window | None = None,
+        readers: int = 1,
+        native: bool = False,
+    ) -> list[Part]:
+        with self.reporting():
+            ranges = self.ranges(readers, window) if readers > 1 else []
+        return [
+            self._part(
+                self.select(columns, self.condition(window), range_, native=native), columns, native
+            )
+            for range_ in ranges or [""]
+        ]
+
+    def highest(self, window: Window) -> Part:
+        key = self.db.dialect.quote(window.key.name)
+        select = self.select([window.key], f"{key} IS NOT NULL", self.db.dialect.within(window))
+        # Qualified, or ORDER BY would mean the selected expression of the same name.
+        column = f"{self.relation if self.table else 'source_rows'}.{key}"
+        ordered = f"{select} ORDER BY {self.db.dialect.ordered(column, window.key)} DESC"
+        return self._part(self.db.dialect.first_row(ordered), [window.key])
+
+    def condition(self, window: Window | None) -> str:
+        within = self.db.dialect.within(window) if window else ""
+        if window and within and window.key.nullable:
+            return f"{within} OR {self.db.dialect.quote(window.key.name)} IS NULL"
+        return within
+
+    def select(self, columns: Sequence[Column], *conditions: str, native: bool = False) -> str:
+        selected = ", ".join(self.expression(column, native) for column in columns)
+        where = " AND ".join(f"({condition})" for condition in conditions if condition)
+        return f"SELECT {selected} FROM {self.relation}" + (f" WHERE {where}" if where else "")
+
+    def interrupt(self) -> None:
+        self.db.interrupt()
+
+    def release(self) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.db.close()
+
+    @cached_property
+    def _schema(self) -> Schema:
+        with self.reporting():
+            if self.table is None:
+                return self.describe_query(str(self.query))
+            if schema := self.describe_table(self.table):
+                return schema
+            hint = suggest(self.table.name, self.db.tables(self.table.schema))
+        raise ConfigError(f"There is no table {self.name!r} in {self.db.name}.{hint}")
+
+    def _part(self, select: str, columns: Sequence[Column], native: bool = False) -> Part:
+        with self.reporting():
+            yield from self.fetch(select, columns, native)
+
+    def reporting(self) -> AbstractContextManager[None]:
+        return self.db.reporting(f"read {self.name!r}" if self.table else "run the query")
+
+
+def _one_query(sql: str, dialect: str) -> str:
+    found = statements(sql, dialect)
+    if len(found) != 1:
+        raise ConfigError(
+            Option("sql"), f" must be one query, but it holds {len(found)} statements."
+        )
+    return found[0]

@@ -1,0 +1,70 @@
+"""Fills a session's stages, and drops them when it has ended."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+from airflow_ferry.core.sql.stage import Stage
+from airflow_ferry.core.sql.writer import SqlWriter
+from airflow_ferry.core.tables.batch_file import BatchFile
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.rows import Rows, Sink
+
+log = logging.getLogger(__name__)
+
+
+class Staging:
+    def __init__(self, writer: SqlWriter[Any]) -> None:
+        self._writer = writer
+        self._stages: list[Stage] = []
+        self._files = ExitStack()
+
+    def stage(self, table: TableName, rows: Rows, writers: int = 1) -> Stage:
+        writer, db = self._writer, self._writer.db
+        stage = Stage(table, rows.columns, f"{rows.name} {len(self._stages)}", shared=writers > 1)
+        self._stages.append(stage)
+        stage.sql = writer.create_stage(stage)
+
+        def write(batches: Iterator[Any]) -> None:
+            if stage.shared:
+                with db.connection() as connection:
+                    writer.write(connection, stage.sql, rows.columns, batches)
+            else:
+                writer.write(db.session, stage.sql, rows.columns, batches)
+
+        self._move(rows, [write] * writers)
+        writer.finish_stage(stage)
+        return stage
+
+    def write(self, table: str, rows: Rows) -> None:
+        """Insert rows on the session, into a table whose name is given as SQL."""
+        writer = self._writer
+        self._move(rows, [lambda some: writer.write(writer.db.session, table, rows.columns, some)])
+
+    def park(self, rows: Rows) -> BatchFile:
+        """Keep the rows, encoded for this database, on the local disk."""
+        batches = self._files.enter_context(closing(BatchFile()))
+        self._move(rows, [batches.add_all])
+        return batches
+
+    def drop(self) -> None:
+        self._files.close()
+        while self._stages:
+            stage = self._stages.pop()
+            try:
+                self._writer.drop_stage(stage)
+            except Exception:  # The load's own outcome matters more.
+                log.warning("Could not drop %s. A later load will.", stage.name)
+
+    def _move(self, rows: Rows, writers: Sequence[Callable[[Iterator[Any]], None]]) -> None:
+        writer, columns = self._writer, rows.columns
+        rows.write(
+            Sink(
+                writers=writers,
+                encode=lambda batch: writer.encode(batch, columns),
+                interrupt=writer.db.interrupt,
+            )
+        )

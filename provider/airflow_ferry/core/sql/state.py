@@ -1,0 +1,123 @@
+"""`_ferry_state`: what loads remember, kept beside their tables and committed with their rows."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+import pyarrow as pa
+
+from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.sql.connections import is_denied
+from airflow_ferry.core.sql.writer import SqlWriter
+from airflow_ferry.core.tables.names import TableName, digest
+from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.state import RECEIPT, Entry, StateKey, has_expired
+from airflow_ferry.core.tables.types import TypeSystem
+from airflow_ferry.core.values.types import TEXT
+
+TABLE = "_ferry_state"
+FORMAT_VERSION = 2
+"""Version 2 added to a watermark how far it had settled, and the kinds `columns` and `extent`."""
+
+_DELETED_AT_ONCE = 500
+
+_COLUMNS = (
+    Column("id", TEXT, nullable=False, length=64),
+    Column("table_name", TEXT, nullable=False),
+    Column("kind", TEXT, nullable=False, length=32),
+    Column("format_version", pa.int32(), nullable=False),
+    Column("entry", TEXT, nullable=False),
+)
+_NAMES = [column.name for column in _COLUMNS]
+
+
+class State:
+    """The entries of one table."""
+
+    def __init__(self, writer: SqlWriter[Any], table: TableName) -> None:
+        self._writer, self._db, self._dialect = writer, writer.db, writer.dialect
+        self._owner = table.name
+        self._table = table.sibling(TABLE)
+        self._sql = self._dialect.qualified(self._table)
+
+    def prepare(self, types: TypeSystem) -> None:
+        """Create the table if it is missing. This commits, so it comes before the load's own."""
+        if self._exists():
+            return
+        with self._writer.transaction(self._table):
+            if not self._exists():
+                columns = tuple(types.column_for(c, is_key=c.name == "id") for c in _COLUMNS)
+                with self._writer.creating(self._table, schema := Schema(columns, ("id",))):
+                    self._writer.finish_table(self._table, schema)
+
+    def is_writable(self, types: TypeSystem) -> bool:
+        """Whether this role can have and use the table. Asked before the load's transaction."""
+        with closing(self._db) as db:
+            try:
+                self.prepare(types)
+                self._writer.insert(self._table, _COLUMNS, self._selection(*_NAMES, where="1 = 0"))
+                db.execute(f"DELETE FROM {self._sql} WHERE 1 = 0")
+            except db.errors as error:
+                if not is_denied(db.say(error)):
+                    raise
+                return False
+        return True
+
+    def get(self, key: StateKey) -> Entry | None:
+        if not self._exists():
+            return None
+        rows = self._select("format_version", "entry", where=self._is("id", self._id(key)))
+        for version, entry in rows:
+            if version > FORMAT_VERSION:
+                raise FerryError(f"{self._table} was written by a newer Ferry. Upgrade this one.")
+            return dict(json.loads(entry))
+        return None
+
+    def put(self, key: StateKey, entry: Entry) -> None:
+        id_ = self._id(key)
+        if self._select("id", where=self._is("id", id_)):
+            self._delete([id_])
+        values = (id_, self._owner, key.kind, FORMAT_VERSION, json.dumps(entry))
+        row = ", ".join(map(self._dialect.literal, values))
+        self._writer.insert(self._table, _COLUMNS, f"VALUES ({row})")
+        if key.expires:
+            is_alike = f"{self._is_mine} AND {self._is('kind', key.kind)}"
+            found = self._select("id", "entry", where=is_alike)
+            self._delete([id_ for id_, text in found if has_expired(json.loads(text))])
+
+    def reset(self) -> None:
+        """Forget how far loads had come, because the table's rows are new."""
+        if self._exists():
+            found = self._select("id", where=f"{self._is_mine} AND NOT {self._is('kind', RECEIPT)}")
+            self._delete([id_ for (id_,) in found])
+
+    @property
+    def _is_mine(self) -> str:
+        return f"{self._dialect.quote('id')} LIKE '{digest(self._owner)}%'"
+
+    def _exists(self) -> bool:
+        return self._db.describe(self._table) is not None
+
+    def _id(self, key: StateKey) -> str:
+        return digest(self._owner) + digest(*key)
+
+    def _is(self, column: str, value: str) -> str:
+        return f"{self._dialect.quote(column)} = {self._dialect.literal(value)}"
+
+    def _select(self, *columns: str, where: str) -> list[tuple[Any, ...]]:
+        return list(self._db.execute(self._selection(*columns, where=where)))
+
+    def _selection(self, *columns: str, where: str) -> str:
+        names = ", ".join(map(self._dialect.quote, columns))
+        return f"SELECT {names} FROM {self._sql} WHERE {where}"
+
+    def _delete(self, ids: Sequence[str]) -> None:
+        # Existing rows by their keys, or MySQL would lock the rows of other tables' loads too.
+        for start in range(0, len(ids), _DELETED_AT_ONCE):
+            some = ", ".join(map(self._dialect.literal, ids[start : start + _DELETED_AT_ONCE]))
+            self._db.execute(
+                f"DELETE FROM {self._sql} WHERE {self._dialect.quote('id')} IN ({some})"
+            )

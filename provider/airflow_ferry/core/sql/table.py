@@ -1,0 +1,45 @@
+"""A table in an SQL store."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from airflow_ferry.core.sql.database import Database
+from airflow_ferry.core.sql.state import State
+from airflow_ferry.core.sql.writer import SqlWriter
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.state import Entry, StateKey
+from airflow_ferry.core.tables.store import StoredTable
+from airflow_ferry.core.tables.window import Window
+
+
+class SqlTable(StoredTable):
+    def __init__(self, writer: SqlWriter[Any], name: TableName) -> None:
+        self.writer, self.name = writer, name
+        self.db: Database = writer.db
+        self.sql = self.db.dialect.qualified(name)
+        self.entries = State(writer, name)
+
+    def describe(self) -> Schema | None:
+        return self.db.describe(self.name)
+
+    def state(self, key: StateKey) -> Entry | None:
+        return self.entries.get(key)
+
+    def has_rows(self, window: Window | None = None) -> bool:
+        where = f" WHERE {self.db.dialect.within(window)}" if window else ""
+        return bool(self.db.first(f"SELECT 1 FROM {self.sql}{where}"))
+
+    def extremes(self, column: Column) -> Sequence[object]:
+        return self.db.execute(self.db.dialect.extent(self.sql, column))[0][:2]
+
+    def generation(self) -> str:
+        return self.db.generation(self.name)
+
+    def cascades(self) -> list[TableName]:
+        return self.db.cascades(self.name)
+
+    def check_writable(self, *, edits: bool) -> None:
+        self.db.check_writable(self.name, edits=edits)

@@ -1,0 +1,146 @@
+"""The statements that change a database. The defaults are standard SQL."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, ClassVar, Generic, TypeVar
+
+import pyarrow as pa
+
+from airflow_ferry.core.sql.database import Database
+from airflow_ferry.core.sql.dialect import ROW
+from airflow_ferry.core.sql.script import refuse_transaction_control
+from airflow_ferry.core.sql.stage import Stage
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.schema import Column, Schema
+
+DatabaseT = TypeVar("DatabaseT", bound=Database)
+
+
+class SqlWriter(ABC, Generic[DatabaseT]):
+    ddl_commits: ClassVar[bool] = False
+    """CREATE and ALTER cannot be rolled back."""
+
+    def __init__(self, db: DatabaseT) -> None:
+        self.db, self.dialect = db, db.dialect
+
+    # Transactions
+
+    @abstractmethod
+    def begin(self, tables: Sequence[TableName]) -> None:
+        """Start a transaction on the session, once no other load holds any of these tables."""
+
+    @contextmanager
+    def transaction(self, *tables: TableName) -> Iterator[None]:
+        try:
+            self.begin(tables)
+            yield
+            self.db.commit()
+        finally:
+            self.db.close()
+
+    def follow_log(self) -> None:
+        """Set the transaction up for a few small stages, and for a commit that outlasts a crash."""
+
+    def run_script(self, sql: str) -> None:
+        """Run the user's statements inside the transaction."""
+        refuse_transaction_control(sql, self.dialect.name)
+        self.db.execute(sql)
+
+    # Tables
+
+    def prepare_schema(self, table: TableName) -> None:
+        """Create the table's schema if it is missing, and clear what killed loads left in it."""
+
+    @contextmanager
+    def creating(self, table: TableName, schema: Schema) -> Iterator[None]:
+        """Create a table. The block fills it, calls `finish_table`, and ends before the commit."""
+        definitions = self.dialect.definitions(schema.columns, schema.primary_key)
+        self.db.execute(f"CREATE TABLE {self.dialect.qualified(table)} ({definitions})")
+        yield
+
+    def finish_table(self, table: TableName, schema: Schema) -> None:
+        """Called when a new table is full."""
+
+    def add_column(self, table: TableName, column: Column) -> None:
+        definition = self.dialect.definitions([replace(column, nullable=True)])
+        self.db.execute(f"ALTER TABLE {self.dialect.qualified(table)} ADD {definition}")
+
+    def widen(self, table: TableName, column: Column) -> None:
+        name = self.dialect.quote(column.name)
+        self.db.execute(
+            f"ALTER TABLE {self.dialect.qualified(table)} ALTER {name} TYPE {column.native}"
+            f" USING CAST({name} AS {column.native})"
+        )
+
+    def retype(self, table: TableName, column: Column, *, keeps_rows: bool) -> None:
+        """Give a column any other type. Its values may go, and unless they are kept, the rows."""
+        self.widen(table, column)
+
+    # Rows
+
+    def encode(self, batch: pa.RecordBatch, columns: Sequence[Column]) -> Any:
+        """Do the work that `write` needs on a batch, while the one before is being written."""
+        return batch
+
+    @abstractmethod
+    def write(
+        self, connection: Any, table: str, columns: Sequence[Column], batches: Iterator[Any]
+    ) -> None:
+        """Insert encoded batches into a table, whose name is given as SQL."""
+
+    def can_write_directly(self, table: TableName) -> bool:
+        """Whether a lone writer may skip the stage: an open transaction keeps no reader waiting."""
+        return True
+
+    def can_refill(self, table: TableName) -> bool:
+        """Whether `refill` can replace this table's rows, faster than DELETE and INSERT."""
+        return False
+
+    def refill(self, table: TableName, columns: Sequence[Column], batches: Iterator[Any]) -> None:
+        raise NotImplementedError
+
+    def insert(self, table: TableName, columns: Sequence[Column], select: str) -> None:
+        into = f"{self.dialect.qualified(table)} ({self.dialect.name_list(columns)})"
+        self.db.execute(f"INSERT INTO {into} {select}")
+
+    def delete(self, table: TableName, where: str = "") -> None:
+        condition = where and f" WHERE {where}"
+        self.db.execute(f"DELETE FROM {self.dialect.qualified(table)}{condition}")
+
+    def replace_rows(self, table: TableName, columns: Sequence[Column], select: str) -> None:
+        self.delete(table)
+        self.insert(table, columns, select)
+
+    def update(self, table: TableName, columns: Sequence[Column], rows: str, on: str) -> None:
+        """Set the columns from `rows`, a relation with the alias `ROW`, where `on` holds."""
+        names = [self.dialect.quote(column.name) for column in columns]
+        sets = ", ".join(f"{name} = {ROW}.{name}" for name in names)
+        self.db.execute(f"UPDATE {self.dialect.qualified(table)} SET {sets} FROM {rows} WHERE {on}")
+
+    def upsert(
+        self, table: TableName, columns: Sequence[Column], key: Sequence[Column], select: str
+    ) -> bool:
+        """Merge rows in one statement, if this table allows that. Returns whether it did."""
+        return False
+
+    def advance_sequences(self, table: TableName, columns: Sequence[Column]) -> None:
+        """Keep the next insert that leaves these columns to the table from repeating a value."""
+
+    # Stages
+
+    def create_stage(self, stage: Stage) -> str:
+        """Create a stage's table, and return its name as SQL."""
+        name = self.dialect.quote(stage.name.name)
+        definitions = self.dialect.definitions(stage.columns)
+        self.db.execute(f"CREATE TEMPORARY TABLE {name} ({definitions})")
+        return name
+
+    def finish_stage(self, stage: Stage) -> None:
+        """Called when a stage is full, inside the transaction that will apply it."""
+
+    def drop_stage(self, stage: Stage) -> None:
+        """Called after the session has ended, which is the end of a temporary table."""

@@ -1,0 +1,43 @@
+"""What a URI's scheme stands for: a system that can be read, written or followed."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from airflow_ferry.core.errors import ConfigError, Option
+from airflow_ferry.core.mover import StopSignal
+from airflow_ferry.core.tables.source import TableSource
+from airflow_ferry.core.tables.store import TableStore
+
+
+class Connector(ABC):
+    """Opens one end of one load. Its class is called with the URI, and connects to nothing yet."""
+
+    stop = StopSignal()
+    """The load's own signal, set before `source` or `store` is called."""
+    lock_timeout = 600.0
+    """How many seconds to wait for a lock, set likewise."""
+    visible_rows_only = False
+    """Whether a source may be read although row-level security hides rows, set likewise."""
+    exclude_children: Sequence[str] = ()
+    """The tables whose rows to leave out of one that they inherit from, set likewise."""
+    conn_id: str | None = None
+    """The Airflow connection that it was made from, for messages."""
+
+    @abstractmethod
+    def source(self, table: str | None, sql: str | None) -> TableSource:
+        """Return the table or query to read, or raise `ConfigError` if it cannot be one."""
+
+    def store(self, source: TableSource | None) -> TableStore[Any]:
+        """Return the place whose tables a load of this source writes."""
+        raise ConfigError("This destination's scheme can only be read.")
+
+    def tables(self, schema: str) -> list[str]:
+        """Return the names of a schema's tables, without its views."""
+        raise ConfigError(
+            "Only a database has a schema to list. Name the files in ",
+            Option("tables"),
+            " instead.",
+        )

@@ -1,0 +1,329 @@
+"""The source of a load, as the load's options shape it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from airflow_ferry.core.errors import ConfigError, FerryError, Option
+from airflow_ferry.core.mover import (
+    Batch,
+    DataMover,
+    Destination,
+    MoveStats,
+    NativeBatch,
+    Source,
+    StopSignal,
+    as_source,
+)
+from airflow_ferry.core.mover.formats import in_format
+from airflow_ferry.core.tables.load.reading import as_read, read
+from airflow_ferry.core.tables.load.selection import Selection
+from airflow_ferry.core.tables.load.sink_destination import SinkDestination
+from airflow_ferry.core.tables.load.spool import Spool
+from airflow_ferry.core.tables.load.survey import Survey
+from airflow_ferry.core.tables.options import LoadOptions, as_list
+from airflow_ferry.core.tables.rows import Sink
+from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.source import TableSource
+from airflow_ferry.core.tables.window import Window, as_key
+from airflow_ferry.core.values.misfit import Misfit, in_column
+from airflow_ferry.core.values.python import check_unique
+from airflow_ferry.core.values.types import TEXT, is_exact_number
+
+Progress: TypeAlias = Callable[[MoveStats, int | None], None]
+"""Gets the stats so far, and roughly how many rows there will be if that is known."""
+
+
+class Pipeline:
+    """Rows go through the selection, the window, the transform, `column_types`, then the renames.
+
+    Rows whose columns cannot be known beforehand are spooled when `schema` is first read.
+    """
+
+    def __init__(
+        self,
+        source: TableSource | Source,
+        options: LoadOptions,
+        stop: StopSignal | None = None,
+        on_progress: Progress | None = None,
+    ) -> None:
+        self.source = source
+        self.options = options
+        self.stop = stop or StopSignal()
+        self.stats = MoveStats()
+        self.bounds = options.interval
+        """The range of the incremental key to read. A watermark sets it before `schema` is read."""
+        self.survey = Survey(self._numbers)
+        self._on_progress = on_progress
+        self._selection = Selection(options.include_columns, options.exclude_columns)
+        self._types = dict(options.column_types or {})
+        self._renames = dict(options.rename_columns or {})
+        self._spool: Spool | None = None
+        self._spool_stats: MoveStats | None = None
+        self._started = time.monotonic()
+
+    @cached_property
+    def selected(self) -> Schema:
+        """The source's own columns that are taken. Empty if it does not declare any."""
+        if not isinstance(self.source, TableSource):
+            return Schema(())
+        schema = self.source.describe()
+        if schema.is_partial and not self.options.include_columns:
+            raise ConfigError(
+                f"The table {self.source.name!r} has columns that this user may not read. Grant"
+                " SELECT on them, or pass ",
+                Option("include_columns", schema.names),
+                ".",
+            )
+        return self._selection.of_schema(schema)
+
+    @cached_property
+    def schema(self) -> Schema:
+        """The columns that the destination gets. Empty if a source with no schema had no rows."""
+        declared = self._declared
+        key = as_list(self.options.primary_key) or declared.primary_key
+        named = {
+            "column_types": self._types,
+            "rename_columns": self._renames,
+            "primary_key": key,
+            "incremental_key": as_list(self.options.incremental_key),
+        }
+        unknown = {name for names in named.values() for name in names} - set(declared.names)
+        if (unknown or self.options.transform) and self._spool and not self._spool.estimate():
+            # With no rows, the columns that a source or a transform would make cannot be known.
+            return Schema(())
+        for option, names in named.items():
+            for name in names:
+                declared.column(name, option)
+        columns = list(map(self._given, declared.columns))
+        check_unique([column.name for column in columns])
+        return Schema(tuple(columns), tuple(map(self.renamed, key)), declared.system)
+
+    @property
+    def is_untouched(self) -> bool:
+        """The values come straight from the source, so they fit its native types."""
+        return self._table is self.source
+
+    @property
+    def identity(self) -> str:
+        """That of the source, if it has one."""
+        return self.source.identity if isinstance(self.source, TableSource) else ""
+
+    @property
+    def left_out(self) -> set[str]:
+        """The source's columns that are not taken."""
+        known = self.source.describe().names if isinstance(self.source, TableSource) else ()
+        return {*known, *as_list(self.options.exclude_columns)} - set(self.selected.names)
+
+    def check_names(self) -> None:
+        """Fail early for a wrong table or column, where that takes no reading of rows."""
+        if self.selected.columns and self._is_direct:
+            _ = self.schema
+            if self.options.incremental_key:
+                self.window(self._table)
+
+    def renamed(self, name: str) -> str:
+        return self.options.renamed(name)
+
+    def window(self, source: TableSource) -> Window:
+        name = self.options.incremental_key
+        assert name is not None
+        start, end = (self.bounds.start, self.bounds.end) if self.bounds else (None, None)
+        return Window(as_key(self._typed(source.key_column(name))), start, end)
+
+    def write(
+        self,
+        sink: Sink,
+        *,
+        check: Callable[[pa.Array, Column], None],
+        native: bool,
+        fatal: Callable[[Exception], bool],
+    ) -> None:
+        """Move every row into the sink. May be called again, to start over.
+
+        :param check: raises `Misfit` for values that fit a column's type, but would still change.
+        :param native: the source may send its own `NativeBatch`.
+        :param fatal: marks the errors that the user's error handler may not skip.
+        """
+        columns = sink.columns or ()
+
+        def prepare(batch: Batch) -> Any:
+            if isinstance(batch, NativeBatch):
+                return batch
+            return sink.encode(self._fit(batch, columns, check))
+
+        target = SinkDestination(sink, prepare, self.stop)
+        rows = self._read(columns, native) if self.schema.columns else as_source([])
+        self._move(rows, target, fatal=lambda error: bool(target.failure) or fatal(error))
+        if self.stats.has_skips and self.options.effective_strategy.deletes:
+            raise FerryError(
+                "The error handler skipped a batch, so this load would delete rows that it does"
+                " not bring back. The destination is unchanged. Mend the error, or use merge."
+            )
+
+    def deliver(self, destination: Destination) -> None:
+        """Move every row to a user's own destination, spooling only if an option needs that."""
+        needs_schema = self.bounds and not isinstance(self.source, TableSource)
+        if not (needs_schema or self._types or self._renames):
+            self._move_transformed(destination)
+        elif columns := self.schema.columns:
+            rows = self._read(columns)
+            self._move(rows, destination, transform=lambda batch: self._fit(batch, columns))
+        else:
+            self._move(as_source([]), destination)
+
+    def close(self) -> None:
+        if self._spool:
+            self._spool.discard()
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def _is_direct(self) -> bool:
+        return getattr(self.source, "knows_types", False) and not self.options.transform
+
+    @cached_property
+    def _table(self) -> TableSource:
+        source = self.source
+        if isinstance(source, TableSource) and self._is_direct:
+            return source
+        asked = {name: self._typed(Column(name, TEXT)).type for name in self._types}
+        self._spool = Spool(getattr(source, "name", "the source"), self.selected, asked)
+        self._move_transformed(self._spool.collector)
+        self._spool_stats = self.stats
+        return self._spool
+
+    @cached_property
+    def _declared(self) -> Schema:
+        return self.selected if self.is_untouched else self._table.describe()
+
+    def _typed(self, column: Column) -> Column:
+        return column.with_type(self._types[column.name]) if column.name in self._types else column
+
+    def _given(self, declared: Column) -> Column:
+        column = replace(self._typed(declared), name=self.renamed(declared.name))
+        if column.unbounded or is_exact_number(column.type):
+            return replace(column, measure=partial(self.survey.digits, declared.name))
+        return column
+
+    def _numbers(self, name: str) -> Iterator[pa.RecordBatch]:
+        """The values of one column, and of all those that have no precision."""
+        declared, window = self._declared.columns, self._window_of(self._table)
+        names = [c.name for c in declared if c.name == name or self._typed(c).unbounded]
+        columns = [
+            c.as_text() if c.unbounded else as_read(c, self._typed(c))
+            for c in declared
+            if c.name in names or (window and c.name == window.key.name)
+        ]
+        with closing(read(self._table, columns, window, readers=1)) as rows:
+            while len(batch := rows.get_data()):
+                assert isinstance(batch, pa.RecordBatch)
+                self.stop.check()
+                yield batch.select(names)
+
+    def _window_of(self, table: TableSource) -> Window | None:
+        if not self.bounds or (table is self._spool and isinstance(self.source, TableSource)):
+            return None
+        return self.window(table)
+
+    def _read(self, stored: Sequence[Column], native: bool = False) -> Source:
+        columns = list(map(as_read, self._declared.columns, self.schema.columns, stored))
+        window = self._window_of(self._table)
+        return read(self._table, columns, window, self.options.source_parallelism, native)
+
+    def _fit(
+        self,
+        batch: pa.RecordBatch,
+        stored: Sequence[Column],
+        check: Callable[[pa.Array, Column], None] = lambda values, column: None,
+    ) -> pa.RecordBatch:
+        arrays = {}
+        steps = zip(batch.columns, self._declared.columns, self.schema.columns, stored, strict=True)
+        for values, declared, given, column in steps:
+            with in_column(declared.name):
+                if given.asked:
+                    values = given.fit(values, declared)
+                try:
+                    arrays[column.name] = column.fit(values, given)
+                except Misfit:
+                    self.survey.note(declared.name, values)
+                    raise
+                check(arrays[column.name], column)
+        return pa.record_batch(arrays)
+
+    def _move_transformed(self, destination: Destination) -> None:
+        """Move the source's own rows through the selection and the user's transform."""
+        source, options = self.source, self.options
+
+        def transform(batch: Batch) -> Batch:
+            if not isinstance(source, TableSource):
+                batch = self._selection.of_batch(batch)
+            if options.transform:
+                batch = options.transform(in_format(batch, options.transform_format))
+            return batch
+
+        rows: Source
+        if isinstance(source, TableSource):
+            columns = [as_read(column, self._typed(column)) for column in self.selected.columns]
+            if self.bounds:
+                self.selected.column(str(options.incremental_key), "incremental_key")
+            rows = read(source, columns, self._window_of(source), options.source_parallelism)
+        else:
+            rows = source
+        self._move(rows, destination, transform=transform)
+        self._selection.check_names()
+
+    def _move(
+        self,
+        rows: Source,
+        destination: Destination,
+        transform: Callable[[Any], Batch] | None = None,
+        fatal: Callable[[Exception], bool] = lambda error: False,
+    ) -> None:
+        options, handler = self.options, self.options.destination_error_handler
+        table = self._spool if self._spool_stats else self.source
+        is_whole = isinstance(table, TableSource) and (self._spool_stats or not self.bounds)
+        expected = table.estimate() if is_whole and self._on_progress else None  # type: ignore[union-attr]
+        is_spooling = bool(self._spool and destination is self._spool.collector)
+
+        def report(stats: MoveStats) -> None:
+            self.stats = _after(self._spool_stats, stats)
+            self.stats.duration = self.elapsed()
+            if self._on_progress:
+                shown = replace(self.stats, rows_written=0) if is_spooling else self.stats
+                self._on_progress(shown, expected)
+
+        DataMover(
+            rows,
+            destination,
+            options.source_parallelism,
+            options.destination_parallelism,
+            options.source_error_handler,
+            handler and (lambda error: not fatal(error) and handler(error)),
+            transform=transform,
+            transform_format="any",
+            on_progress=report,
+            stop=self.stop,
+        ).move()
+
+
+def _after(spooling: MoveStats | None, stats: MoveStats) -> MoveStats:
+    """The stats of a whole load, from those of its move into the spool and of the one out of it."""
+    if spooling is None:
+        return replace(stats)
+    return MoveStats(
+        rows_read=spooling.rows_read,
+        rows_written=stats.rows_written,
+        rows_filtered=spooling.rows_filtered,
+        rows_skipped=spooling.rows_skipped + stats.rows_skipped,
+        source_errors=spooling.source_errors + stats.source_errors,
+        destination_errors=spooling.destination_errors + stats.destination_errors,
+    )

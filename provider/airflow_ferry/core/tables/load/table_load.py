@@ -1,0 +1,251 @@
+"""The steps from a pipeline to a published change."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+from airflow_ferry.core.errors import ConfigError, Option
+from airflow_ferry.core.tables.load import keys
+from airflow_ferry.core.tables.load.columns import ColumnMatch
+from airflow_ferry.core.tables.load.filled import FilledColumns
+from airflow_ferry.core.tables.load.pipeline import Pipeline
+from airflow_ferry.core.tables.load.rows import PipelineRows, TooNarrow
+from airflow_ferry.core.tables.load.watermark import Watermark
+from airflow_ferry.core.tables.options import as_list
+from airflow_ferry.core.tables.schema import Schema
+from airflow_ferry.core.tables.source import TableSource
+from airflow_ferry.core.tables.state import RECEIPT, Entry, StateKey, dated
+from airflow_ferry.core.tables.store import (
+    Change,
+    Conflict,
+    Pending,
+    Step,
+    StoredTable,
+    TablePlan,
+    TableStore,
+)
+from airflow_ferry.core.tables.strategies import (
+    STRATEGIES,
+    DeleteInsert,
+    Merge,
+    MoveCheck,
+    Strategy,
+)
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_MOST_CONFLICTS = 20
+
+
+class TableLoad:
+    """`run` does it all. A copy in ranges takes the steps one at a time, inside `retrying`."""
+
+    def __init__(self, store: TableStore[Any], pipeline: Pipeline) -> None:
+        self.store, self.pipeline, self.options = store, pipeline, pipeline.options
+        self._source = pipeline.source if isinstance(pipeline.source, TableSource) else None
+        self._name = store.name_for(self.options.destination_table, self._source)
+        self.widen: set[str] = set()
+        """The columns for which a value was too large."""
+        self.watermark: Watermark | None = None
+        self.receipt: StateKey | None = None
+        if self.options.is_append and self.options.load_id and store.capabilities.keeps_receipts:
+            self.receipt = StateKey(RECEIPT, self.options.load_id)
+        self._expected: dict[StateKey, Entry | None] = {}
+        self._tracks_columns = store.capabilities.keeps_state and FilledColumns.applies(pipeline)
+        pipeline.check_names()  # Before the destination is opened, which may create its file.
+
+    @cached_property
+    def table(self) -> StoredTable:
+        return self.store.table(self._name)
+
+    def run(self) -> Pending | None:
+        return self.retrying(self._load)
+
+    def retrying(self, work: Callable[[], T]) -> T:
+        """Do the work in a session of the store, and again whenever its plan does not hold."""
+        conflicts = 0
+        while True:
+            try:
+                with self.store.session(f"load {str(self._name)!r}"):
+                    return work()
+            except TooNarrow as narrow:
+                log.info("The column %r is too narrow; starting over to widen it.", narrow.column)
+                self.widen.add(narrow.column)
+            except Conflict as conflict:
+                if (conflicts := conflicts + 1) == _MOST_CONFLICTS:
+                    raise
+                log.info("%s Starting over.", conflict)
+
+    def check(self) -> None:
+        """Refuse what this store cannot do."""
+        store, options, can = self.store, self.options, self.store.capabilities
+        store.check(self.table.name, options, self._source)
+        if options.strategy and STRATEGIES[options.strategy] not in can.strategies:
+            raise ConfigError(f"{store.name} cannot take {options.strategy}. Use {self._choices}.")
+        if options.preoperator and not can.runs_sql:
+            raise ConfigError(Option("preoperator"), f" is SQL, which {store.name} cannot run.")
+        if Watermark.applies(self.pipeline) and not can.keeps_state:
+            raise ConfigError(
+                f"{store.name} keeps no watermark, so ",
+                (Option("incremental_key"), " needs ", Option("interval_start"), " or "),
+                (Option("interval_end"), "."),
+            )
+
+    def is_done(self) -> bool:
+        """Whether an earlier try committed."""
+        if self.receipt is None:
+            return False
+        entry = self._expected[self.receipt] = self.table.state(self.receipt)
+        if entry is None or self.table.describe() is None:
+            return False
+        self.store.prepare(self.table.name)  # It may have died before it dropped its stage.
+        log.info("An earlier try has already appended these rows to %s.", self.table.name)
+        self.pipeline.stats.rows_read = self.pipeline.stats.rows_written = entry.get("rows", 0)
+        return True
+
+    def prepare(self) -> None:
+        """Do what commits by itself, before the load's transaction starts."""
+        store, table = self.store, self.table.name
+        store.prepare(table)
+        if self.receipt or Watermark.applies(self.pipeline):
+            store.prepare_state(table)
+        elif self._tracks_columns and not store.prepare_state(table, is_needed=False):
+            log.warning(
+                "This role may not use _ferry_state, so a column that %s stops getting from its"
+                " source keeps its old values. See Rights, under Guarantees and limits.",
+                table,
+            )
+            self._tracks_columns = False
+
+    def describe(self) -> Schema | None:
+        """The table as it is, once it is certain that the strategy can change it safely."""
+        table, options, strategy = self.table, self.options, self.options.effective_strategy
+        if (existing := table.describe()) is None:
+            return None
+        if not (options.strategy or options.replaces):
+            raise ConfigError(
+                f"The table {str(table.name)!r} already exists in {self.store.name}. Choose a ",
+                (Option("strategy"), f": {self._choices}."),
+            )
+        table.check_writable(edits=strategy.edits or bool(options.incremental_key))
+        for child in table.cascades() if strategy.deletes else ():
+            if not (options.replaces and child == table.name):
+                raise ConfigError(
+                    f"Deleting from {table.name} would also change {child}, which inherits from it"
+                    " or has ON DELETE CASCADE or SET. Use merge, which deletes nothing."
+                )
+        return existing
+
+    def read_watermark(self, existing: Schema | None) -> None:
+        """Narrow the pipeline to the rows that are new. Rows that were spooled stay as they are."""
+        if self.store.types and self.watermark is None and Watermark.applies(self.pipeline):
+            self.watermark = Watermark(self.table, existing, self.pipeline, self.store.types.fold)
+
+    def match(self, existing: Schema | None) -> ColumnMatch:
+        incoming = self.pipeline.schema
+        if not incoming.columns and existing:
+            # No rows came. The strategy still runs, since it may have rows to delete.
+            columns = tuple(column for column in existing.columns if not column.generated)
+            key = tuple(map(self.pipeline.renamed, as_list(self.options.primary_key)))
+            incoming = Schema(columns, key, existing.system)
+        return ColumnMatch(
+            self.store,
+            self.table,
+            incoming,
+            existing,
+            evolve=self.options.schema_contract == "evolve",
+            trusted=self.pipeline.is_untouched,
+            widen=self.widen,
+        )
+
+    def change(self, match: ColumnMatch, rows: object) -> Change[Any]:
+        """What to publish, for rows or a stage of the matched columns."""
+        watermark, plan = self.watermark, match.plan
+        filled = FilledColumns(self.table, match, self.pipeline) if self._tracks_columns else None
+        newness = keys.incremental_key(match, self.pipeline)
+
+        def state(table: StoredTable) -> dict[StateKey, Entry]:
+            entries = self._receipts(table) | (filled.entries() if filled else {})
+            if watermark and newness:
+                entries |= watermark.entries(table, newness, match.columns)
+            return entries
+
+        was_emptied = bool(watermark and watermark.was_emptied)
+        return Change(
+            table=self.table.name,
+            expected=self._expected,
+            resets_state=plan.is_new or self.options.replaces or was_emptied,
+            plan=plan,
+            steps=[Step(self._strategy(match, filled), rows)],
+            cleared=filled.cleared if filled else (),
+            state=state,
+        )
+
+    def _load(self) -> Pending | None:
+        store, scripts = self.store, as_list(self.options.preoperator)
+        self.check()
+        if self.is_done():
+            return None
+        if scripts:
+            self.prepare()
+            store.lock([self.table.name])
+            for script in scripts:
+                store.run_sql(script)
+        existing = self.describe()
+        if store.types is None:
+            return store.publish([self._unmatched_change(existing)])
+        self.read_watermark(existing)
+        if not self.pipeline.schema.columns and existing is None:
+            log.info("The source had no rows and no columns, so %s was not created.", self._name)
+            return None
+        match = self.match(existing)
+        keys.matching_key(match, self.pipeline)  # What it refuses should leave nothing behind.
+        if not scripts:
+            self.prepare()
+        return store.publish([self.change(match, PipelineRows(self.pipeline, match))])
+
+    def _unmatched_change(self, existing: Schema | None) -> Change[Any]:
+        """For a store that fits the rows to its columns itself."""
+        self.prepare()
+        return Change(
+            table=self.table.name,
+            expected=self._expected,
+            plan=TablePlan(existing=existing, schema=self.pipeline.schema),
+            steps=[Step(self.options.effective_strategy(), PipelineRows(self.pipeline))],
+            state=self._receipts,
+        )
+
+    def _strategy(self, match: ColumnMatch, filled: FilledColumns | None) -> Strategy:
+        newness = keys.incremental_key(match, self.pipeline)
+        strategy = self.options.effective_strategy(
+            key=[column.name for column in keys.matching_key(match, self.pipeline)],
+            incremental_key=newness.name if newness else None,
+            nulled=[column.name for column in filled.gone] if filled else (),
+        )
+        if isinstance(strategy, Merge | DeleteInsert) and self.watermark:
+            strategy = replace(strategy, unsettled=self.watermark.unsettled)
+        if not isinstance(strategy, DeleteInsert):
+            return strategy
+        column = match.column(self.pipeline.renamed(str(self.options.incremental_key)))
+        strategy = replace(strategy, incremental_key=column.name, interval=self.options.interval)
+        if filled and newness and not strategy.key:
+            has_run = filled.has_run_before and newness not in match.added
+            check = MoveCheck(self.pipeline.identity, has_run, self.options.immutable_key)
+            return replace(strategy, move_check=check)
+        return strategy
+
+    def _receipts(self, table: StoredTable) -> dict[StateKey, Entry]:
+        rows = self.pipeline.stats.rows_written
+        return {self.receipt: dated({"rows": rows})} if self.receipt else {}
+
+    @property
+    def _choices(self) -> str:
+        can = self.store.capabilities.strategies
+        *others, last = (name for name, strategy in STRATEGIES.items() if strategy in can)
+        return f"{', '.join(others)} or {last}" if others else last

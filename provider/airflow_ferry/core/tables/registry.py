@@ -1,0 +1,60 @@
+"""Finds the connector for a URI by its scheme. Ferry's own are entry points like any other."""
+
+from __future__ import annotations
+
+from importlib.metadata import EntryPoint, entry_points
+from typing import cast
+
+from airflow_ferry.core.errors import ConfigError, suggest
+from airflow_ferry.core.tables.connector import Connector
+from airflow_ferry.core.uri import normalize, parse
+
+ENTRY_POINT_GROUP = "airflow_ferry.connectors"
+
+_WORKBOOKS = ("xlsx", "xls", "xlsm", "excel", "ods")
+_EXTRAS = {"psycopg": "postgres", "MySQLdb": "mysql"}
+_found: dict[str, EntryPoint] = {}
+
+
+def connector_for(end: str | Connector) -> Connector:
+    if isinstance(end, Connector):
+        return end
+    uri = normalize(end)
+    return _connector_class(parse(uri).scheme)(uri)  # type: ignore[call-arg]
+
+
+def has_connector(uri: str) -> bool:
+    return _entry_point(parse(normalize(uri)).scheme) is not None
+
+
+def _connector_class(scheme: str) -> type[Connector]:
+    entry_point = _entry_point(scheme)
+    if entry_point is None and scheme in _WORKBOOKS:
+        raise ConfigError(
+            "Ferry neither reads nor writes workbooks. Save the sheet as CSV, and name that file,"
+            " as in csv:///data/x.csv."
+        )
+    if entry_point is None:
+        known = sorted(_found)
+        raise ConfigError(
+            f"Ferry's mover has no connector for the scheme {scheme!r}.{suggest(scheme, known)}"
+            f" It has {', '.join(known)}; IngestrOperator reaches many more."
+        )
+    try:
+        return cast("type[Connector]", entry_point.load())
+    except ModuleNotFoundError as error:
+        if error.name not in _EXTRAS:
+            raise
+        raise ConfigError(
+            f"The driver for {scheme} is missing."
+            f" Run: pip install 'airflow-provider-ferry[{_EXTRAS[error.name]}]'"
+        ) from None
+
+
+def _entry_point(scheme: str) -> EntryPoint | None:
+    scheme = scheme.lower()
+    if scheme not in _found:  # The search opens every installed package's metadata.
+        _found.update({found.name: found for found in entry_points(group=ENTRY_POINT_GROUP)})
+    system, _, driver = scheme.partition("+")
+    # `postgresql+psycopg2` names a driver, which is Ferry's choice; `+cdc` is another kind of load.
+    return _found.get(scheme) or (None if "cdc" in driver else _found.get(system))

@@ -1,1 +1,0 @@
-"""Loads into SQL databases, written once for all of them. A connector subclasses `Database`."""

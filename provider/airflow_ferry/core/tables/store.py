@@ -1,0 +1,198 @@
+"""What a load writes to: a database, a file, or any other place that holds tables."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
+
+from airflow_ferry.core.errors import ConfigError, FerryError, Option
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.core.tables.rows import Rows
+from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.source import TableSource
+from airflow_ferry.core.tables.state import Entry, StateKey
+from airflow_ferry.core.tables.strategies import ALL_STRATEGIES, Strategy
+from airflow_ferry.core.tables.types import TypeSystem
+from airflow_ferry.core.tables.window import Window
+
+StageT = TypeVar("StageT")
+
+
+class Conflict(FerryError):
+    """The table is no longer as the change expects, so the load starts over."""
+
+
+class Pending(Protocol):
+    """A commit that the store has accepted and saved, and that takes long."""
+
+    def resume(self) -> Any:
+        """Carry it on, in this process or a later one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    strategies: frozenset[type[Strategy]] = ALL_STRATEGIES
+    keeps_receipts: bool = True
+    """It stores the entries of the kind `RECEIPT`."""
+    keeps_state: bool = True
+    """It stores entries of every kind, and so has watermarks."""
+    retypes_keys: bool = True
+    """It can give a key another type without making the table again."""
+    runs_sql: bool = False
+    shares_stages: bool = False
+    """Several processes can stage rows for one change."""
+
+
+class StoredTable(ABC):
+    """Tells what a table is like now, with what the session has changed. It may not be there."""
+
+    name: TableName
+    """Its one spelling, which locks and state go by."""
+
+    @abstractmethod
+    def describe(self) -> Schema | None:
+        """Its columns and key, or None if it is not there."""
+
+    def state(self, key: StateKey) -> Entry | None:
+        return None
+
+    def has_rows(self, window: Window | None = None) -> bool:
+        """Whether it has a row, or one whose key is within the bounds. Needed for `keeps_state`."""
+        raise NotImplementedError
+
+    def extremes(self, column: Column) -> Sequence[object]:
+        """The lowest and the highest number in a column. Needed if columns can be widened."""
+        raise NotImplementedError
+
+    def generation(self) -> str:
+        """Changes when the table is dropped and made again, in stores that can tell."""
+        return ""
+
+    def cascades(self) -> list[TableName]:
+        """The tables whose rows a delete from this one would change."""
+        return []
+
+    def check_writable(self, *, edits: bool) -> None:  # noqa: B027
+        """Refuse a table that cannot be written safely, or whose rows cannot all be edited."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TablePlan:
+    """What a table's columns must become."""
+
+    existing: Schema | None
+    """The table as it was found."""
+    schema: Schema
+    """The columns that the rows fill, as they will be, and the key. A new table gets just these."""
+    added: Sequence[Column] = ()
+    widened: Sequence[Column] = ()
+    retyped: Sequence[Column] = ()
+    """These lose their values, which the rows replace."""
+    rebuilds: bool = False
+    """The table is dropped and made again."""
+
+    @property
+    def is_new(self) -> bool:
+        return self.existing is None or self.rebuilds
+
+    @property
+    def alters(self) -> bool:
+        return bool(self.added or self.widened or self.retyped)
+
+
+@dataclass(frozen=True)
+class Step(Generic[StageT]):
+    strategy: Strategy
+    rows: StageT | Rows | None = None
+    """A stage, or rows for the store to stage or to write straight into the table."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change(Generic[StageT]):
+    """All that happens to one table in a commit, in this order."""
+
+    table: TableName
+    expected: Mapping[StateKey, Entry | None] = field(default_factory=dict)
+    resets_state: bool = False
+    """All entries but the receipts go, because the table's rows are new."""
+    plan: TablePlan | None = None
+    """None if only the state changes."""
+    steps: Sequence[Step[StageT]] = ()
+    cleared: Sequence[str] = ()
+    """Columns that become null in every row."""
+    state: Callable[[StoredTable], Mapping[StateKey, Entry]] = lambda table: {}
+    """Gets the changed table, and returns the entries to store. They may say what was written."""
+    is_durable: bool = False
+    """The source forgets the rows once they are committed, so that must outlast a crash."""
+    guards: Sequence[Callable[[], None]] = ()
+    """Called after all changes' entries are stored, just before the commit. They may raise."""
+
+    def check(self, table: StoredTable) -> None:
+        """Raise `Conflict` unless the table's columns and state are still as planned."""
+        has_columns = self.plan is None or table.describe() == self.plan.existing
+        if not has_columns or any(table.state(k) != v for k, v in self.expected.items()):
+            raise Conflict(f"Another run has changed {self.table}.")
+
+
+class TableStore(ABC, Generic[StageT]):
+    """A place that holds tables. `publish` is the only call that changes what their readers see."""
+
+    name: str
+    """What messages call it. Never holds a secret."""
+    location: str = ""
+    """Equal for two stores only if they are the same one. Holds no credentials."""
+    capabilities = Capabilities()
+    types: TypeSystem | None = TypeSystem()
+    """None if it fits the rows to a table's columns itself, when it is given them."""
+
+    @abstractmethod
+    def table(self, name: TableName) -> StoredTable: ...
+
+    @abstractmethod
+    def publish(self, changes: Sequence[Change[StageT]]) -> Pending | None:
+        """Make all the changes, or none. Once no other writer can come between, `check` each."""
+
+    def stage(self, table: TableName, rows: Rows) -> StageT:
+        """Keep rows out of sight until they are published or the session ends. CDC needs this."""
+        raise NotImplementedError
+
+    def name_for(self, table: str | None, source: TableSource | None) -> TableName:
+        """The table that a load means. Without a name, it takes that of the source."""
+        if name := TableName.parse(table) if table else source and source.table:
+            return name
+        raise ConfigError(
+            "Give ", Option("destination_table"), f": the table to load in {self.name}."
+        )
+
+    def check(self, table: TableName, options: LoadOptions, source: TableSource | None) -> None:
+        """Refuse a load before any work. The load itself refuses what `capabilities` rule out."""
+
+    def prepare(self, table: TableName) -> None:
+        """Make a place for the table, and clear what killed loads left there. This may commit."""
+
+    def prepare_state(self, table: TableName, *, is_needed: bool = True) -> bool:
+        """Likewise for its state. If that is not needed and not allowed, return False."""
+        return True
+
+    def lock(self, tables: Sequence[TableName]) -> None:
+        """Wait for other writers of these tables, and keep them out until the session ends."""
+
+    def run_sql(self, script: str) -> None:
+        """After `lock`, run statements that the next `publish` commits. Needed for `runs_sql`."""
+        raise NotImplementedError
+
+    def session(self, action: str) -> AbstractContextManager[object]:
+        """The block in which all of the above is called, but for `name_for`.
+
+        Its end undoes what was not published, and drops the stages.
+
+        :param action: for errors, as in "Could not load 'orders'".
+        """
+        return nullcontext()
+
+    def interrupt(self) -> None:
+        """Wake any call that is blocked. Called from another thread."""

@@ -1,0 +1,41 @@
+"""The column types of a store."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import pyarrow as pa
+
+from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.values.types import TEXT
+
+
+class TypeSystem:
+    """By default the types are Arrow's own."""
+
+    family: str | None = None
+    """A source with this `Schema.system` keeps its native types, and may send native batches."""
+
+    def column_for(self, column: Column, *, is_key: bool) -> Column:
+        """The column of this store that holds another system's."""
+        type_ = TEXT if pa.types.is_null(column.type) else column.type
+        return Column(column.name, type_, column.nullable, str(type_), column.meaning)
+
+    def wider(self, column: Column, there: Column, *, is_key: bool) -> Column | None:
+        """The column that `there` can become in place, keeping its values, to hold `column`'s."""
+        return replace(self.column_for(column, is_key=is_key), name=there.name)
+
+    def can_retype(self, column: Column) -> bool:
+        """Whether any column can become this one while all of its values are being replaced."""
+        return True
+
+    def adopt(self, column: Column) -> Column:
+        """Refuse a column from another store of this family whose type is missing here."""
+        return column
+
+    def check(self, values: pa.Array, column: Column) -> None:
+        """Raise `Misfit` for values that fit the column's Arrow type but would still change."""
+
+    def fold(self, name: str) -> str:
+        """Equal for names that this store cannot tell apart."""
+        return name

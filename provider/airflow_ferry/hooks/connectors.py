@@ -1,0 +1,131 @@
+"""Turns what an operator is given for one end of a move into what the core takes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import Connection, ObjectStoragePath
+
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.secrets import redact, spellings
+from airflow_ferry.core.tables.connector import Connector
+from airflow_ferry.core.tables.registry import connector_for, has_connector
+from airflow_ferry.core.uri import normalize, parse
+from airflow_ferry.hooks.connections import NoUriForm, UnsupportedSetting, for_connection
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from airflow_ferry.core.tables.copy import SourceEnd
+
+_OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "abfs", "abfss", "adl", "file")
+
+
+def named_end(
+    role: str, conn_id: str | None, uri: str | None, hook_params: Mapping[str, Any] | None
+) -> str | Connector:
+    """An end that is given as either a connection or a URI."""
+    return _uri_end(str(uri)) if conn_id is None else connection_end(conn_id, role, hook_params)
+
+
+def connection_end(
+    conn_id: str, role: str, hook_params: Mapping[str, Any] | None = None
+) -> Connector:
+    """Ferry's own connector if it can take the whole connection, else one that asks the hook."""
+    refusal: Exception | None = None
+    try:
+        uri = for_connection(conn_id, role)
+        if has_connector(uri) and not hook_params:
+            connector = connector_for(uri)
+            connector.conn_id = conn_id
+            return connector
+    except NoUriForm as error:
+        refusal = error
+    return _through_hook(Connection.get(conn_id), role, hook_params, refusal)
+
+
+def job_result(conn_id: str | None, job_id: str) -> SourceEnd:
+    """The result of a finished Treasure Data job."""
+    from airflow_ferry.hooks.treasure_data import TreasureDataHook
+
+    if conn_id is None:
+        raise ConfigError("job_id needs a Treasure Data connection in source_conn_id.")
+    return TreasureDataHook(conn_id).result_source(str(job_id))
+
+
+def own_end(end: Any, context: Context) -> Any:
+    """The user's own `Source`, `Destination` or path, or what their function makes."""
+    if callable(end) and not (hasattr(end, "get_data") or hasattr(end, "persist")):
+        end = end(context)
+    if isinstance(end, str):
+        return _uri_end(end)
+    return _files(end) if isinstance(end, ObjectStoragePath) else end
+
+
+def _uri_end(uri: str) -> str | Connector:
+    """`s3://conn_id@bucket/key` and the like go through Airflow's object storage."""
+    parts = parse(normalize(uri))
+    if parts.scheme not in _OBJECT_STORES or has_connector(uri):
+        return uri
+    try:
+        path = ObjectStoragePath(uri.removesuffix(f"?{parts.query}"))
+        return _files(path, parts.params, is_folder=parts.path.endswith("/"))
+    except (ImportError, ValueError) as error:
+        raise ConfigError(f"Could not open {redact(uri)}: {error}") from None
+
+
+def _files(
+    path: ObjectStoragePath, options: Mapping[str, str] | None = None, *, is_folder: bool = False
+) -> Connector:
+    from airflow_ferry.core.connectors.files import Files
+
+    # ObjectStoragePath drops the slash that marks a folder.
+    return Files.on(path.fs, path.path + "/" * is_folder, options)
+
+
+def _through_hook(
+    connection: Connection,
+    role: str,
+    hook_params: Mapping[str, Any] | None,
+    refusal: Exception | None,
+) -> Connector:
+    from airflow.providers.common.sql.hooks.sql import DbApiHook
+    from airflow.sdk.exceptions import AirflowException
+
+    from airflow_ferry.core.connectors.dbapi import DbApi, database_for
+
+    name = f"the {role} connection {connection.conn_id!r}"
+    if connection.conn_type == "treasure_data":
+        raise ConfigError(
+            f"The mover does not wait for Treasure Data, which {name} is. To read, pass the job_id"
+            " of a TreasureDataQueryOperator; to write, use TreasureDataLoadOperator."
+        )
+    try:
+        hook = connection.get_hook(hook_params=dict(hook_params or {}))  # type: ignore[no-untyped-call]
+    except (AirflowException, ImportError):
+        hook = None
+    if not isinstance(hook, DbApiHook):
+        cause = f" {refusal}" if isinstance(refusal, UnsupportedSetting) else ""
+        raise ConfigError(
+            f"Ferry's mover cannot open {name}: no installed provider has an SQL hook for the type"
+            f" {connection.conn_type!r}. Install that provider, or use IngestrOperator.{cause}"
+        )
+
+    def connect() -> Any:
+        opened = hook.get_conn()
+        if hook.supports_autocommit:
+            hook.set_autocommit(opened, False)
+        return opened
+
+    place = (connection.conn_type, connection.host, connection.port, connection.schema)
+    return database_for(
+        DbApi(
+            connect,
+            name,
+            location=repr((connection.conn_id, *place, sorted((hook_params or {}).items()))),
+            dialect=connection.extra_dejson.get("dialect") or connection.conn_type or "",
+            placeholder=hook.placeholder,
+            secrets=spellings(connection.password) if connection.password else set(),
+        )
+    )
