@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import pytest
 
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.mover import Destination, MoveStats, MoveStopped, Rows, StopSignal
 from airflow_ferry.core.tables.copy import copy_table
-from airflow_ferry.core.tables.options import STRATEGIES, LoadOptions
+from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.core.tables.registry import connector_for
+from airflow_ferry.core.tables.store import Capabilities
+from airflow_ferry.core.tables.strategies import STRATEGIES
 from airflow_ferry.core.values.misfit import Misfit
 
 # For each type of `column_types`, values that careless code changes.
@@ -31,6 +36,26 @@ AWKWARD_VALUES: dict[str, list[Any]] = {
 }
 OLD = [{"id": 1, "v": "old", "n": 1}, {"id": 2, "v": "old", "n": 2}]
 NEW = [{"id": 2, "v": "new", "n": 2}, {"id": 3, "v": "new", "n": 3}]
+SOURCES = ("dicts", "arrow", "csv", "jsonl", "parquet", "sqlite", "duckdb")
+"""Those that need no server."""
+
+MakeSource = Callable[[Rows], tuple[Any, str | None]]
+"""Puts rows in a source, in place of those before, and returns it with the name of their table."""
+
+
+def source_of(kind: str, folder: Path) -> MakeSource:
+    if kind in ("dicts", "arrow"):
+        return lambda rows: ([pa.RecordBatch.from_pylist(rows) if kind == "arrow" else rows], None)
+    table = "source" if kind in ("sqlite", "duckdb") else None
+    return stored_source(lambda: f"{kind}://{folder}/rows.{kind}", table)
+
+
+def stored_source(end: Callable[[], Any], table: str | None) -> MakeSource:
+    def make(rows: Rows) -> tuple[Any, str | None]:
+        copy_table([rows], end(), LoadOptions(destination_table=table, strategy="replace"))
+        return end(), table
+
+    return make
 
 
 class Collector(Destination):
@@ -48,7 +73,7 @@ class Collector(Destination):
 class ConnectorSuite:
     """Subclass this as `Test...`, and give it a `uri` fixture for an empty database or file."""
 
-    strategies: tuple[str, ...] = STRATEGIES
+    strategies: tuple[str, ...] = tuple(STRATEGIES)
     """Those that the connector takes. It must refuse the others."""
     refused_types: tuple[str, ...] = ()
     """Those of `AWKWARD_VALUES` that it refuses by name, and then holds as text."""
@@ -69,6 +94,13 @@ class ConnectorSuite:
     def end(self, uri: Any) -> Any:
         """Override this to make a `Connector` from what your `uri` fixture gives."""
         return uri
+
+    def capabilities(self, uri: Any) -> Capabilities:
+        return connector_for(self.end(uri)).store(None).capabilities
+
+    @pytest.fixture(params=SOURCES)
+    def make_source(self, request: pytest.FixtureRequest, tmp_path: Path) -> MakeSource:
+        return source_of(request.param, tmp_path)
 
     def keys_for(self, strategy: str) -> dict[str, Any]:
         keys = {"merge": {"primary_key": "id"}, "delete+insert": {"incremental_key": "n"}}
@@ -99,17 +131,41 @@ class ConnectorSuite:
         assert (stats.rows_read, stats.rows_written) == (3000, 3000)
         assert self.read(uri, source_parallelism=3) == [{"id": n} for n in range(3000)]
 
-    @pytest.mark.parametrize("strategy", STRATEGIES)
-    def test_strategy(self, uri: Any, strategy: str) -> None:
+    def test_it_takes_the_strategies_that_it_declares_and_no_other(self, uri: Any) -> None:
+        declared = {strategy.name for strategy in self.capabilities(uri).strategies}
+        assert declared & set(STRATEGIES) == set(self.strategies)
         self.load(uri, [OLD])
-        if strategy not in self.strategies:
+        for strategy in set(STRATEGIES) - declared:
             with pytest.raises(FerryError, match=strategy.replace("+", r"\+")):
                 self.load(uri, [NEW], **self.keys_for(strategy))
-            assert self.read(uri) == OLD
-            return
-        self.load(uri, [NEW], **self.keys_for(strategy))
-        expected = {"append": [OLD[0], NEW[0], OLD[1], NEW[1]], "replace": NEW}
-        assert self.read(uri) == expected.get(strategy, [OLD[0], *NEW])
+        assert self.read(uri) == OLD
+
+    def test_each_strategy_from_a_source(self, uri: Any, make_source: MakeSource) -> None:
+        more = {"text": 'é, "x"', "day": date(2024, 2, 29), "ratio": 0.1 + 0.2, "none": None}
+        types = {"day": "date", "ratio": "double", "none": "bigint"}
+        old, new = ([row | more for row in rows] for rows in (OLD, NEW))
+        expected = {"append": [old[0], new[0], old[1], new[1]], "replace": new}
+        for strategy in self.strategies:
+            for rows, options in ((old, {"strategy": "replace"}), (new, self.keys_for(strategy))):
+                source, table = make_source(rows)
+                self.load(uri, source, table=table, column_types=types, **options)
+            found = self.read(uri, column_types=types)
+            assert found == expected.get(strategy, [old[0], *new]), strategy
+
+    def test_a_watermark_is_kept_or_refused(self, uri: Any, tmp_path: Path) -> None:
+        make_source = source_of("sqlite", tmp_path)
+        options = {"strategy": "append", "primary_key": "id", "incremental_key": "n"}
+
+        def rows_read(rows: Rows) -> int:
+            source, table = make_source(rows)
+            return self.load(uri, source, table=table, **options).rows_read
+
+        if self.capabilities(uri).keeps_state:
+            assert [rows_read(OLD), rows_read([*OLD, NEW[1]]), rows_read(NEW)] == [2, 2, 1]
+            assert self.read(uri) == [*OLD, NEW[1]]
+        else:
+            with pytest.raises(FerryError, match="interval"):
+                rows_read(OLD)
 
     def test_an_interval_is_half_open_and_keeps_null_keys(self, uri: Any) -> None:
         self.load(uri, [[{"id": n, "n": n or None} for n in range(4)]])

@@ -48,7 +48,10 @@ class Capabilities:
 
 
 class StoredTable(ABC):
-    """Tells what a table is like now, with what the session has changed. It may not be there."""
+    """Tells what a table is like, until the session ends. The table may not be there.
+
+    It may be a snapshot: `Change.check` is given a fresh one, and `Change.state` the changed one.
+    """
 
     name: TableName
     """Its one spelling, which locks and state go by."""

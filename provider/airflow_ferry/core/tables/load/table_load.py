@@ -71,6 +71,7 @@ class TableLoad:
         """Do the work in a session of the store, and again whenever its plan does not hold."""
         conflicts = 0
         while True:
+            vars(self).pop("table", None)  # It tells of one session only.
             try:
                 with self.store.session(f"load {str(self._name)!r}"):
                     return work()
