@@ -58,7 +58,8 @@ class TableLoad:
             self.receipt = StateKey(RECEIPT, self.options.load_id)
         self._expected: dict[StateKey, Entry | None] = {}
         self._tracks_columns = store.capabilities.keeps_state and FilledColumns.applies(pipeline)
-        pipeline.check_names()  # Before the destination is opened, which may create its file.
+        if store.types:  # Before the destination is opened, which may create a database's file.
+            pipeline.check_names()
 
     @cached_property
     def table(self) -> StoredTable:
@@ -87,7 +88,7 @@ class TableLoad:
         """Refuse what this store cannot do."""
         store, options, can = self.store, self.options, self.store.capabilities
         store.check(self.table.name, options, self._source)
-        if options.strategy and STRATEGIES[options.strategy] not in can.strategies:
+        if options.strategy and options.effective_strategy not in can.strategies:
             raise ConfigError(f"{store.name} cannot take {options.strategy}. Use {self._choices}.")
         if options.preoperator and not can.runs_sql:
             raise ConfigError(Option("preoperator"), f" is SQL, which {store.name} cannot run.")
