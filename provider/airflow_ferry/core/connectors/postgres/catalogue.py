@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from airflow_ferry.core.connectors.postgres.types import column_of
+from airflow_ferry.core.connectors.postgres.columns import column_of
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Schema
@@ -39,6 +39,15 @@ def oid_of(db: Database, table: TableName) -> str:
         ORDER BY array_position({schemas}, n.nspname) LIMIT 1)"""
 
 
+def about(db: Database, table: TableName, expression: str) -> Any:
+    """An expression's value for the table's row `c` of `pg_class`, or None if it has none."""
+    rows = db.execute(
+        f"SELECT {expression} FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace"
+        f" WHERE c.oid = {oid_of(db, table)}"
+    )
+    return rows[0][0] if rows else None
+
+
 def describe_table(db: Database, table: TableName) -> Schema | None:
     rows = db.execute(f"""
         SELECT a.attname, format_type(a.atttypid, a.atttypmod), {_BASE_TYPE},
@@ -54,7 +63,7 @@ def describe_table(db: Database, table: TableName) -> Schema | None:
         for name, native, base, nullable, generated, _ in rows
     )
     key = sorted((position, name) for name, *_, position in rows if position)
-    return Schema(columns, tuple(name for _, name in key), db.system)
+    return Schema(columns, tuple(name for _, name in key), db.dialect.name)
 
 
 def describe_query(db: Database, relation: str, connection: Any) -> Schema:
@@ -64,7 +73,7 @@ def describe_query(db: Database, relation: str, connection: Any) -> Schema:
     types = ", ".join(f"format_type({result.ftype(n)}, {result.fmod(n)})" for n in fields)
     [natives] = db.execute(f"SELECT {types}", connection)
     names = (result.fname(n).decode() for n in fields)
-    return Schema(tuple(map(column_of, names, natives, natives)), system=db.system)
+    return Schema(tuple(map(column_of, names, natives, natives)), system=db.dialect.name)
 
 
 def unreadable_columns(db: Database, table: TableName) -> list[str]:
@@ -106,6 +115,28 @@ def cascades(db: Database, table: TableName) -> list[TableName]:
             WHERE inhparent = {oid} AND inhrelid NOT IN {family})
         ORDER BY relispartition, relname""")
     return [TableName(*row) for row in rows]
+
+
+def can_truncate(db: Database, table: TableName) -> bool:
+    """Whether this role may, and would empty no more than DELETE does."""
+    is_alone = """relkind = 'r' AND NOT relhassubclass AND NOT row_security_active(c.oid)
+        AND has_table_privilege(c.oid, 'TRUNCATE')
+        AND NOT EXISTS (SELECT FROM pg_constraint WHERE confrelid = c.oid)"""
+    return bool(about(db, table, is_alone))
+
+
+def can_upsert(db: Database, table: TableName, column_count: int) -> bool:
+    """Whether the table has nothing, such as a trigger, that tells an upsert from a merge."""
+    is_plain = f"""NOT (relhastriggers OR relhasrules OR relrowsecurity OR relhassubclass)
+        AND (SELECT bool_and(indisprimary AND indimmediate) FROM pg_index
+            WHERE indrelid = c.oid AND (indisunique OR indisexclusion))
+        AND {column_count} = (SELECT count(*) FROM pg_attribute
+            WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)"""
+    return bool(about(db, table, is_plain))
+
+
+def has_row_security(db: Database, table: TableName) -> bool:
+    return bool(about(db, table, "row_security_active(c.oid)"))
 
 
 def has_even_policies(db: Database, table: TableName) -> bool:

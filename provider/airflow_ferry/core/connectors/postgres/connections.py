@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import os
 import socket
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, ClassVar
 
 import psycopg
 from psycopg.conninfo import make_conninfo
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
-from airflow_ferry.core.sql.connections import Connections
+from airflow_ferry.core.secrets import secrets_in
+from airflow_ferry.core.sql.connections import Connections, Settings
+from airflow_ferry.core.uri import parse
 
+_DEFAULTS = {"application_name": "ferry", "connect_timeout": "30", "keepalives_idle": "60"}
 # How values are spelt, which must not depend on the server's or the role's settings.
 _SPELLING = {
     "datestyle": "ISO",
@@ -25,16 +29,25 @@ _SPELLING = {
 # These decide how a statement is read, so they cannot come with it. Poolers keep them by client.
 _READING = "SET client_encoding = UTF8; SET standard_conforming_strings = on"
 
+Opener = Callable[[], psycopg.Connection[Any]]
+
 
 class PostgresConnections(Connections):
+    """:param opener: opens the connections, in which case `uri` is just their location."""
+
     errors = (psycopg.Error,)
-    parameters: dict[str, Any]
-    """libpq's connection parameters."""
-    owns_session = False
+    owns_session: ClassVar[bool] = False
     """The connections need a session of their own, so their settings are made once."""
 
+    def __init__(self, uri: str, settings: Settings, opener: Opener | None = None) -> None:
+        super().__init__(settings)
+        parameters, location = ({}, uri) if opener else _login(uri)
+        self.name = self.location = location
+        self.secrets = set() if opener else secrets_in(uri)
+        self._opener = opener or (lambda: psycopg.connect(make_conninfo("", **parameters)))
+
     def open(self) -> psycopg.Connection[Any]:
-        return psycopg.connect(make_conninfo("", **self.parameters))
+        return self._opener()
 
     def connect(self) -> psycopg.Connection[Any]:
         connection = self.open()
@@ -87,14 +100,15 @@ class PostgresConnections(Connections):
 
     def _settings(self, scope: str) -> str:
         isolation = "transaction_isolation" if scope == "LOCAL" else "default_transaction_isolation"
+        needs_all_rows = self.settings.is_source and not self.settings.visible_rows_only
         settings = {
             **_SPELLING,
             isolation: "'read committed'",
             "idle_in_transaction_session_timeout": 0,
             "tcp_keepalives_idle": 60,
-            "lock_timeout": max(1, round(self.lock_timeout * 1000)),
+            "lock_timeout": max(1, round(self.settings.lock_timeout * 1000)),
             # Off, a policy that would hide rows is an error.
-            "row_security": "off" if self.is_source and not self.visible_rows_only else "on",
+            "row_security": "off" if needs_all_rows else "on",
         }
         return "; ".join(f"SET {scope} {name} = {value}" for name, value in settings.items())
 
@@ -104,3 +118,18 @@ def is_in_transaction(connection: psycopg.Connection[Any]) -> bool:
         TransactionStatus.INTRANS,
         TransactionStatus.INERROR,
     )
+
+
+def _login(uri: str) -> tuple[dict[str, Any], str]:
+    """libpq's connection parameters, and the location that they lead to."""
+    parts = parse(uri)
+    given = {
+        "host": parts.hostname,
+        "port": parts.port,
+        "user": parts.username,
+        "password": parts.password,
+        "dbname": parts.database,
+    }
+    parameters = {**_DEFAULTS, **{k: v for k, v in given.items() if v}, **parts.params}
+    host, port, name = (parameters.get(k, "") for k in ("host", "port", "dbname"))
+    return parameters, f"postgresql://{host}:{port or 5432}/{name or parts.username or ''}"

@@ -28,7 +28,8 @@ class Encoding:
             return sql
         # A cast would drop the padding of a char(n), which `format` keeps.
         raw = f"convert_to(CASE num_nulls({sql}) WHEN 0 THEN format('%s', {sql}) END, 'SQL_ASCII')"
-        return f"convert_from(convert({raw}, {self._db.dialect.literal(self._given)}, 'UTF8'), 'SQL_ASCII')"
+        given = self._db.dialect.literal(self._given)
+        return f"convert_from(convert({raw}, {given}, 'UTF8'), 'SQL_ASCII')"
 
     def check_query(self, query: str) -> None:
         if self.is_recoded and not query.isascii():
@@ -52,9 +53,10 @@ class Encoding:
             try:
                 db.execute(f"SELECT count(convert_to({text}::text, 'UTF8')) FROM {relation}")
             except psycopg.DataError as error:
-                remedy = f"Mend it at the source, or pass {exclude_option(column.name)}."
-                if self._own == "SQL_ASCII":
-                    remedy += " If the text has another encoding, name it in the connection, as in"
-                    remedy += " ?client_encoding=latin1."
+                hint = (
+                    " If the text has another encoding, name it in the connection, as in"
+                    " ?client_encoding=latin1."
+                ) * (self._own == "SQL_ASCII")
+                remedy = "Mend it at the source, or pass ", exclude_option(column.name), ".", hint
                 reason = f"a value is not valid text ({error.diag.message_primary})"
                 raise Misfit(reason, column=column.name, remedy=remedy) from None

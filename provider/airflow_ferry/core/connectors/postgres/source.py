@@ -69,9 +69,8 @@ class PostgresSource(SqlSource):
         if self.table is None:
             return None
         with self.reporting():
-            oid = catalogue.oid_of(self.db, self.table)
-            rows = self.db.execute(f"SELECT reltuples FROM pg_class WHERE oid = {oid}")
-        return next((int(count) for (count,) in rows if count > 0), None)
+            count = catalogue.about(self.db, self.table, "reltuples")
+        return int(count) if count and count > 0 else None
 
     def settled(self, window: Window, highest: Bound, memo: Memo) -> tuple[Bound | None, Memo]:
         with self.reporting():
@@ -214,7 +213,8 @@ class PostgresSource(SqlSource):
             if name := next((c.name for c in columns if c.name in denied), None):
                 raise ConfigError(
                     f"This role may not read the column {name!r} of {self.name!r} in"
-                    f" {self.db.name}. Grant it SELECT on that, or pass {exclude_option(name)}."
+                    f" {self.db.name}. Grant it SELECT on that, or pass ",
+                    (exclude_option(name), "."),
                 ) from None
             raise
 

@@ -1,94 +1,97 @@
-"""PostgreSQL's types, and the Arrow types that they travel in."""
+"""PostgreSQL's types in a destination, and the values that it would accept but change."""
 
 from __future__ import annotations
 
 import json
 import re
-from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
+import psycopg
 import pyarrow as pa
-from pyarrow import types as is_
+import pyarrow.compute as pc
 
+from airflow_ferry.core.connectors.postgres.columns import PLAIN_TEXT, column_for, kind_of
+from airflow_ferry.core.errors import Option
+from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.schema import Column
-from airflow_ferry.core.values.text import to_json
-from airflow_ferry.core.values.types import (
-    MAX_DECIMAL_DIGITS,
-    TEXT,
-    TIME,
-    TIMESTAMP,
-    TIMESTAMPTZ,
-    decimal,
-    plain_type,
-)
-
-_TYPES = {
-    "boolean": pa.bool_(),
-    "smallint": pa.int16(),
-    "integer": pa.int32(),
-    "bigint": pa.int64(),
-    "real": pa.float32(),
-    "double precision": pa.float64(),
-    "date": pa.date32(),
-    "time without time zone": TIME,
-    "timestamp without time zone": TIMESTAMP,
-    "timestamp with time zone": TIMESTAMPTZ,
-    "bytea": pa.binary(),
-}
-_NAMES = {type_: name for name, type_ in _TYPES.items()}
-_NEAREST = {
-    pa.int8(): pa.int16(),
-    pa.uint8(): pa.int16(),
-    pa.uint16(): pa.int32(),
-    pa.uint32(): pa.int64(),
-    pa.uint64(): decimal(20, 0),
-    pa.time64("ns"): TIME,
-    pa.timestamp("ns"): TIMESTAMP,
-    pa.timestamp("ns", "UTC"): TIMESTAMPTZ,
-}
-PLAIN_TEXT = ("text", "character varying", "character", "bpchar", "citext")
+from airflow_ferry.core.tables.types import TypeSystem
+from airflow_ferry.core.values.lines import joined
+from airflow_ferry.core.values.misfit import Misfit, refuse
+from airflow_ferry.core.values.parse import check_no_code
+from airflow_ferry.core.values.text import each, refuse_each, repeats_a_key, to_json
+from airflow_ferry.core.values.types import TEXT
 
 
-def kind_of(native: str | None) -> str:
-    """A type's name without its modifiers."""
-    return re.sub(r"\(.*?\)", "", native or "")
+class PostgresTypes(TypeSystem):
+    family = "postgres"
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def column_for(self, column: Column, *, is_key: bool) -> Column:
+        return column_for(column)
+
+    def adopt(self, column: Column) -> Column:
+        db = self._db
+        if not db.execute(f"SELECT to_regtype({db.dialect.literal(column.native)})")[0][0]:
+            reason = f"its type {column.native} has yet to be created in {db.name}"
+            raise Misfit(reason, column=column.name)
+        return column
+
+    def check(self, values: pa.Array, column: Column) -> None:
+        if values.type != TEXT:
+            return
+        if b"\0" in bytes(joined(values)):
+            raise Misfit(
+                "a value has a NUL character, which PostgreSQL's text cannot hold",
+                remedy=(
+                    "Take it out with a transform, or pass the column in ",
+                    Option("exclude_columns"),
+                    ".",
+                ),
+            )
+        kind = kind_of(column.native)
+        if column.meaning == "jsonb":
+            refuse_each(values, repeats_a_key, "repeats a key, of which jsonb would keep the last")
+        elif kind == "character":
+            is_short = pc.less(pc.utf8_length(values), column.length)
+            refuse(
+                values,
+                pc.and_(is_short, pc.ends_with(values, " ")),
+                "would be lost among the padding",
+            )
+        elif column.native == "numeric":
+            check_no_code(values)
+        elif kind not in PLAIN_TEXT and not column.meaning:
+            # The server reads these itself, and some of its types round or cut without a word.
+            distinct = with_array_literals(values.drop_null().unique(), column)
+            printed = pa.array(self._echo(distinct.to_pylist(), str(column.native)), pa.string())
+            is_changed = pc.not_equal(distinct, printed)
+            if is_changed.true_count:
+                became = printed.filter(is_changed)[0].as_py()
+                refuse(distinct, is_changed, f"would become {became[:60]!r} as {column.native}")
+
+    def _echo(self, texts: list[str], native: str) -> list[str]:
+        """Have the server read texts as a type, and print them again."""
+        query = f"SELECT format('%%s', t::{native.replace('%', '%%')}) FROM unnest(%s::text[]) t"
+        with self._db.connection() as connection:
+            self._db.execute("BEGIN", connection)
+            try:
+                return [printed for (printed,) in connection.execute(query, [texts])]
+            except psycopg.DataError as error:
+                raise Misfit(str(error.diag.message_primary)) from None
+            except psycopg.errors.UndefinedObject:  # A preoperator's type, not yet committed.
+                return texts
 
 
-def column_of(name: str, native: str, base: str) -> Column:
-    """`base` is the type under a domain. What Arrow has no type for travels as text."""
-    kind = kind_of(base)
-    numbers = [int(n) for n in re.findall(r"(?<=[(,])-?\d+(?=[,)])", base)]
-    column = Column(name, _TYPES.get(kind, TEXT), native=native)
-    if kind == "numeric":
-        if numbers and 0 <= numbers[1] <= numbers[0] <= MAX_DECIMAL_DIGITS:
-            return replace(column, type=decimal(*numbers))
-        return replace(column, unbounded=True)
-    if kind in _TYPES and numbers and numbers[0] < 6:
-        return replace(column, fraction=numbers[0])
-    if kind in PLAIN_TEXT and numbers:
-        return replace(column, length=numbers[0])
-    return replace(column, meaning=kind if kind in ("json", "jsonb", "uuid") else "")
+def with_array_literals(text: pa.Array, column: Column) -> pa.Array:
+    """Lists travel as JSON, but an array column wants them in braces."""
+    is_list = str(column.native).endswith("[]") and pc.starts_with(text, "[").true_count
+    return each(text, _array_literal) if is_list else text
 
 
-def column_for(column: Column) -> Column:
-    type_ = _NEAREST.get(column.type, plain_type(column.type))
-    if column.unbounded:
-        native = "numeric"
-    elif is_.is_decimal(type_):
-        native = f"numeric({type_.precision},{type_.scale})"
-    elif is_.is_nested(type_):
-        native = "json"
-    elif is_.is_duration(type_):
-        native = "interval"
-    elif type_ == TEXT and column.length:
-        native = f"character varying({column.length})"
-    else:
-        native = _NAMES.get(type_) or column.meaning or "text"
-    return replace(column_of(column.name, native, native), nullable=column.nullable)
-
-
-def array_literal(text: str) -> str:
+def _array_literal(text: str) -> str:
     """A JSON array as PostgreSQL prints an array. Other text is left for the server to judge."""
     try:
         return _element(json.loads(text, parse_float=Decimal)) if text.startswith("[") else text

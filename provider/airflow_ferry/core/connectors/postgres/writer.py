@@ -1,0 +1,245 @@
+"""The statements that change PostgreSQL."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
+from itertools import chain, groupby
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+
+from airflow_ferry.core.connectors.postgres import binary, catalogue, sequences
+from airflow_ferry.core.connectors.postgres.connections import is_in_transaction
+from airflow_ferry.core.connectors.postgres.copy import BINARY_HEADER, BINARY_TRAILER, copy_in
+from airflow_ferry.core.connectors.postgres.database import PostgresDatabase
+from airflow_ferry.core.connectors.postgres.encoding import Encoding
+from airflow_ferry.core.connectors.postgres.types import with_array_literals
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.mover import NativeBatch
+from airflow_ferry.core.sql.dialect import ROW
+from airflow_ferry.core.sql.stage import Stage, among
+from airflow_ferry.core.sql.writer import SqlWriter
+from airflow_ferry.core.tables.names import TableName, digest
+from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.values.lines import to_lines
+from airflow_ferry.core.values.text import to_text
+
+
+class PostgresWriter(SqlWriter[PostgresDatabase]):
+    def __init__(self, db: PostgresDatabase) -> None:
+        super().__init__(db)
+        self._can_upsert: dict[tuple[TableName, int], bool] = {}
+        """What this transaction has found, for a table and a number of its columns."""
+
+    # Transactions
+
+    def begin(self, tables: Sequence[TableName]) -> None:
+        self._can_upsert.clear()
+        self.db.join_transaction()
+        for table in sorted(tables, key=str):
+            lock = f"SELECT pg_try_advisory_xact_lock({_lock_key(table)})"
+            self.db.wait_for(f"another load of {table}", lambda: self.db.execute(lock)[0][0])  # noqa: B023
+
+    def follow_log(self) -> None:
+        # Each stage is small beside its table, which should be reached through its index.
+        self.db.execute("SET LOCAL random_page_cost = 1; SET LOCAL jit = off")
+        # A commit that a crash could undo must not be confirmed to the source.
+        if self.db.execute("SHOW synchronous_commit") == [("off",)]:
+            self.db.execute("SET LOCAL synchronous_commit = local")
+
+    # Tables
+
+    def prepare_schema(self, table: TableName) -> None:
+        if table.schema is None:
+            raise ConfigError(
+                f"{self.db.name} has no default schema. Write the table as schema.table."
+            )
+        Encoding(self.db).check_writable()
+        is_there = (
+            f"SELECT 1 FROM pg_namespace WHERE nspname = {self.dialect.literal(table.schema)}"
+        )
+        if not self.db.execute(is_there):
+            with self.transaction(table.sibling("")):
+                if not self.db.execute(is_there):
+                    self.db.execute(f"CREATE SCHEMA {self.dialect.quote(table.schema)}")
+        for name in among(self.db.tables(table.schema)):
+            self._drop_if_free(table.sibling(name))
+
+    @contextmanager
+    def creating(self, table: TableName, schema: Schema) -> Iterator[None]:
+        # An index is built faster at the end than row by row.
+        with super().creating(table, Schema(schema.columns)):
+            yield
+
+    def finish_table(self, table: TableName, schema: Schema) -> None:
+        if schema.primary_key:
+            key = ", ".join(map(self.dialect.quote, schema.primary_key))
+            self.db.execute(f"ALTER TABLE {self.dialect.qualified(table)} ADD PRIMARY KEY ({key})")
+
+    def add_column(self, table: TableName, column: Column) -> None:
+        self._lock_out_readers(table)
+        super().add_column(table, column)
+
+    def widen(self, table: TableName, column: Column) -> None:
+        self._lock_out_readers(table)
+        super().widen(table, column)
+
+    def retype(self, table: TableName, column: Column, *, keeps_rows: bool) -> None:
+        name, target = self.dialect.quote(column.name), self.dialect.qualified(table)
+        self.db.execute(
+            f"UPDATE {target} SET {name} = NULL" if keeps_rows else f"DELETE FROM {target}"
+        )
+        self.widen(table, replace(column, native="text"))  # Every type has a cast to and from text.
+        self.widen(table, column)
+
+    # Rows
+
+    def encode(self, batch: pa.RecordBatch, columns: Sequence[Column]) -> NativeBatch:
+        if all(map(binary.can_encode, columns)):
+            return NativeBatch("binary", binary.encode(batch, columns), len(batch))
+        pairs = zip(batch.columns, columns, strict=True)
+        texts = [with_array_literals(to_text(values), column) for values, column in pairs]
+        return NativeBatch("text", to_lines(texts), len(batch))
+
+    def write(
+        self,
+        connection: Any,
+        table: str,
+        columns: Sequence[Column],
+        batches: Iterator[NativeBatch],
+        freeze: bool = False,
+    ) -> None:
+        is_alone = not is_in_transaction(connection)
+        if is_alone:
+            self.db.execute("BEGIN", connection)
+        for form, alike in groupby(batches, lambda batch: batch.form):
+            chunks: Iterator[Any] = (batch.payload for batch in alike)
+            if form == "binary":
+                chunks = chain([BINARY_HEADER], chunks, [BINARY_TRAILER])
+            options = f"FORMAT {form}, FREEZE {freeze}"
+            sql = f"COPY {table} ({self.dialect.name_list(columns)}) FROM STDIN ({options})"
+            copy_in(connection, sql, chunks)
+        if is_alone:
+            connection.commit()
+
+    def can_write_directly(self, table: TableName) -> bool:
+        return not catalogue.has_row_security(self.db, table)  # COPY cannot write through it.
+
+    def can_refill(self, table: TableName) -> bool:
+        return catalogue.can_truncate(self.db, table)
+
+    def refill(self, table: TableName, columns: Sequence[Column], batches: Iterator[Any]) -> None:
+        self._lock_out_readers(table)
+        self.db.execute(f"TRUNCATE {self.dialect.qualified(table)}")
+        # Without FREEZE, a snapshot taken earlier would find the table empty.
+        self.write(self.db.session, self.dialect.qualified(table), columns, batches, freeze=True)
+
+    def insert(self, table: TableName, columns: Sequence[Column], select: str) -> None:
+        super().insert(table, columns, f"OVERRIDING SYSTEM VALUE {select}")
+
+    def update(self, table: TableName, columns: Sequence[Column], rows: str, on: str) -> None:
+        # Rewriting a row that is the same would only bloat the table. `*<>` compares the bytes.
+        stored, staged = (
+            self.dialect.name_list(columns, of) for of in (self.dialect.qualified(table), ROW)
+        )
+        differs = f"ROW({stored})::record *<> ROW({staged})::record"
+        super().update(table, columns, rows, f"{on} AND {differs}")
+
+    def upsert(
+        self, table: TableName, columns: Sequence[Column], key: Sequence[Column], select: str
+    ) -> bool:
+        """Visits each row once, where a merge does twice, and leaves no join to be planned."""
+        if (asked := (table, len(columns))) not in self._can_upsert:
+            self._can_upsert[asked] = catalogue.can_upsert(self.db, *asked)
+        if not self._can_upsert[asked]:
+            return False
+        names, others = self.dialect.name_list, [c for c in columns if c not in key]
+        stored, staged = names(others, "stored"), names(others, "excluded")
+        self.db.execute(f"""
+            INSERT INTO {self.dialect.qualified(table)} AS stored ({names(columns)})
+            OVERRIDING SYSTEM VALUE {select}
+            ON CONFLICT ({names(key)}) DO UPDATE SET ({names(others)}) = ROW({staged})
+            WHERE ROW({stored})::record *<> ROW({staged})::record""")
+        return True
+
+    def replace_rows(self, table: TableName, columns: Sequence[Column], select: str) -> None:
+        if self.db.cascades(table):  # Its own foreign key would delete the rows that had come back.
+            super().replace_rows(table, columns, select)
+            return
+        # One statement, so that foreign keys are checked only once the rows are back.
+        name = self.dialect.qualified(table)
+        self.db.execute(f"""
+            WITH gone AS (DELETE FROM {name} RETURNING 1)
+            INSERT INTO {name} ({self.dialect.name_list(columns)}) OVERRIDING SYSTEM VALUE
+            {select} WHERE (SELECT count(*) FROM gone) >= 0""")
+
+    def advance_sequences(self, table: TableName, columns: Sequence[Column]) -> None:
+        for counter in sequences.counters_of(self.db, table):
+            if any(column.name == counter.column for column in columns):
+                sequences.advance(self.db, table, counter)
+
+    # Stages
+
+    def create_stage(self, stage: Stage) -> str:
+        """Its table or its lock ends with the transaction, which is all that a pooler keeps."""
+        definitions = self.dialect.definitions(stage.columns)
+        is_own = is_in_transaction(self.db.session)
+        self.db.join_transaction()
+        if not stage.shared:
+            name = self.dialect.quote(stage.name.name)
+            self.db.execute(f"CREATE TEMPORARY TABLE {name} ({definitions}) ON COMMIT DROP")
+            return name
+        name = self.dialect.qualified(stage.name)
+        self.db.execute(f"SELECT pg_advisory_xact_lock({_lock_key(stage.name)})")
+        # Other writers see it only once it is committed.
+        with nullcontext(self.db.session) if is_own else self.db.connection() as connection:
+            self.db.execute(f"CREATE UNLOGGED TABLE {name} ({definitions})", connection)
+        return name
+
+    def finish_stage(self, stage: Stage) -> None:
+        # With the default of 4 MB, each join of a large stage would spill to disk.
+        self.db.execute(
+            "SELECT set_config('work_mem', '64MB', true) FROM pg_settings"
+            " WHERE name = 'work_mem' AND setting::int < 65536"
+        )
+        # The planner needs little more than the size, which a small sample gives.
+        self.db.execute(f"SET LOCAL default_statistics_target = 10; ANALYZE {stage.sql}")
+
+    def drop_stage(self, stage: Stage) -> None:
+        if stage.shared:
+            drop = f"DROP TABLE IF EXISTS {self.dialect.qualified(stage.name)}"
+            with self.db.connection() as connection:
+                self.db.execute(f"SET LOCAL lock_timeout = '30s'; {drop}", connection)
+
+    def _drop_if_free(self, stage: TableName) -> None:
+        # It may be another role's, or be held by a writer that has yet to notice its client's end.
+        attempt = f"BEGIN; SELECT pg_try_advisory_xact_lock({_lock_key(stage)})"
+        drop = f"SET LOCAL lock_timeout = '5s'; DROP TABLE {self.dialect.qualified(stage)}; COMMIT"
+        with self.db.connection() as connection, suppress(psycopg.Error):
+            if self.db.execute(attempt, connection)[0][0]:
+                self.db.execute(drop, connection)
+
+    def _lock_out_readers(self, table: TableName) -> None:
+        """In short tries, because new readers queue behind a lock that is being waited for."""
+
+        def attempt() -> bool:
+            [(usual,)] = self.db.execute("SHOW lock_timeout")
+            try:
+                self.db.execute(
+                    "SAVEPOINT locking; SET LOCAL lock_timeout = '1s';"
+                    f" LOCK {self.dialect.qualified(table)}; RELEASE locking;"
+                    f" SET LOCAL lock_timeout = '{usual}'"
+                )
+            except psycopg.errors.LockNotAvailable:
+                self.db.execute("ROLLBACK TO locking; RELEASE locking")
+                return False
+            return True
+
+        self.db.wait_for(f"the readers of {table}", attempt)
+
+
+def _lock_key(table: TableName) -> int:
+    return int(digest("ferry", table.schema, table.name, length=15), 16)
