@@ -104,6 +104,12 @@ def test_what_a_store_cannot_promise_is_refused(bucket):
         load(files(bucket / "*.csv"), path)
 
 
+def test_a_full_refresh_is_no_append(bucket):
+    load([OLD], bucket / "a.csv")
+    load([NEW], bucket / "a.csv", "append", full_refresh=True, load_id="run")
+    assert (table_of(files(bucket / "a.csv")).to_pylist(), names(bucket)) == (NEW, ["a.csv"])
+
+
 @pytest.mark.parametrize("good_batches", [1, 5])
 def test_a_failed_upload_leaves_the_old_object_and_no_parts(bucket, good_batches):
     path = bucket / "a.jsonl"

@@ -7,11 +7,13 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import pytest
 
+from airflow_ferry.core.connectors.files.store import FileStore
 from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.mover.stop import MoveStopped
@@ -123,6 +125,19 @@ def test_a_failed_source_leaves_the_old_file(folder, name):
 
     with pytest.raises(ConnectionResetError):
         folder.load(batches(), name)
+    assert (folder.rows(name), folder.names()) == (OLD, [name])
+
+
+def test_a_guard_that_fails_leaves_the_old_file_and_no_receipt(folder, name, monkeypatch):
+    def guard():
+        raise FerryError("Too few rows.")
+
+    def guarded(store, changes, publish=FileStore.publish):
+        return publish(store, [replace(change, guards=[guard]) for change in changes])
+
+    monkeypatch.setattr(FileStore, "publish", guarded)
+    with pytest.raises(FerryError, match="Too few rows"):
+        folder.load(NEW, name, "append", load_id="run")
     assert (folder.rows(name), folder.names()) == (OLD, [name])
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from posixpath import basename
 from typing import Self
 
 from fsspec import AbstractFileSystem
@@ -11,7 +10,6 @@ from fsspec.implementations.local import LocalFileSystem
 
 from airflow_ferry.core.connectors.files.csv_source import CsvSource
 from airflow_ferry.core.connectors.files.csv_writer import CsvWriter
-from airflow_ferry.core.connectors.files.destination import FileDestination, Writer
 from airflow_ferry.core.connectors.files.jsonl_source import JsonlSource
 from airflow_ferry.core.connectors.files.jsonl_writer import JsonlWriter
 from airflow_ferry.core.connectors.files.location import Location
@@ -19,10 +17,11 @@ from airflow_ferry.core.connectors.files.options import FileOptions
 from airflow_ferry.core.connectors.files.parquet_source import ParquetSource
 from airflow_ferry.core.connectors.files.parquet_writer import ParquetWriter
 from airflow_ferry.core.connectors.files.source import FileSource
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.connectors.files.store import FileStore
+from airflow_ferry.core.connectors.files.writer import Writer
+from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.tables.connector import Connector
 from airflow_ferry.core.tables.source import TableSource
-from airflow_ferry.core.tables.store import TableDestination
 from airflow_ferry.core.uri import local_path, parse
 
 _FORMATS: dict[str, tuple[type[FileSource], type[Writer]]] = {
@@ -52,23 +51,17 @@ class Files(Connector):
         return files
 
     def source(self, table: str | None, sql: str | None) -> TableSource:
+        location = self._location
         if sql:
-            raise ConfigError(f"{self._location} is a file, which cannot run sql. Leave sql out.")
-        self._check_table("table", table, " Did you mean destination_table?")
-        return _FORMATS[self._options.format][0](self._location, self._options)
-
-    def destination(self, table: str | None, source: TableSource | None) -> TableDestination:
-        self._check_table("destination_table", table, " Put the name in the path.")
-        target = FileDestination(self._location, self._options, *_FORMATS[self._options.format])
-        if isinstance(source, FileSource) and source.covers(target.file):
             raise ConfigError(
-                f"The destination {self._location} is also the source, or one of its files."
-                " Write to another path."
+                f"{location} is a file, which cannot run ",
+                (Option("sql"), ". Leave ", Option("sql"), " out."),
             )
-        return target
+        location.check_table("table", table, " Did you mean ", Option("destination_table"), "?")
+        return _FORMATS[self._options.format][0](location, self._options)
 
-    def _check_table(self, option: str, table: str | None, hint: str) -> None:
-        if table and table not in (self._location.stem, basename(self._location.path)):
-            raise ConfigError(
-                f"{option} is {table!r}, but {self._location} is a file and has no tables.{hint}"
-            )
+    def store(self, source: TableSource | None) -> FileStore:
+        reader, writer = _FORMATS[self._options.format]
+        return FileStore(
+            self._location, self._options, reader, writer, self.lock_timeout, self.stop
+        )

@@ -17,11 +17,11 @@ import pyarrow.compute as pc
 from airflow_ferry.core.connectors.files.csv_layout import NEEDS_QUOTES, Layout
 from airflow_ferry.core.connectors.files.csv_source import CsvSource
 from airflow_ferry.core.connectors.files.dates import ISO, Dates
-from airflow_ferry.core.connectors.files.destination import Writer
 from airflow_ferry.core.connectors.files.guess import Reading
 from airflow_ferry.core.connectors.files.numbers import Numbers
 from airflow_ferry.core.connectors.files.text_writer import check_encodable, write_text
-from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.core.connectors.files.writer import Writer
+from airflow_ferry.core.errors import ConfigError, FerryError, Option
 from airflow_ferry.core.values.lines import joined
 from airflow_ferry.core.values.misfit import Misfit, in_column
 from airflow_ferry.core.values.text import to_text
@@ -48,7 +48,8 @@ class CsvWriter(Writer):
             if options.skip or options.units or options.columns not in ((), names):
                 raise ConfigError(
                     f"The options skip, units and columns tell of a file that is there, but"
-                    f" {self.location} is written anew. Leave them out, or use rename_columns."
+                    f" {self.location} is written anew. Leave them out, or use ",
+                    (Option("rename_columns"), "."),
                 )
             default = "\t" if self.location.suffix == "tsv" else ","
             keeps_empty_rows = options.header is not False or options.empty_rows == "keep"
@@ -168,7 +169,7 @@ class CsvWriter(Writer):
         if reading and reading.doubt:
             raise FerryError(
                 f"The column {name!r} of {self.location} is ambiguous: {reading.doubt}."
-                f" Add {reading.remedy} to the file's URI, so that new rows are written alike."
+                f" Add {reading.uri_option} to the file's URI, so that new rows are written alike."
             )
         if is_number(values.type):
             shows_mark = isinstance(spelling, Numbers) and (
@@ -192,7 +193,7 @@ class CsvWriter(Writer):
             raise Misfit(
                 f"is text, and {self.location} spells {kind} another way",
                 found[0],
-                remedy="Give the column its type with column_types.",
+                remedy=("Give the column its type with ", Option("column_types"), "."),
             )
 
     def _quoted_where_needed(self, text: pa.Array, is_plain: bool = False) -> pa.Array:

@@ -69,18 +69,18 @@ class Dates(Spelling):
         if self.format == ISO or not is_moment(values.type):
             return text
 
-        def spell(iso: str) -> str:
+        def in_format(iso: str) -> str:
             rest = "" if self._has_clock else iso[10:]
             year = self.format.replace("%Y", iso[:4])  # strftime does not pad it.
             return datetime.fromisoformat(iso).strftime(year) + rest
 
-        spelt = _each_distinct(text, spell)
+        formatted = _each_distinct(text, in_format)
         try:
-            is_changed = pc.not_equal(self.standard(spelt).cast(values.type), values)
+            is_changed = pc.not_equal(self.standard(formatted).cast(values.type), values)
         except ValueError:
             is_changed = values.is_valid()
         refuse(text, is_changed, f"cannot be written whole in the date format {self.format}")
-        return spelt
+        return formatted
 
     def _parse(self, value: str) -> datetime:
         moment = datetime.strptime(value, self.format)

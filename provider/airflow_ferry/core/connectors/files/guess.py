@@ -13,6 +13,7 @@ from airflow_ferry.core.connectors.files.dates import FORMATS, ISO, Dates, Guess
 from airflow_ferry.core.connectors.files.numbers import INTEGER, Numbers
 from airflow_ferry.core.connectors.files.options import FileOptions
 from airflow_ferry.core.connectors.files.spelling import Flags, Spelling, Times, all_match
+from airflow_ferry.core.errors import Option
 from airflow_ferry.core.values.misfit import Misfit
 from airflow_ferry.core.values.types import TEXT
 
@@ -29,7 +30,8 @@ class Reading:
     rival: Spelling | None = None
     """Another spelling that fits."""
     doubt: str = ""
-    remedy: str = ""
+    uri_option: str = ""
+    """What would settle the doubt."""
     example: str | None = None
     """The value in doubt. Without it or a rival, the doubt is about every value."""
 
@@ -48,8 +50,10 @@ class Reading:
             raise Misfit(
                 f"is ambiguous: {self.doubt}",
                 doubtful[0].as_py(),
-                remedy=f"Add {self.remedy} to the file's URI, or make the column text with"
-                " column_types.",
+                remedy=(
+                    f"Add {self.uri_option} to the file's URI, or make the column text with ",
+                    (Option("column_types"), "."),
+                ),
             )
 
 

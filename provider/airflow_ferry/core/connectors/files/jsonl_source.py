@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_ferry.core.connectors.files.location import Location, is_utf8
-from airflow_ferry.core.connectors.files.numbers import INTEGER, Digits
+from airflow_ferry.core.connectors.files.numbers import INTEGER, NumberGuess
 from airflow_ferry.core.connectors.files.options import MAX_COLUMNS, MAX_ROW_BYTES, FileOptions
 from airflow_ferry.core.connectors.files.source import TextSource
 from airflow_ferry.core.connectors.files.spelling import all_match, one_value
@@ -35,7 +35,7 @@ class JsonlSource(TextSource):
     def __init__(self, location: Location, options: FileOptions) -> None:
         super().__init__(location, options)
         self._kinds: dict[str, set[str]] = {}
-        self._digits: dict[str, Digits] = {}
+        self._numbers: dict[str, NumberGuess] = {}
 
     def _scan(self) -> Generator[tuple[str, pa.RecordBatch], None, None]:
         names: set[str] = set()
@@ -50,8 +50,8 @@ class JsonlSource(TextSource):
         kinds = self._kinds.setdefault(name, set())
         kinds.update(_KINDS.get(start, "number") for start in starts)
         if kinds == {"number"} and starts:
-            digits = self._digits.setdefault(name, Digits())
-            digits.see(text, are_integers=all_match(text, INTEGER))
+            number = self._numbers.setdefault(name, NumberGuess())
+            number.see(text, are_integers=all_match(text, INTEGER))
 
     def _seen_columns(self) -> list[Column]:
         if self._rows and not self._kinds:
@@ -60,7 +60,7 @@ class JsonlSource(TextSource):
 
     def _column(self, name: str) -> Column:
         kinds = self._kinds[name]
-        if kinds == {"number"} and (type_ := self._digits[name].type):
+        if kinds == {"number"} and (type_ := self._numbers[name].type):
             return Column(name, type_, guessed=True)
         if kinds == {"text"}:
             return Column(name, TEXT, guessed=True)

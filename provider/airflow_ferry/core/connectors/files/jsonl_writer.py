@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as is_
 
-from airflow_ferry.core.connectors.files.destination import Writer
 from airflow_ferry.core.connectors.files.jsonl_source import JsonlSource, decode, line_chunks
 from airflow_ferry.core.connectors.files.text_writer import check_encodable, write_text
+from airflow_ferry.core.connectors.files.writer import Writer
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.values.lines import joined
 from airflow_ferry.core.values.misfit import in_column, refuse

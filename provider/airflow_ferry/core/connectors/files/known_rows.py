@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import sqlite3
 import threading
@@ -16,12 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_ferry.core.connectors.files.source import FileSource, TextSource
-from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.tables.load.pipeline import Pipeline
-from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.core.errors import ConfigError, Message, Option
+from airflow_ferry.core.mover import StopSignal
+from airflow_ferry.core.tables.rows import Rows, Sink
 from airflow_ferry.core.tables.schema import Column, arrays_in
-from airflow_ferry.core.tables.source import TableSource
-from airflow_ferry.core.tables.store import Sink
 from airflow_ferry.core.tables.window import Window, as_key
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.text import each, to_text
@@ -41,6 +38,8 @@ _MEET = "UPDATE recurring SET met = met + 1 WHERE digest = ? AND met < held"
 _COUNT = (
     "INSERT INTO surplus VALUES (?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count"
 )
+_PRIMARY_KEY = Option("primary_key")
+_OR_REPLACE = (", or use replace without ", Option("incremental_key"), ".")
 
 
 class KnownRows:
@@ -52,19 +51,19 @@ class KnownRows:
     :param columns: the load's, in the types that they are written in.
     """
 
-    def __init__(self, old: FileSource, pipeline: Pipeline, columns: Sequence[Column]) -> None:
-        self._old, self._pipeline = old, pipeline
-        self._key_name = str(pipeline.options.incremental_key)
-        [self._key] = [c for c in columns if c.name == pipeline.renamed(self._key_name)]
+    def __init__(self, old: FileSource, rows: Rows, columns: Sequence[Column]) -> None:
+        self._old, self._rows = old, rows
+        self._key_name = str(rows.options.incremental_key)
+        [self._key] = [c for c in columns if c.name == rows.options.renamed(self._key_name)]
         shared = [column for column in columns if column.name in old.describe().names]
-        id_ = [column for column in shared if column.name in pipeline.schema.primary_key]
-        self._id = id_ if len(id_) == len(pipeline.schema.primary_key) else []
+        id_ = [column for column in shared if column.name in rows.schema.primary_key]
+        self._id = id_ if len(id_) == len(rows.schema.primary_key) else []
         # The source's own key may be another source's too, so only the user's is trusted alone.
         self._compared = [
             self._key,
-            *(self._id if self._id and pipeline.options.primary_key else shared),
+            *(self._id if self._id and rows.options.primary_key else shared),
         ]
-        self._may_move = not (self._id or pipeline.options.immutable_key)
+        self._may_move = not (self._id or rows.options.immutable_key)
         self._skipped = 0
         self._added: set[bool] = set()
         """Whether the rows that were added have an incremental key."""
@@ -72,7 +71,7 @@ class KnownRows:
         self._db = sqlite3.connect("", check_same_thread=False)
         self._db.executescript(_TABLES)
 
-    def read(self) -> None:
+    def read(self, stop: StopSignal) -> None:
         wanted = {column.name: column for column in self._compared}
         stored = [c for c in self._old.describe().columns if c.name in wanted]
         if isinstance(self._old, TextSource):
@@ -84,7 +83,7 @@ class KnownRows:
             ]
         for batch in self._old.read(stored) if stored else ():
             assert isinstance(batch, pa.RecordBatch)
-            self._pipeline.stop.check()
+            stop.check()
             is_inside = self._in_interval(self._keys(batch))
             inside = batch.filter(is_inside)
             have_keys = self._keys(inside).is_valid().to_pylist()
@@ -118,10 +117,11 @@ class KnownRows:
             return
         unmet = self._db.execute("SELECT DISTINCT has_key FROM recurring WHERE met = 0").fetchall()
         if any(has_key in self._added for (has_key,) in unmet):
-            raise self._lost_row("")
+            raise self._lost_row()
         if self._may_move and (unmet or self._has_lost_keys()):
             raise self._lost_row(
-                f" If a row's {self._key_name!r} never changes, pass immutable_key=True."
+                f" If a row's {self._key_name!r} never changes, pass ",
+                (Option("immutable_key", True), "."),
             )
 
     def close(self) -> None:
@@ -134,9 +134,9 @@ class KnownRows:
         if keys.null_count == len(keys):
             return keys.is_null()
         if keys.type == TEXT:
-            given = as_key(self._pipeline.schema.column(self._key.name))
+            given = as_key(self._rows.schema.column(self._key.name))
             keys = convert(keys, given.type, asked=True)
-        bounds = self._pipeline.options.interval
+        bounds = self._rows.options.interval
         assert bounds is not None
         return Window(Column(self._key.name, keys.type), bounds.start, bounds.end).holds(keys)
 
@@ -149,54 +149,43 @@ class KnownRows:
 
     def _has_lost_keys(self) -> bool:
         """Whether more of the file's rows have some key than the source's do."""
-        pipeline, name = self._pipeline, self._key_name
         surplus = "SELECT 1 FROM surplus WHERE count > 0"
-        if not (isinstance(pipeline.source, TableSource) and self._db.execute(surplus).fetchone()):
+        if not self._db.execute(surplus).fetchone():
             return False
-        log.info(
-            "There is no primary key, so every %r is read, to see that no row has moved.", name
-        )
 
         def subtract(batches: Iterator[Any]) -> None:
             for batch in batches:
                 self._count(batch, -1)
 
-        types = {
-            key: type_
-            for key, type_ in (pipeline.options.column_types or {}).items()
-            if key == name
-        }
-        keys = Pipeline(
-            pipeline.source, LoadOptions(include_columns=name, column_types=types), pipeline.stop
-        )
-        try:
-            columns = [replace(column, name=self._key.name) for column in keys.schema.columns]
-            keys.write(Sink(columns=columns, writers=[subtract]))
-        finally:
-            keys.close()
+        with self._rows.source_keys() as keys:
+            if keys is None:
+                return False
+            keys.write(Sink(writers=[subtract], columns=keys.schema.columns))
         return bool(self._db.execute(surplus).fetchone())
 
     def _another_version(self) -> ConfigError:
-        origins = {self._pipeline.renamed(name): name for name in self._pipeline.selected.names}
+        options = self._rows.options
+        origins = {new: old for old, new in (options.rename_columns or {}).items()}
         names = [origins.get(column.name, column.name) for column in self._id]
-        if self._pipeline.options.primary_key and self._key_name in names:
+        if options.primary_key and self._key_name in names:
             return ConfigError(
-                f"The source has several rows with one primary_key, of which {self._old.name} has"
-                " only some. Add the columns that tell them apart to primary_key."
+                ("The source has several rows with one ", _PRIMARY_KEY),
+                f", of which {self._old.name} has only some.",
+                (" Add the columns that tell them apart to ", _PRIMARY_KEY, "."),
             )
-        key = json.dumps(list(dict.fromkeys([*names, self._key_name])), ensure_ascii=False)
         return ConfigError(
             f"{self._old.name} has another version of one of these rows, and a file's rows cannot"
-            f" be updated. Pass primary_key={key} to keep a row's first version for each"
-            f" {self._key_name!r}, or use replace without incremental_key. Rows from another table"
-            " need a file of their own."
+            " be updated. Pass ",
+            Option("primary_key", list(dict.fromkeys([*names, self._key_name]))),
+            (f" to keep a row's first version for each {self._key_name!r}", _OR_REPLACE),
+            " Rows from another table need a file of their own.",
         )
 
-    def _lost_row(self, other_remedy: str) -> ConfigError:
+    def _lost_row(self, *other_remedy: Message) -> ConfigError:
         return ConfigError(
             f"{self._old.name} has a row that the source no longer has as it was. If that row was"
-            " updated, this load would add it a second time. Pass primary_key to match rows by, or"
-            f" use replace without incremental_key.{other_remedy}"
+            " updated, this load would add it a second time. Pass ",
+            (_PRIMARY_KEY, " to match rows by", _OR_REPLACE, other_remedy),
         )
 
 

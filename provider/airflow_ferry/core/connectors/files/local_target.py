@@ -14,7 +14,7 @@ from typing import IO
 
 from airflow_ferry.core.connectors.files.location import Location
 from airflow_ferry.core.connectors.files.receipts import Receipts
-from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.core.errors import FerryError, Option
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.mover.stop import POLL_SECONDS
 
@@ -26,41 +26,57 @@ class LocalTarget:
     from the draft whether the rename happened.
     """
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, lock_timeout: float, stop: StopSignal) -> None:
         real = location.resolved
         self._path = Path(real.path)
         self._lock, self._draft, self._receipts, self._new_receipts = (
             Path(real.hidden(role).path) for role in ("lock", "draft", "loads", "loads-draft")
         )
+        self._lock_timeout, self._stop = lock_timeout, stop
+        self._held: int | None = None
+        """The descriptor of the lock."""
+        self._load_id: str | None = None
 
-    @contextmanager
-    def locked(self, timeout: float, stop: StopSignal) -> Iterator[None]:
-        if self._path.exists() and not self._path.is_file():
-            raise ConfigError(f"{self._path} is a folder or a device. Name a file.")
+    def lock(self) -> None:
+        """Wait for other loads, and settle what a killed one left. May be called again."""
+        if self._held is not None:
+            return
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        deadline = time.monotonic() + timeout
-        while (lock := self._try_lock()) is None:
+        deadline = time.monotonic() + self._lock_timeout
+        while (held := self._try_lock()) is None:
             if time.monotonic() > deadline:
                 raise FerryError(
-                    f"Another load has been writing {self._path} for {timeout:g} seconds."
-                    " Try again later, or raise lock_timeout."
+                    f"Another load has been writing {self._path} for {self._lock_timeout:g}"
+                    " seconds. Try again later, or raise ",
+                    (Option("lock_timeout"), "."),
                 )
-            stop.sleep(POLL_SECONDS)
+            self._stop.sleep(POLL_SECONDS)
+        self._held = held
+        self._settle()
+
+    def unlock(self) -> None:
+        held, self._held, self._load_id = self._held, None, None
+        if held is None:
+            return
         try:
-            self._settle()
-            yield
-        finally:
             with suppress(OSError):  # The next load settles what this one cannot.
                 self._settle()
+        finally:
             with suppress(OSError):
                 self._lock.unlink()
-            os.close(lock)
+            os.close(held)
 
-    def has_load(self, load_id: str) -> bool:
-        return load_id in Receipts.read(self._receipts).loads
+    def receipts(self) -> dict[str, int]:
+        """When each append was made. Only the lock's holder can tell what became of the last."""
+        self.lock()
+        return Receipts.read(self._receipts).loads
+
+    def add_receipt(self, load_id: str) -> None:
+        """Record this append if the open replacement takes the old file's place."""
+        self._load_id = load_id
 
     @contextmanager
-    def replacement(self, load_id: str | None) -> Iterator[IO[bytes]]:
+    def replacement(self) -> Iterator[IO[bytes]]:
         """A file that takes the old one's place if the block ends well."""
         mode = 0o600 if self._path.exists() else 0o666
         file = os.fdopen(os.open(self._draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")
@@ -72,9 +88,9 @@ class LocalTarget:
         finally:
             with suppress(OSError):  # On a full disk, closing would hide the first error.
                 file.close()
-        if load_id:
-            pending = {"id": load_id, "size": self._draft.stat().st_size}
-            self._write_receipts(Receipts(Receipts.read(self._receipts).loads, pending))
+        if self._load_id:
+            pending = {"id": self._load_id, "size": self._draft.stat().st_size}
+            self._write_receipts(Receipts(self.receipts(), pending))
         self._draft.replace(self._path)
         self._sync_folder()
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from glob import escape, has_magic
 from pathlib import Path, PurePosixPath
+from posixpath import basename
 from typing import IO, cast
 
 from fsspec import AbstractFileSystem
@@ -22,7 +23,7 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
 from airflow_ferry.core.connectors.files.listing import matching
-from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.core.errors import ConfigError, FerryError, Message, Option
 from airflow_ferry.core.tables.source import BATCH_BYTES
 
 log = logging.getLogger(__name__)
@@ -90,6 +91,13 @@ class Location:
         name = os.fsencode(path.name)
         short = path.name if len(name) < 200 else f"{path.name[:40]}{zlib.crc32(name):x}"
         return replace(self, path=str(path.with_name(f".{short}.ferry-{role}")))
+
+    def check_table(self, option: str, table: str | None, *hint: Message) -> None:
+        """Refuse an option that names any table but this file."""
+        if table and table not in (self.stem, basename(self.path)):
+            raise ConfigError(
+                Option(option), f" is {table!r}, but {self} is a file and has no tables.", hint
+            )
 
     def is_file(self) -> bool:
         self.filesystem.invalidate_cache()
@@ -177,6 +185,14 @@ class Location:
             yield
         except (OSError, EOFError, zlib.error, zipfile.BadZipFile, NotImplementedError) as error:
             raise FerryError(f"Cannot read {self}: {cause(error)}.") from error
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Name this file in the errors of a filesystem. Keep a source's own errors outside."""
+        try:
+            yield
+        except OSError as error:
+            raise FerryError(f"Cannot write {self}: {cause(error)}.") from error
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:

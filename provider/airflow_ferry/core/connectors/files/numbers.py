@@ -22,7 +22,7 @@ _MINUS = "\u2212"
 _SPACES = " '\u00a0\u2019\u202f"
 
 
-class Digits:
+class NumberGuess:
     """Finds the type that keeps every digit of numbers in standard spelling."""
 
     def __init__(self) -> None:
@@ -78,7 +78,7 @@ class Numbers(Spelling):
         """A value such as 192.168.100.200."""
         self._separator = "," if mark == "." else "."
         self._has_odd_signs = False
-        self._digits = Digits()
+        self._guess = NumberGuess()
         fraction = rf"[{mark}]\d+"
         self._plain = (
             rf"-?((0|[1-9]\d*)({fraction})?|{fraction})([eE][-+]\d{{1,3}})?"
@@ -104,17 +104,17 @@ class Numbers(Spelling):
         has_comma = self.has_mark and self.mark == ","
         self.is_standard = not (has_comma or self.has_groups or self._has_odd_signs)
         text = text if self.is_standard else self.standard(text)
-        self._digits.see(text, are_integers=all_match(text, INTEGER))
-        return self._digits.type is not None
+        self._guess.see(text, are_integers=all_match(text, INTEGER))
+        return self._guess.type is not None
 
     def accept_integers(self, text: pa.Array) -> bool:
         """A short cut for values that are known to match `INTEGER`."""
-        self._digits.see(text, are_integers=True)
-        return self._digits.type is not None
+        self._guess.see(text, are_integers=True)
+        return self._guess.type is not None
 
     @property
     def type(self) -> pa.DataType:
-        return self._digits.type
+        return self._guess.type
 
     def standard(self, text: pa.Array) -> pa.Array:
         if self._has_odd_signs:

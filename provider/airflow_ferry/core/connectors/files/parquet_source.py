@@ -42,8 +42,11 @@ class ParquetSource(FileSource):
                     f"{name} has the type {file.coded[column]} there, whose stored values stand for"
                     " others",
                     column=column,
-                    remedy="Write the file with that column as text or a plain type, as by"
-                    f" astype(str) in pandas, or pass {exclude_option(column)}.",
+                    remedy=(
+                        "Write the file with that column as text or a plain type, as by"
+                        " astype(str) in pandas, or pass ",
+                        (exclude_option(column), "."),
+                    ),
                 )
             for batch in file.batches(names):
                 yield name, batch
@@ -153,8 +156,10 @@ def _check_utf8(values: pa.Array, name: str, file: str) -> None:
     except pa.ArrowInvalid:
         raise Misfit(
             f"{file} has text with invalid bytes there, which are not UTF-8",
-            remedy="Write the file with that column in UTF-8 or as binary, or pass"
-            f" {exclude_option(name)}.",
+            remedy=(
+                "Write the file with that column in UTF-8 or as binary, or pass ",
+                (exclude_option(name), "."),
+            ),
         ) from None
 
 

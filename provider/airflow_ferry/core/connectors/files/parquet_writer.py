@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from airflow_ferry.core.connectors.files.destination import Writer
 from airflow_ferry.core.connectors.files.parquet_source import ParquetFile, lossless_type
 from airflow_ferry.core.connectors.files.parquet_types import UNWRITABLE
+from airflow_ferry.core.connectors.files.writer import Writer
+from airflow_ferry.core.errors import Message, Option
 from airflow_ferry.core.tables.schema import Column, plain_array
 from airflow_ferry.core.tables.source import gathered
 from airflow_ferry.core.values.convert import convert
@@ -80,12 +81,14 @@ class ParquetWriter(Writer):
                 writer.write_table(pa.Table.from_batches(group), sum(map(len, group)))
                 group.clear()  # Or it would be held while the next one fills.
 
-    def remedy(self, name: str) -> str | None:
+    def remedy(self, name: str) -> Message | None:
         if not self._old or name not in self._old.columns:
             return None
         return (
             f"{self.location} holds the column as {self._old.schema.field(name).type}. Convert the"
-            " value with column_types or a transform, or write to another file."
+            " value with ",
+            Option("column_types"),
+            " or a transform, or write to another file.",
         )
 
     def _met(self, file: ParquetFile, new: Column) -> Column:

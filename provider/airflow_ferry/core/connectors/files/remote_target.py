@@ -9,7 +9,6 @@ from typing import IO
 from uuid import uuid4
 
 from airflow_ferry.core.connectors.files.location import Location
-from airflow_ferry.core.mover import StopSignal
 
 _UPLOADS_IN_PRIVATE = {"s3", "s3a"}
 
@@ -19,16 +18,20 @@ class RemoteTarget:
         self._location = location
         self._filesystem = location.filesystem
 
-    @contextmanager
-    def locked(self, timeout: float, stop: StopSignal) -> Iterator[None]:
+    def lock(self) -> None:
         """Of two loads that replace one file, the last to end wins."""
-        yield
 
-    def has_load(self, load_id: str) -> bool:
-        return False
+    def unlock(self) -> None:
+        pass
+
+    def receipts(self) -> dict[str, int]:
+        return {}
+
+    def add_receipt(self, load_id: str) -> None:
+        raise NotImplementedError
 
     @contextmanager
-    def replacement(self, load_id: str | None) -> Iterator[IO[bytes]]:
+    def replacement(self) -> Iterator[IO[bytes]]:
         """A file that takes the old one's place if the block ends well."""
         is_private = str(self._location).partition(":")[0] in _UPLOADS_IN_PRIVATE
         yield from self._upload() if is_private else self._draft()
