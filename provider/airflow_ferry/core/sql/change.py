@@ -8,6 +8,7 @@ from functools import partial
 
 from airflow_ferry.core.sql import strategies
 from airflow_ferry.core.sql.moved import MovedRows
+from airflow_ferry.core.sql.shared_stages import CombinedStage
 from airflow_ferry.core.sql.stage import Stage
 from airflow_ferry.core.sql.staged import StagedRows
 from airflow_ferry.core.sql.staging import Staging
@@ -76,15 +77,17 @@ class SqlChange:
         strategy, rows, table = step.strategy, step.rows, self._table
         if rows is None:
             return partial(strategies.apply_to_all, strategy, table)
+        if isinstance(rows, CombinedStage):
+            if self._can_refill(strategy, plan):
+                return rows.refill
+            return self._from_stage(strategy, rows.gathered(), plan, rows.source)
         if isinstance(rows, Stage):
             return self._from_stage(strategy, rows, plan, None)
         writers = rows.options.destination_parallelism if may_share else 1
-        if not (strategy.key or strategy.incremental_key):
-            is_replace = isinstance(strategy, Replace) and not plan.is_new
-            if is_replace and self._writer.can_refill(table.name):
-                return self._refill(rows)
-            if writers == 1 and self._can_write_directly(strategy, plan):
-                return partial(self._staging.write, table.sql, rows)
+        if self._can_refill(strategy, plan):
+            return self._refill(rows)
+        if writers == 1 and self._can_write_directly(strategy, plan):
+            return partial(self._staging.write, table.sql, rows)
         stage = self._staging.stage(table.name, rows, writers)
         return self._from_stage(strategy, stage, plan, rows)
 
@@ -100,14 +103,23 @@ class SqlChange:
         return partial(strategies.apply, strategy, rows, self._table, plan)
 
     def _can_write_directly(self, strategy: Strategy, plan: TablePlan) -> bool:
-        if not self._writer.can_write_directly(self._table.name):
+        if _compares(strategy) or not self._writer.can_write_directly(self._table.name):
             return False
         if plan.is_new:
             return not self._writer.ddl_commits
         # ALTER TABLE would keep readers out for as long as the source takes.
         return isinstance(strategy, Append) and not plan.alters
 
+    def _can_refill(self, strategy: Strategy, plan: TablePlan) -> bool:
+        is_plain = isinstance(strategy, Replace) and not _compares(strategy)
+        return is_plain and not plan.is_new and self._writer.can_refill(self._table.name)
+
     def _refill(self, rows: Rows) -> Callable[[], None]:
         """The rows wait on disk, because readers are locked out while they are written."""
         batches = self._staging.park(rows)
         return lambda: self._writer.refill(self._table.name, rows.columns, iter(batches))
+
+
+def _compares(strategy: Strategy) -> bool:
+    """Whether the rows must be looked at together, which takes a stage."""
+    return bool(strategy.key or strategy.incremental_key)

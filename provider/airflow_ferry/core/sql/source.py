@@ -19,6 +19,8 @@ from airflow_ferry.core.tables.window import Window
 class SqlSource(TableSource):
     def __init__(self, db: Database, table: str | None, sql: str | None) -> None:
         self.db = db
+        self.computed: dict[str, str] = {}
+        """The SQL of the columns that the relation itself lacks, by name."""
         if table:
             self.table = TableName.parse(table)
             self.name = str(self.table)
@@ -105,7 +107,9 @@ class SqlSource(TableSource):
         return within
 
     def select(self, columns: Sequence[Column], *conditions: str, native: bool = False) -> str:
-        selected = ", ".join(self.expression(column, native) for column in columns)
+        selected = ", ".join(
+            self.computed.get(c.name) or self.expression(c, native) for c in columns
+        )
         where = " AND ".join(f"({condition})" for condition in conditions if condition)
         return f"SELECT {selected} FROM {self.relation}" + (f" WHERE {where}" if where else "")
 

@@ -19,6 +19,7 @@ from airflow_ferry.core.sql.writer import SqlWriter
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import LoadOptions
 from airflow_ferry.core.tables.rows import Rows
+from airflow_ferry.core.tables.shared_stages import SharedStages
 from airflow_ferry.core.tables.source import TableSource
 from airflow_ferry.core.tables.store import Capabilities, Change, Conflict, TableStore
 from airflow_ferry.core.tables.types import TypeSystem
@@ -33,14 +34,16 @@ class SqlStore(TableStore[Stage]):
         self,
         writer: SqlWriter[Any],
         types: TypeSystem,
-        capabilities: Capabilities,
+        capabilities: Capabilities | None = None,
         *,
         has_schemas: bool = True,
+        shared_stages: SharedStages[Stage] | None = None,
     ) -> None:
         self.writer, self.types = writer, types
         self.db: Database = writer.db
         self.name, self.location = self.db.name, self.db.location
-        self.capabilities = replace(capabilities, runs_sql=True)
+        self.capabilities = replace(capabilities or Capabilities(), runs_sql=True)
+        self.shared_stages = shared_stages
         self.staging = Staging(writer)
         self._has_schemas = has_schemas
         self._locked: set[TableName] = set()
@@ -99,7 +102,7 @@ class SqlStore(TableStore[Stage]):
 
     def publish(self, changes: Sequence[Change[Stage]]) -> None:
         # Other connections could not see what the user's SQL has made.
-        may_share = self.capabilities.shares_stages and not self._has_run_sql
+        may_share = self.shared_stages is not None and not self._has_run_sql
         parts = [SqlChange(SqlTable(self.writer, c.table), c, self.staging) for c in changes]
         for part in parts:
             self._alter_apart(part)

@@ -13,6 +13,7 @@ from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import LoadOptions
 from airflow_ferry.core.tables.rows import Rows
 from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.shared_stages import SharedStages
 from airflow_ferry.core.tables.source import TableSource
 from airflow_ferry.core.tables.state import Entry, StateKey
 from airflow_ferry.core.tables.strategies import ALL_STRATEGIES, Strategy
@@ -43,8 +44,6 @@ class Capabilities:
     retypes_keys: bool = True
     """It can give a key another type without making the table again."""
     runs_sql: bool = False
-    shares_stages: bool = False
-    """Several processes can stage rows for one change."""
 
 
 class StoredTable(ABC):
@@ -151,6 +150,8 @@ class TableStore(ABC, Generic[StageT]):
     capabilities = Capabilities()
     types: TypeSystem | None = TypeSystem()
     """None if it fits the rows to a table's columns itself, when it is given them."""
+    shared_stages: SharedStages[StageT] | None = None
+    """None unless several connections and workers can stage rows for one change."""
 
     @abstractmethod
     def table(self, name: TableName) -> StoredTable: ...

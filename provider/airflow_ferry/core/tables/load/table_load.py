@@ -58,8 +58,6 @@ class TableLoad:
             self.receipt = StateKey(RECEIPT, self.options.load_id)
         self._expected: dict[StateKey, Entry | None] = {}
         self._tracks_columns = store.capabilities.keeps_state and FilledColumns.applies(pipeline)
-        if store.types:  # Before the destination is opened, which may create a database's file.
-            pipeline.check_names()
 
     @cached_property
     def table(self) -> StoredTable:
@@ -70,6 +68,8 @@ class TableLoad:
 
     def retrying(self, work: Callable[[], T]) -> T:
         """Do the work in a session of the store, and again whenever its plan does not hold."""
+        if self.store.types:  # Before the destination is opened, which may create its file.
+            self.pipeline.check_names()
         conflicts = 0
         while True:
             vars(self).pop("table", None)  # It tells of one session only.
