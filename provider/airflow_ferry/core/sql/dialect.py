@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime
 from decimal import Decimal
-from typing import ClassVar
 
 from airflow_ferry.core.tables.names import TableName, quoted
 from airflow_ferry.core.tables.schema import Column
@@ -18,7 +17,7 @@ ROW = "ferry_row"
 class Dialect:
     name: str
     """As sqlglot knows it."""
-    indexes_exists: ClassVar[bool] = True
+    indexes_exists: bool = True
     """If not, EXISTS would scan a stage once for each row of the table, so IN is used."""
 
     def quote(self, name: str) -> str:
