@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from airflow_ferry.core.errors import Option
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.names import quoted
 from airflow_ferry.core.tables.schema import Column
@@ -61,12 +62,15 @@ def decoded(raw: pa.Array, name: str) -> pa.Array:
         raise Misfit(
             "has a character with two spellings in its character set, and would get the other",
             f"0x{value[1:].hex().upper()}",
-            remedy=f"Pass {type_option(name)} to keep the characters and not their bytes.",
+            remedy=("Pass ", type_option(name), " to keep the characters and not their bytes."),
         )
     raise Misfit(
         "has bytes that are no character in its character set",
         f"0x{value.removeprefix(_NO_CHARACTER).hex().upper()}",
-        remedy=f"Mend it, or read the bytes with CAST({quoted(name, '`')} AS BINARY) in sql.",
+        remedy=(
+            f"Mend it, or read the bytes with CAST({quoted(name, '`')} AS BINARY) in ",
+            (Option("sql"), "."),
+        ),
     )
 
 

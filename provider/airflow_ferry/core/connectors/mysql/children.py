@@ -8,57 +8,23 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import date, timedelta
-from itertools import groupby
-from typing import TYPE_CHECKING
 
 import MySQLdb
 
+from airflow_ferry.core.connectors.mysql import catalogue
 from airflow_ferry.core.errors import ConfigError, FerryError
-from airflow_ferry.core.sql.database import ROW
+from airflow_ferry.core.sql.database import Database
+from airflow_ferry.core.sql.dialect import ROW
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.values.misfit import exclude_option
-
-if TYPE_CHECKING:
-    from airflow_ferry.core.connectors.mysql.database import MySql
 
 _IS_REFERENCED = (1217, 1451)
 _MOST_TRIED = 2000
 
 
-@dataclass(frozen=True)
-class Reference:
-    child: TableName
-    columns: dict[str, str]
-    """The child's column for each of the parent's."""
-    rules: str
-
-    def acts_on(self, event: str) -> bool:
-        return bool(re.search(f"ON {event} (CASCADE|SET)", self.rules))
-
-
-def references(db: MySql, table: TableName) -> list[Reference]:
-    """The foreign keys to a table that this user can see, in any database."""
-    rows = db.execute(f"""
-        SELECT table_name, table_schema, constraint_name, referenced_column_name, column_name
-        FROM information_schema.key_column_usage
-        WHERE referenced_table_schema = {db.dialect.literal(table.schema)}
-            AND referenced_table_name = {db.dialect.literal(table.name)}""")
-    found = []
-    for (name, schema, constraint), parts in groupby(sorted(rows), lambda row: row[:3]):
-        child, start = (
-            TableName(name, schema),
-            f"  CONSTRAINT {db.dialect.quote(constraint)} FOREIGN",
-        )
-        # MariaDB's information_schema shows the rules only to a user who may write the child.
-        line = next((x for x in db.definition(child).splitlines() if x.startswith(start)), "")
-        found.append(Reference(child, dict(part[3:] for part in parts), line.rpartition(")")[2]))
-    return found
-
-
-def delete(db: MySql, table: TableName, where: str) -> None:
+def delete(db: Database, table: TableName, where: str) -> None:
     """Delete rows, unless another table is known to refer to one, and never cascade."""
     name = db.dialect.qualified(table)
     # Only in this form does MariaDB turn a subquery into a join.
@@ -82,46 +48,41 @@ def delete(db: MySql, table: TableName, where: str) -> None:
         db.execute(statement)
 
 
-def delete_returning(db: MySql, table: TableName, columns: Sequence[Column], select: str) -> None:
+def delete_returning(
+    db: Database, table: TableName, columns: Sequence[Column], select: str
+) -> None:
     """Delete the rows that `select` brings back. What refers to them stays, and is whole again."""
-    indexes, loaded = db.indexes(table), {column.name for column in columns}
+    indexes, loaded = catalogue.indexes(db, table), {column.name for column in columns}
     is_known = all(loaded >= index.parts.keys() for index in indexes if index.is_unique)
     if not (is_known and any(index.name == "PRIMARY" for index in indexes)):
         return
-    if _may_have_hidden_children(db, table) or references(db, table):
+    if _may_have_hidden_children(db, table) or catalogue.references(db, table):
         # A foreign key can refer to the columns of any index.
-        name, indexed = (
-            db.dialect.qualified(table),
-            {part for index in indexes for part in index.parts},
-        )
-        same = (
-            f"{name}.{c} <=> {ROW}.{c}" for c in map(db.dialect.quote, sorted(indexed & loaded))
-        )
+        name, quote = db.dialect.qualified(table), db.dialect.quote
+        indexed = {part for index in indexes for part in index.parts}
+        same = (f"{name}.{c} <=> {ROW}.{c}" for c in map(quote, sorted(indexed & loaded)))
         with _unchecked(db):
             db.execute(f"DELETE {name} FROM {name} JOIN ({select}) {ROW} ON {' AND '.join(same)}")
 
 
 def refuse_cascading_update(
-    db: MySql, table: TableName, columns: Sequence[Column], rows: str, on: str
+    db: Database, table: TableName, columns: Sequence[Column], rows: str, on: str
 ) -> None:
-    target, indexed = (
-        db.dialect.qualified(table),
-        {p for index in db.indexes(table) for p in index.parts},
-    )
+    target, quote = db.dialect.qualified(table), db.dialect.quote
+    indexed = {part for index in catalogue.indexes(db, table) for part in index.parts}
     if indexed.isdisjoint(column.name for column in columns):
         return
-    for reference in references(db, table):
+    for reference in catalogue.references(db, table):
         if reference.child == table or not reference.acts_on("UPDATE"):
             continue
         child = db.dialect.qualified(reference.child)
         refers = " AND ".join(
-            f"ferry_child.{db.dialect.quote(its)} = {target}.{db.dialect.quote(own)}"
+            f"ferry_child.{quote(its)} = {target}.{quote(own)}"
             for own, its in reference.columns.items()
         )
         for column in (column for column in columns if column.name in reference.columns):
             old, new = (
-                db.dialect.exact(f"{of}.{db.dialect.quote(column.name)}", column)
-                for of in (target, ROW)
+                db.dialect.exact(f"{of}.{quote(column.name)}", column) for of in (target, ROW)
             )
             if db.execute(
                 f"SELECT 1 FROM {target} JOIN {rows} ON {on} WHERE NOT ({old} <=> {new})"
@@ -130,25 +91,22 @@ def refuse_cascading_update(
                 raise ConfigError(
                     f"Changing {column.name!r} in {table} would also change {reference.child},"
                     " whose foreign key has ON UPDATE CASCADE or SET. Make that change by hand, or"
-                    f" pass {exclude_option(column.name)}."
+                    " pass ",
+                    (exclude_option(column.name), "."),
                 )
 
 
-def _may_have_hidden_children(db: MySql, table: TableName) -> bool:
+def _may_have_hidden_children(db: Database, table: TableName) -> bool:
     grants = "\n".join(grant for (grant,) in db.execute("SHOW GRANTS"))
     sees_all = re.search(r"^GRANT [A-Z, ]*(ALL PRIVILEGES|SELECT)[A-Z, ]* ON \*\.\* ", grants, re.M)
-    return bool(db.indexes(table)) and (not sees_all or "\nREVOKE " in grants)
+    return bool(catalogue.indexes(db, table)) and (not sees_all or "\nREVOKE " in grants)
 
 
-def _try_other_keys(db: MySql, table: TableName, where: str) -> None:
+def _try_other_keys(db: Database, table: TableName, where: str) -> None:
     """Find a child by changing the rows' keys, which even ON DELETE CASCADE leaves forbidden."""
-    key = [
-        db.dialect.quote(p)
-        for index in db.indexes(table)
-        if index.name == "PRIMARY"
-        for p in index.parts
-    ]
-    if not key or any(reference.child == table for reference in references(db, table)):
+    primary = (index for index in catalogue.indexes(db, table) if index.name == "PRIMARY")
+    key = [db.dialect.quote(part) for index in primary for part in index.parts]
+    if not key or any(reference.child == table for reference in catalogue.references(db, table)):
         return
     target, whole = db.dialect.qualified(table), ", ".join(key)
     rows = db.execute(f"SELECT {whole} FROM {target} WHERE {where or 'TRUE'} LIMIT {_MOST_TRIED}")
@@ -174,14 +132,14 @@ def _another(value: object) -> object:
     return 2 if value == 1 else 1
 
 
-def _literal(db: MySql, value: object) -> str:
+def _literal(db: Database, value: object) -> str:
     if isinstance(value, bytes):
         return f"X'{value.hex()}'"
     return db.dialect.literal(value if isinstance(value, int) else str(value))
 
 
 @contextmanager
-def _rehearsal(db: MySql) -> Iterator[None]:
+def _rehearsal(db: Database) -> Iterator[None]:
     """Undo the block. An error in it ends the load, which undoes everything."""
     db.execute("SAVEPOINT ferry_rehearsal")
     yield
@@ -189,7 +147,7 @@ def _rehearsal(db: MySql) -> Iterator[None]:
 
 
 @contextmanager
-def _unchecked(db: MySql) -> Iterator[None]:
+def _unchecked(db: Database) -> Iterator[None]:
     """Without its checks, a foreign key does not cascade either."""
     db.execute("SET @ferry_checks = @@foreign_key_checks, foreign_key_checks = 0")
     yield

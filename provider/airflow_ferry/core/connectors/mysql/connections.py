@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-import re
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,9 +15,9 @@ import MySQLdb
 from MySQLdb.constants import CR
 from MySQLdb.cursors import Cursor
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, Message, Option
 from airflow_ferry.core.secrets import secrets_in
-from airflow_ferry.core.sql.connections import Connections
+from airflow_ferry.core.sql.connections import Connections, Settings
 from airflow_ferry.core.uri import parse
 
 _TLS_MODES = {
@@ -30,31 +31,47 @@ _ALWAYS = """SET time_zone = '+00:00', net_write_timeout = 86400, wait_timeout =
 _READING = "SET group_concat_max_len = 1073741824"
 _WRITING = """SET max_sort_length = 4096, sql_mode =
     'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION,ALLOW_INVALID_DATES'"""
-_REMEDIES = {
+_ONE_STATEMENT_A_CALL = 1
+_REMEDIES: dict[str, Message] = {
     r"^Duplicate entry '.{60}": (
-        "If the keys differ only past the 3,072 bytes that an index holds, pass a shorter"
-        " primary_key."
+        "If the keys differ only past the 3,072 bytes that an index holds, pass a shorter ",
+        (Option("primary_key"), "."),
     ),
     r"^Identifier name .* is too long": (
-        "Give one of up to 64 characters, with rename_columns or destination_table."
+        "Give one of up to 64 characters, with ",
+        (Option("rename_columns"), " or ", Option("destination_table"), "."),
     ),
     r"^Row size too large|^Too many columns": (
-        "Pass some columns in exclude_columns, and load them into a second table."
+        "Pass some columns in ",
+        (Option("exclude_columns"), ", and load them into a second table."),
     ),
 }
 
 
+@dataclass(frozen=True)
+class Opener:
+    """Opens connections in place of a URI, and says where they lead."""
+
+    connect: Callable[[], Any]
+    name: str
+    location: str
+    database: str | None
+
+
 class MySqlConnections(Connections):
     errors = (MySQLdb.Error,)
+    remedies = _REMEDIES
 
-    def __init__(self, uri: str) -> None:
-        super().__init__()
+    def __init__(self, uri: str, settings: Settings, opener: Opener | None = None) -> None:
+        super().__init__(settings)
+        self._opener = opener
         parts = parse(uri)
         self.secrets = secrets_in(uri)
-        self.database = parts.database or None
-        self.name = self.location = (
-            f"mysql://{parts.hostname}:{parts.port or 3306}/{parts.database}"
+        location = f"mysql://{parts.hostname}:{parts.port or 3306}/{parts.database}"
+        self.name, self.location = (
+            (opener.name, opener.location) if opener else (location, location)
         )
+        self.database = opener.database if opener else parts.database or None
         given = {
             "host": parts.hostname,
             "port": parts.port,
@@ -65,9 +82,13 @@ class MySqlConnections(Connections):
         self._arguments = {k: v for k, v in given.items() if v} | _options(parts.params)
 
     def open(self) -> Any:
+        if self._opener:
+            connection = self._opener.connect()
+            connection.set_server_option(_ONE_STATEMENT_A_CALL)
+            return connection
         arguments = {
             **self._arguments,
-            "local_infile": not self.is_source,
+            "local_infile": not self.settings.is_source,
             "multi_statements": False,  # No COMMIT hides in what was taken for one statement.
         }
         if arguments["ssl_mode"] == "PREFERRED":
@@ -91,7 +112,7 @@ class MySqlConnections(Connections):
         # Neither can be set inside a transaction.
         connection.query(
             "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ"
-            if self.is_source
+            if self.settings.is_source
             else "SET explicit_defaults_for_timestamp = 1"
         )
         return connection
@@ -100,7 +121,7 @@ class MySqlConnections(Connections):
         """Set all that decides which values are read and written."""
         connection.set_character_set("utf8mb4")
         connection.query(_ALWAYS)
-        connection.query(_READING if self.is_source else _WRITING)
+        connection.query(_READING if self.settings.is_source else _WRITING)
 
     def cancel(self, connection: Any) -> None:
         descriptor, session = connection.ferry_line
@@ -115,9 +136,11 @@ class MySqlConnections(Connections):
         threading.Thread(target=kill, daemon=True).start()
 
     def explain(self, error: Exception) -> str:
-        cause = str(error.args[-1])
-        remedy = next((text for sign, text in _REMEDIES.items() if re.search(sign, cause)), "")
-        return f"{cause.rstrip('.')}. {remedy}" if remedy else cause
+        return str(error.args[-1])
+
+    def can_load_files(self, connection: Any) -> bool:
+        """LOAD DATA LOCAL takes the server's consent, and a connection that was opened for it."""
+        return not self._opener and bool(self.execute("SELECT @@local_infile", connection)[0][0])
 
     @cached_property
     def is_mariadb(self) -> bool:

@@ -5,20 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import MySQLdb
 import pyarrow as pa
 
+from airflow_ferry.core.connectors.mysql import catalogue
 from airflow_ferry.core.connectors.mysql.charsets import width_of
-from airflow_ferry.core.connectors.mysql.types import column_of, kind_of
+from airflow_ferry.core.connectors.mysql.columns import column_of, kind_of
 from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.values.types import TEXT
-
-if TYPE_CHECKING:
-    from airflow_ferry.core.connectors.mysql.database import MySql
 
 _INDEX_BYTES = 3072
 _ROW_BYTES = 65_535
@@ -29,19 +27,19 @@ _NOW = r"\bCURRENT_TIMESTAMP\b(\(\d\))?"
 _HELD_BY_A_FOREIGN_KEY = (1005, 1025, 1170, 1553, 1822, 1832, 1833, 3780)
 
 
-def definitions(db: MySql, columns: Sequence[Column], key: Sequence[str] = ()) -> str:
+def definitions(db: Database, columns: Sequence[Column], key: Sequence[str] = ()) -> str:
     """A key that is too long for an index keeps its values whole, and is indexed by their start."""
     listed = db.dialect.definitions(fitted(columns, key))
     if not key:
         return listed
     parts = [next(column for column in columns if column.name == name) for name in key]
-    spelt, room = {}, _INDEX_BYTES
+    indexed, room = {}, _INDEX_BYTES
     by_size = sorted(parts, key=lambda column: (_is_string(column), _size(column)))
     for done, column in enumerate(by_size):
         share = room // (len(parts) - done)
-        spelt[column.name] = db.dialect.quote(column.name) + _prefix(column, share)
+        indexed[column.name] = db.dialect.quote(column.name) + _prefix(column, share)
         room -= min(share, _size(column))
-    return f"{listed}, PRIMARY KEY ({', '.join(spelt[name] for name in key)})"
+    return f"{listed}, PRIMARY KEY ({', '.join(indexed[name] for name in key)})"
 
 
 def fitted(columns: Sequence[Column], fixed: Collection[str]) -> list[Column]:
@@ -57,17 +55,15 @@ def fitted(columns: Sequence[Column], fixed: Collection[str]) -> list[Column]:
     return result
 
 
-def widen(db: MySql, table: TableName, column: Column) -> None:
+def widen(db: Database, table: TableName, column: Column) -> None:
     """MODIFY takes a whole definition, so all but the type is copied from the present one."""
-    name, lines = db.dialect.quote(column.name), db.definition(table).splitlines()
+    name, lines = db.dialect.quote(column.name), catalogue.definition(db, table).splitlines()
     line = next(x for x in lines if x.startswith(f"  {name} "))
     rest = re.sub(_TYPE, "", line[len(name) + 3 :].removesuffix(","), count=1)
     schema = db.describe(table)
     assert schema is not None
-    was, alter = (
-        schema.column(column.name),
-        f"ALTER TABLE {db.dialect.qualified(table)} MODIFY {name}",
-    )
+    was = schema.column(column.name)
+    alter = f"ALTER TABLE {db.dialect.qualified(table)} MODIFY {name}"
     if was.type == pa.float32():  # As text, a FLOAT would keep six digits only.
         db.execute(f"{alter} double{rest}")
     native = str(column.native)
@@ -92,11 +88,11 @@ def widen(db: MySql, table: TableName, column: Column) -> None:
 
 
 def _prefixed_indexes(
-    db: MySql, table: TableName, lines: list[str], columns: Sequence[Column], wide: Column
+    db: Database, table: TableName, lines: list[str], columns: Sequence[Column], wide: Column
 ) -> Iterator[str]:
     """Clauses that make each index of the column again, on as much of its start as fits."""
     by_name, name = {column.name: column for column in columns}, db.dialect.quote(wide.name)
-    for index in db.indexes(table):
+    for index in catalogue.indexes(db, table):
         if index.parts.get(wide.name, 0) is not None:
             continue
         taken = sum(

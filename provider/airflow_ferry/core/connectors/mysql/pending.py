@@ -36,20 +36,20 @@ def uncommitted(db: Database, key: str, rows: str) -> Iterator[list[bytes]]:
 
     :param rows: the FROM and WHERE clauses.
     """
-    spelt = f"CAST({key} AS BINARY)"
-    bucket = f"CRC32({spelt}) % {_BUCKETS}"
+    raw = f"CAST({key} AS BINARY)"
+    bucket = f"CRC32({raw}) % {_BUCKETS}"
     with db.connection() as plain, db.connection() as dirty:
         # An ALTER can come between the two, and wait for one while the other waits for it.
         db.execute(_PATIENCE, plain)
         db.execute(_PATIENCE, dirty)
         db.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED", dirty)
         # Checksums first, so that few keys of a large table have to be sorted and sent.
-        sums = f"SELECT {bucket}, COUNT(*), SUM(CRC32(MD5({spelt}))) {rows} GROUP BY 1"
+        sums = f"SELECT {bucket}, COUNT(*), SUM(CRC32(MD5({raw}))) {rows} GROUP BY 1"
         committed = set(db.execute(sums, plain))
         buckets = [str(row[0]) for row in db.execute(sums, dirty) if row not in committed]
         if buckets:
             counts = (
-                f"SELECT {spelt}, COUNT(*) {rows} AND {bucket} IN ({', '.join(buckets)})"
+                f"SELECT {raw}, COUNT(*) {rows} AND {bucket} IN ({', '.join(buckets)})"
                 " GROUP BY 1 ORDER BY 1"
             )
             keys = _surplus(_stream(plain, counts), _stream(dirty, counts))

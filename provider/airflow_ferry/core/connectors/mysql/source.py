@@ -14,10 +14,11 @@ import pyarrow.compute as pc
 from MySQLdb.constants import ER, FIELD_TYPE, FLAG
 
 from airflow_ferry.core.connectors.mysql import charsets, pending
-from airflow_ferry.core.connectors.mysql.types import column_of, kind_of
+from airflow_ferry.core.connectors.mysql.columns import column_of, kind_of
+from airflow_ferry.core.connectors.mysql.ranges import MySqlRangeDialect
 from airflow_ferry.core.errors import SourceChanged
 from airflow_ferry.core.interval import Bound
-from airflow_ferry.core.sql.source import SqlSource
+from airflow_ferry.core.sql.divisible import DivisibleSource
 from airflow_ferry.core.tables.fetching import fetched
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema, batch_of
@@ -51,7 +52,8 @@ _KINDS = {
 }
 
 
-class MySqlSource(SqlSource):
+class MySqlSource(DivisibleSource):
+    range_dialect = MySqlRangeDialect()
     _shape: list[Any] | None = None
     """The columns as the server told of them when they were described."""
     _charsets: dict[str, str]
@@ -79,7 +81,7 @@ class MySqlSource(SqlSource):
         self._shape = self._shape_on(self.db.session)
         columns = tuple(_column(*field) for field in self._shape)
         self._charsets = {field[0]: charset for field, _, charset in self._shape}
-        return Schema(columns, system=self.db.system)
+        return Schema(columns, system=self.db.dialect.name)
 
     def hold_snapshot(self) -> None:
         """The reads must come one after another, since they share a connection."""
@@ -111,10 +113,10 @@ class MySqlSource(SqlSource):
         if self.table is None:
             return None
         with self.reporting():
-            table = self.db.resolve(self.table)
+            table, literal = self.db.resolve(self.table), self.db.dialect.literal
             rows = self.db.execute(
                 "SELECT table_rows FROM information_schema.tables WHERE table_schema ="
-                f" {self.db.dialect.literal(table.schema)} AND table_name = {self.db.dialect.literal(table.name)}"
+                f" {literal(table.schema)} AND table_name = {literal(table.name)}"
             )
         return next((count for (count,) in rows if count), None)
 

@@ -1,4 +1,4 @@
-"""MySQL's types, the Arrow types that they travel in, and the values that it would change."""
+"""MySQL's types in a destination, and the values that it would change."""
 
 from __future__ import annotations
 
@@ -9,107 +9,77 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as is_
 
+from airflow_ferry.core.connectors.mysql.columns import column_for, kind_of
+from airflow_ferry.core.connectors.mysql.database import MySqlDatabase
 from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.tables.types import TypeSystem
 from airflow_ferry.core.values.misfit import refuse
 from airflow_ferry.core.values.text import refuse_each
-from airflow_ferry.core.values.types import TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, decimal
-
-_INTEGER_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 32, "int": 32, "bigint": 64}
-_INTEGER_NAMES = {bits: name for name, bits in _INTEGER_BITS.items()}
-_TYPES = {
-    "float": pa.float32(),
-    "double": pa.float64(),
-    "year": pa.int16(),
-    "date": pa.date32(),
-    "time": TIME,
-    "datetime": TIMESTAMP,
-    "timestamp": TIMESTAMPTZ,
-}
-_BYTES = r"(var)?binary|\w*blob|geom\w+|(multi)?(point|linestring|polygon)|vector"
-_CAPACITIES = {"tiny": 255, "": 65_535, "medium": 16_777_215}
-_KEY_LENGTH = 255  # Three such columns fit InnoDB's longest index.
-_LONGEST_VARCHAR = 768
+from airflow_ferry.core.values.types import TEXT
 
 
-def kind_of(native: str | None) -> str:
-    return re.split(r"[ (]", native or "")[0]
+class MySqlTypes(TypeSystem):
+    family = "mysql"
 
+    def __init__(self, db: MySqlDatabase) -> None:
+        self._db = db
 
-def column_of(name: str, native: str) -> Column:
-    """`native` is the column's type, with its character set and collation if it has them."""
-    kind = kind_of(native)
-    sizes = re.match(r"\w+\((\d+)(?:,(\d+))?\)", native)
-    size, scale = (int(n or 0) for n in sizes.groups()) if sizes else (0, 0)
-    column = Column(name, pa.binary() if re.fullmatch(_BYTES, kind) else TEXT, native=native)
-    if kind in _INTEGER_BITS:
-        sign = "u" if "unsigned" in native else ""
-        return replace(column, type=pa.type_for_alias(f"{sign}int{_INTEGER_BITS[kind]}"))
-    if kind == "bit":
-        return replace(column, type=pa.uint64() if size == 64 else pa.int64())
-    if kind == "decimal":
-        return replace(column, type=decimal(size, scale))
-    if kind in _TYPES:
-        has_fraction = kind in ("time", "datetime", "timestamp") and size < 6
-        return replace(column, type=_TYPES[kind], fraction=size if has_fraction else None)
-    if kind in ("char", "varchar", "binary", "varbinary"):
-        return replace(column, length=size)
-    if kind.endswith(("text", "blob")):
-        return replace(column, length=_CAPACITIES.get(kind[:-4]))
-    return replace(column, meaning=kind if kind in ("json", "uuid") else "")
+    def column_for(self, column: Column, *, is_key: bool) -> Column:
+        return column_for(column, is_key, self._binary_collation)
 
+    def wider(self, column: Column, there: Column, *, is_key: bool) -> Column | None:
+        if column.type == there.type and kind_of(there.native) == "timestamp":
+            # As a DATETIME, the old rows would show other times to readers outside UTC.
+            return replace(there, native="timestamp(6)", fraction=None)
+        return super().wider(column, there, is_key=is_key)
 
-def column_for(column: Column, is_key: bool, collation: str) -> Column:
-    """Text gets a binary collation, so that `a`, `A` and `a ` stay three values."""
-    type_ = column.type
-    length = column.length or (36 if column.meaning == "uuid" else _KEY_LENGTH if is_key else None)
-    is_short = length and (length <= 255 or (is_key and length <= _LONGEST_VARCHAR))
-    if is_.is_boolean(type_):
-        native = "tinyint(1)"
-    elif is_.is_integer(type_):
-        native = _INTEGER_NAMES[type_.bit_width] + " unsigned" * is_.is_unsigned_integer(type_)
-    elif is_.is_floating(type_):
-        native = "float" if type_ == pa.float32() else "double"
-    elif is_.is_decimal(type_) and type_.precision <= 65 and type_.scale <= 30:
-        native = f"decimal({type_.precision},{type_.scale})"
-    elif is_.is_timestamp(type_):
-        # TIMESTAMP ends in 2038, so zoned times are kept in UTC in a DATETIME.
-        zoned = TIMESTAMPTZ if type_.tz else TIMESTAMP
-        return Column(column.name, zoned, column.nullable, "datetime(6)")
-    elif is_.is_date(type_) or is_.is_time(type_):
-        native = "date" if is_.is_date(type_) else "time(6)"
-    elif is_.is_binary(type_):
-        native = f"varbinary({length})" if is_short else "longblob"
-    else:
-        native = f"{f'varchar({length})' if is_short else 'longtext'} COLLATE {collation}"
-    return replace(column_of(column.name, native), nullable=column.nullable)
+    def can_retype(self, column: Column) -> bool:
+        """ALTER commits, so readers see the old rows in the new type."""
+        return bool(column.type == TEXT)
 
+    def adopt(self, column: Column) -> Column:
+        """MySQL and MariaDB each have collations that the other lacks."""
+        kind, _, collation = str(column.native).rpartition(" COLLATE ")
+        lookup = f"SHOW COLLATION WHERE Collation = {self._db.dialect.literal(collation)}"
+        if kind and not self._db.execute(lookup):
+            return replace(column, native=f"{kind} COLLATE {self._binary_collation}")
+        return column
 
-def check(values: pa.Array, column: Column) -> None:
-    """What MySQL changes without a warning. Any warning fails the load anyway."""
-    native, kind = str(column.native), kind_of(column.native)
-    reason = f"would not stay as it is in a {native.partition(' COLLATE')[0]} column"
-    if is_.is_floating(values.type):
-        refuse(values, pc.invert(pc.is_finite(values)), "is not a number that MySQL holds")
-        if places := re.match(r"\w+\(\d+,(\d+)\)", native):
-            refuse(values, pc.not_equal(pc.round(values, int(places[1])), values), reason)
-    elif kind == "mediumint":
-        low = 0 if "unsigned" in native else -(1 << 23)
-        refuse(
-            values, pc.or_(pc.less(values, low), pc.greater_equal(values, low + (1 << 24))), reason
-        )
-    elif kind == "year":
-        refuse_each(values, lambda year: 0 != year < 1901, reason)
-    elif kind == "char":
-        refuse(values, pc.ends_with(values, " "), reason)
-    elif kind == "binary":
-        refuse(values, pc.not_equal(pc.binary_length(values), column.length), reason)
-    elif kind.endswith("text") and column.length:
-        refuse(values, pc.greater(pc.binary_length(values), column.length), reason)
-    elif kind in ("enum", "set"):
-        members = [m.replace("''", "'") for m in re.findall(r"'((?:[^']|'')*)'", native)]
+    def check(self, values: pa.Array, column: Column) -> None:
+        """What MySQL changes without a warning. Any warning fails the load anyway."""
+        native, kind = str(column.native), kind_of(column.native)
+        reason = f"would not stay as it is in a {native.partition(' COLLATE')[0]} column"
+        if is_.is_floating(values.type):
+            refuse(values, pc.invert(pc.is_finite(values)), "is not a number that MySQL holds")
+            if places := re.match(r"\w+\(\d+,(\d+)\)", native):
+                refuse(values, pc.not_equal(pc.round(values, int(places[1])), values), reason)
+        elif kind == "mediumint":
+            low = 0 if "unsigned" in native else -(1 << 23)
+            refuse(
+                values,
+                pc.or_(pc.less(values, low), pc.greater_equal(values, low + (1 << 24))),
+                reason,
+            )
+        elif kind == "year":
+            refuse_each(values, lambda year: 0 != year < 1901, reason)
+        elif kind == "char":
+            refuse(values, pc.ends_with(values, " "), reason)
+        elif kind == "binary":
+            refuse(values, pc.not_equal(pc.binary_length(values), column.length), reason)
+        elif kind.endswith("text") and column.length:
+            refuse(values, pc.greater(pc.binary_length(values), column.length), reason)
+        elif kind in ("enum", "set"):
+            members = [m.replace("''", "'") for m in re.findall(r"'((?:[^']|'')*)'", native)]
 
-        def is_respelt(value: str) -> bool:
-            chosen = value.split(",") if kind == "set" and value else [value] * (kind == "enum")
-            return [member for member in members if member in chosen] != chosen
+            def is_respelt(value: str) -> bool:
+                chosen = value.split(",") if kind == "set" and value else [value] * (kind == "enum")
+                return [member for member in members if member in chosen] != chosen
 
-        refuse_each(values, is_respelt, reason)
+            refuse_each(values, is_respelt, reason)
+
+    def fold(self, name: str) -> str:
+        return name.lower()
+
+    @property
+    def _binary_collation(self) -> str:
+        return "utf8mb4_nopad_bin" if self._db.is_mariadb else "utf8mb4_0900_bin"

@@ -1,124 +1,144 @@
-"""Writes MySQL with LOAD DATA LOCAL, or with INSERT where the server forbids that."""
+"""The statements that change MySQL and MariaDB."""
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
 
 import MySQLdb
 import pyarrow as pa
 
-from airflow_ferry.core.connectors.mysql import charsets, documents
-from airflow_ferry.core.connectors.mysql.types import kind_of
-from airflow_ferry.core.tables.batch_file import needing_room
-from airflow_ferry.core.tables.schema import Column
-from airflow_ferry.core.values.lines import to_lines
-from airflow_ferry.core.values.misfit import in_column
-from airflow_ferry.core.values.text import to_text
-from airflow_ferry.core.values.types import TIMESTAMP, has_zone
+from airflow_ferry.core.connectors.mysql import bulk, children, layout
+from airflow_ferry.core.connectors.mysql.database import MySqlDatabase
+from airflow_ferry.core.connectors.mysql.script import ScriptRunner
+from airflow_ferry.core.errors import ConfigError, Option
+from airflow_ferry.core.sql.dialect import ROW
+from airflow_ferry.core.sql.stage import Stage, among
+from airflow_ferry.core.sql.writer import SqlWriter
+from airflow_ferry.core.tables.names import TableName, digest
+from airflow_ferry.core.tables.schema import Column, Schema
 
-if TYPE_CHECKING:
-    from airflow_ferry.core.connectors.mysql.database import MySql
-
-_UNSAFE_FOR_BINLOG = 1592
-_INSERT_BYTES = 1 << 20
+# MariaDB's and MySQL's errors for a table without a key, and MySQL's for one that it cannot add.
+_NEEDS_A_KEY = (1173, 3750, 4108)
 
 
-def texts_of(db: MySql, batch: pa.RecordBatch, columns: Sequence[Column]) -> list[pa.Array]:
-    def plain(values: pa.Array) -> pa.Array:
-        if values.type == pa.float32():  # MySQL reads a double first, and then rounds that.
-            return values.cast(pa.float64())
-        return values.view(TIMESTAMP) if has_zone(values.type) else values
+class MySqlWriter(SqlWriter[MySqlDatabase]):
+    ddl_commits = True
 
-    texts = [to_text(plain(values)) for values in batch.columns]
-    for column, text in zip(columns, texts, strict=True):
-        if _is_parsed(db, column):  # Even from a column of the same type, which may be MariaDB's.
-            with in_column(column.name):
-                documents.check(text)
-    return texts
+    def __init__(self, db: MySqlDatabase) -> None:
+        super().__init__(db)
+        self._scripts = ScriptRunner(db)
 
+    # Transactions
 
-def write(
-    db: MySql,
-    connection: Any,
-    table: str,
-    columns: Sequence[Column],
-    texts: list[pa.Array],
-    *,
-    may_load: bool,
-) -> None:
-    for column, text in zip(columns, texts, strict=True):
-        charsets.check_storable(db, connection, column, text)
-        if _is_parsed(db, column) and documents.has_hard_numbers(text):
-            may_load = False
-    (_load if may_load else _insert)(db, connection, table, columns, texts)
+    def begin(self, tables: Sequence[TableName]) -> None:
+        seconds = max(1, round(self.db.settings.lock_timeout))
+        self.db.execute(f"SET lock_wait_timeout = {seconds}, innodb_lock_wait_timeout = {seconds}")
+        for table in sorted(tables, key=str):
+            self.db.wait_for(f"another load of {table}", lambda: self._try_lock(table))  # noqa: B023
+        # Not BEGIN, whose transaction DDL would end for good.
+        self.db.execute("SET autocommit = 0")
+        self._scripts = ScriptRunner(self.db)
 
+    def run_script(self, sql: str) -> None:
+        self._scripts.run(sql)
+        self.db.set_up(self.db.session)
 
-def _load(
-    db: MySql, connection: Any, table: str, columns: Sequence[Column], texts: list[pa.Array]
-) -> None:
-    targets, sets = [], []
-    for number, column in enumerate(columns):
-        variable, name = f"@v{number}", db.dialect.quote(column.name)
-        is_plain = _value(variable, column) == variable
-        targets.append(name if is_plain else variable)
-        sets += [] if is_plain else [f"{name} = {_value(variable, column)}"]
-    # A file with no name leaves no rows on the disk if the process is killed.
-    with needing_room(), tempfile.TemporaryFile() as file:
-        file.write(to_lines(texts))
-        file.seek(0)
-        connection.query(
-            f"LOAD DATA LOCAL INFILE '/dev/fd/{file.fileno()}' INTO TABLE {table}"
-            f" CHARACTER SET utf8mb4 ({', '.join(targets)})"
-            + (f" SET {', '.join(sets)}" if sets else "")
-        )
-    _check(db, connection, len(texts[0]))
+    # Tables
 
+    def prepare_schema(self, table: TableName) -> None:
+        for name in among(self.db.tables(table.schema)):
+            with self.db.connection() as connection, suppress(MySQLdb.Error):
+                if self._try_lock(table.sibling(name), connection):
+                    self._drop(table.sibling(name), connection)
 
-def _insert(
-    db: MySql, connection: Any, table: str, columns: Sequence[Column], texts: list[pa.Array]
-) -> None:
-    def spelt(text: str | None, column: Column) -> str:
-        if _is_parsed(db, column):
-            return documents.exact(text, db.dialect.literal)
-        return _value(db.dialect.literal(text), column)
+    @contextmanager
+    def creating(self, table: TableName, schema: Schema) -> Iterator[None]:
+        definitions = layout.definitions(self.db, schema.columns, schema.primary_key)
+        # On the session, CREATE would commit what the preoperator did.
+        with self.db.connection() if self._scripts.has_written else nullcontext() as connection:
+            if not self._create(f"TABLE {self.dialect.qualified(table)}", definitions, connection):
+                raise ConfigError(
+                    f"{self.db.name} makes no table without a primary key, and the rows for {table}"
+                    " have none. Pass ",
+                    Option("primary_key"),
+                    ", or make the table yourself with an AUTO_INCREMENT key.",
+                )
+        try:
+            yield
+        except BaseException:
+            with suppress(MySQLdb.Error):  # CREATE has committed, so it is undone by hand.
+                self.db.execute("ROLLBACK", self.db.session)
+                self._drop(table, self.db.session)
+            raise
 
-    def send(rows: list[str]) -> None:
-        connection.query(
-            f"INSERT INTO {table} ({db.dialect.name_list(columns)}) VALUES {','.join(rows)}"
-        )
-        _check(db, connection, len(rows))
+    def add_column(self, table: TableName, column: Column) -> None:
+        there = self.db.describe(table) or Schema(())
+        super().add_column(table, layout.fitted([*there.columns, column], there.names)[-1])
 
-    waiting: list[str] = []
-    size = 0
-    for values in zip(*(text.to_pylist() for text in texts), strict=True):
-        row = f"({', '.join(map(spelt, values, columns))})"
-        if waiting and size + len(row) > _INSERT_BYTES:
-            send(waiting)
-            waiting, size = [], 0
-        waiting.append(row)
-        size += len(row)
-    if waiting:
-        send(waiting)
+    def widen(self, table: TableName, column: Column) -> None:
+        layout.widen(self.db, table, column)
 
+    # Rows
 
-def _is_parsed(db: MySql, column: Column) -> bool:
-    return column.native == "json" and not db.is_mariadb
+    def encode(self, batch: pa.RecordBatch, columns: Sequence[Column]) -> list[pa.Array]:
+        return bulk.texts_of(self.db, batch, columns)
 
+    def write(
+        self, connection: Any, table: str, columns: Sequence[Column], batches: Iterator[Any]
+    ) -> None:
+        may_load = self.db.can_load_files(connection)
+        for texts in batches:
+            bulk.write(self.db, connection, table, columns, texts, may_load=may_load)
 
-def _value(text: str, column: Column) -> str:
-    if column.type == pa.binary():
-        return f"UNHEX(SUBSTRING({text}, 3))"
-    return f"CAST({text} AS UNSIGNED)" if kind_of(column.native) in ("bit", "year") else text
+    def delete(self, table: TableName, where: str = "") -> None:
+        children.delete(self.db, table, where)
 
+    def replace_rows(self, table: TableName, columns: Sequence[Column], select: str) -> None:
+        children.delete_returning(self.db, table, columns, select)
+        super().replace_rows(table, columns, select)
 
-def _check(db: MySql, connection: Any, rows: int) -> None:
-    """Even in strict mode, LOAD DATA LOCAL only warns when it cuts a value or drops a row."""
-    written = connection.affected_rows()
-    warnings = db.execute("SHOW WARNINGS", connection) if connection.warning_count() else []
-    for _, code, message in warnings:
-        if code != _UNSAFE_FOR_BINLOG:
-            raise MySQLdb.DataError(code, message)
-    if written != rows:
-        raise MySQLdb.DataError(0, f"The server took {written:,} of {rows:,} rows")
+    def update(self, table: TableName, columns: Sequence[Column], rows: str, on: str) -> None:
+        children.refuse_cascading_update(self.db, table, columns, rows, on)
+        target = self.dialect.qualified(table)
+        names = [self.dialect.quote(column.name) for column in columns]
+        sets = ", ".join(f"{target}.{name} = {ROW}.{name}" for name in names)
+        self.db.execute(f"UPDATE {target} JOIN {rows} ON {on} SET {sets}")
+
+    # Stages
+
+    def create_stage(self, stage: Stage) -> str:
+        name = self.dialect.qualified(stage.name)
+        kind = "TABLE" if stage.shared else "TEMPORARY TABLE"
+        if stage.shared:
+            self._try_lock(stage.name)
+        definitions = layout.definitions(self.db, stage.columns)
+        # A key only where it is required, since MariaDB's writers would take turns to number rows.
+        if not self._create(f"{kind} {name}", definitions):
+            key = "_ferry_number bigint AUTO_INCREMENT PRIMARY KEY"
+            self.db.execute(f"CREATE {kind} {name} ({definitions}, {key}) ENGINE = InnoDB")
+        return name
+
+    def drop_stage(self, stage: Stage) -> None:
+        if stage.shared:
+            with self.db.connection() as connection:
+                self._drop(stage.name, connection)
+
+    def _create(self, what: str, definitions: str, connection: Any = None) -> bool:
+        """Returns false if the server insists on a primary key."""
+        try:
+            self.db.execute(f"CREATE {what} ({definitions}) ENGINE = InnoDB", connection)
+        except MySQLdb.Error as error:
+            if error.args[0] not in _NEEDS_A_KEY:
+                raise
+            return False
+        return True
+
+    def _try_lock(self, table: TableName, connection: Any = None) -> bool:
+        name = digest("ferry", table.schema, table.name)
+        return bool(self.db.execute(f"SELECT GET_LOCK('{name}', 0)", connection)[0][0])
+
+    def _drop(self, table: TableName, connection: Any) -> None:
+        self.db.execute("SET lock_wait_timeout = 30", connection)
+        self.db.execute(f"DROP TABLE IF EXISTS {self.dialect.qualified(table)}", connection)

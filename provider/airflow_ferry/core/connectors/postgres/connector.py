@@ -8,6 +8,7 @@ import psycopg
 
 from airflow_ferry.core.connectors.postgres.connections import Opener
 from airflow_ferry.core.connectors.postgres.database import PostgresDatabase
+from airflow_ferry.core.connectors.postgres.ranges import PostgresSharedStages
 from airflow_ferry.core.connectors.postgres.source import PostgresSource
 from airflow_ferry.core.connectors.postgres.types import PostgresTypes
 from airflow_ferry.core.connectors.postgres.writer import PostgresWriter
@@ -15,7 +16,6 @@ from airflow_ferry.core.sql.connections import Settings
 from airflow_ferry.core.sql.connector import SqlConnector
 from airflow_ferry.core.sql.store import SqlStore
 from airflow_ferry.core.tables.source import TableSource
-from airflow_ferry.core.tables.store import Capabilities
 
 
 class Postgres(SqlConnector):
@@ -35,4 +35,6 @@ class Postgres(SqlConnector):
 
     def store(self, source: TableSource | None) -> SqlStore:
         db = self.database(self.settings(is_source=False))
-        return SqlStore(PostgresWriter(db), PostgresTypes(db), Capabilities(shares_stages=True))
+        writer = PostgresWriter(db)
+        stages = PostgresSharedStages(writer, PostgresSource)
+        return SqlStore(writer, PostgresTypes(db), shared_stages=stages)

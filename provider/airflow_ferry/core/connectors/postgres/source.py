@@ -15,12 +15,13 @@ import pyarrow as pa
 from airflow_ferry.core.connectors.postgres import catalogue, sequences, snapshots, writers
 from airflow_ferry.core.connectors.postgres.copy import copy_out
 from airflow_ferry.core.connectors.postgres.encoding import Encoding
+from airflow_ferry.core.connectors.postgres.ranges import PostgresRangeDialect
 from airflow_ferry.core.connectors.postgres.text import decode
 from airflow_ferry.core.errors import ConfigError, SourceChanged
 from airflow_ferry.core.interval import Bound
 from airflow_ferry.core.mover import NativeBatch
 from airflow_ferry.core.sql.database import Database
-from airflow_ferry.core.sql.source import SqlSource
+from airflow_ferry.core.sql.divisible import DivisibleSource
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.settling import Memo
@@ -35,7 +36,8 @@ log = logging.getLogger(__name__)
 _RANGES_FOR_EACH_READER = 4
 
 
-class PostgresSource(SqlSource):
+class PostgresSource(DivisibleSource):
+    range_dialect = PostgresRangeDialect()
     snapshot: str | None = None
     """A snapshot that was exported elsewhere, to read in."""
 
