@@ -8,6 +8,7 @@ from typing import Any
 
 from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.mover import StopSignal
+from airflow_ferry.core.tables.log import ChangeLog, LogOptions, no_change_log
 from airflow_ferry.core.tables.source import TableSource
 from airflow_ferry.core.tables.store import TableStore
 
@@ -33,6 +34,10 @@ class Connector(ABC):
     def store(self, source: TableSource | None) -> TableStore[Any]:
         """Return the place whose tables a load of this source writes."""
         raise ConfigError("This destination's scheme can only be read.")
+
+    def change_log(self, options: LogOptions) -> ChangeLog:
+        """Return the log that a capture follows."""
+        raise no_change_log(getattr(self, "name", "this source"))
 
     def tables(self, schema: str) -> list[str]:
         """Return the names of a schema's tables, without its views."""

@@ -58,9 +58,9 @@ def moved_row(table: TableName, incremental_key: str) -> ConfigError:
     )
 
 
-def newly_excluded(table: object, columns: Sequence[str]) -> ConfigError:
+def newly_excluded(table: object, columns: Sequence[str], by: str = "this load now") -> ConfigError:
     return ConfigError(
-        f"Earlier runs filled {', '.join(map(repr, columns))} in {table}, which this load now"
+        f"Earlier runs filled {', '.join(map(repr, columns))} in {table}, which {by}"
         " leaves out. Pass ",
         Option("excluded_values", "clear"),
         " to set the old values to null, or ",

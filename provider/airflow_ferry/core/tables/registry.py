@@ -27,6 +27,11 @@ def has_connector(uri: str) -> bool:
     return _entry_point(parse(normalize(uri)).scheme) is not None
 
 
+def has_change_log(scheme: str) -> bool:
+    is_known = _entry_point(scheme) is not None
+    return is_known and _connector_class(scheme).change_log is not Connector.change_log
+
+
 def _connector_class(scheme: str) -> type[Connector]:
     entry_point = _entry_point(scheme)
     if entry_point is None and scheme in _WORKBOOKS:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.tables.load.columns import ColumnMatch
 from airflow_ferry.core.tables.load.pipeline import Pipeline
@@ -11,6 +14,44 @@ from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.tables.state import FILLED, Entry, StateKey, dated
 from airflow_ferry.core.tables.store import StoredTable
 from airflow_ferry.core.tables.strategies import Merge
+
+
+@dataclass(frozen=True)
+class Leftovers:
+    """The columns of a table that the incoming rows do not fill."""
+
+    gone: dict[Column, str | None] = field(default_factory=dict)
+    """The source no longer has them. Each comes with the name that it had there."""
+    excluded: list[Column] = field(default_factory=list)
+    """Earlier runs filled them, and this one leaves them out."""
+    foreign: list[Column] = field(default_factory=list)
+    """Someone else's."""
+
+    @classmethod
+    def of(
+        cls,
+        match: ColumnMatch,
+        origins: Mapping[str, str | None],
+        left_out: Collection[str],
+        *,
+        has_columns: bool = True,
+    ) -> Leftovers:
+        """:param origins: the source's name for each column that earlier runs filled.
+        :param has_columns: false if no rows came, so that the match has the table's own columns.
+        """
+        found, fold = cls(), match.types.fold
+        filled = set(map(fold, match.incoming.names if has_columns else ()))
+        known = {fold(name): origin for name, origin in origins.items()}
+        for column in match.existing.columns if match.existing else ():
+            if (name := fold(column.name)) in filled or column.generated:
+                continue
+            if name not in known:
+                found.foreign.append(column)
+            elif known[name] in left_out:
+                found.excluded.append(column)
+            else:
+                found.gone[column] = known[name]
+        return found
 
 
 class FilledColumns:
@@ -23,17 +64,9 @@ class FilledColumns:
         self._pipeline, self._key = pipeline, StateKey(FILLED, pipeline.identity)
         before = {} if pipeline.options.replaces else self._read(table)
         self.has_run_before = bool(before and match.existing)
-        fold, choice = match.types.fold, pipeline.options.excluded_values
-        present = {fold(name) for name in pipeline.schema.names}
-        known = {fold(name): origin for name, origin in before.items()}
-        unfilled = {
-            column: known[fold(column.name)]
-            for column in (match.existing.columns if match.existing else ())
-            if fold(column.name) in known.keys() - present and not column.generated
-        }
-        left_out = pipeline.left_out
-        excluded = [column for column, origin in unfilled.items() if origin in left_out]
-        self._gone = {c: origin for c, origin in unfilled.items() if origin not in left_out}
+        has_columns, choice = bool(pipeline.schema.columns), pipeline.options.excluded_values
+        found = Leftovers.of(match, before, pipeline.left_out, has_columns=has_columns)
+        excluded, self._gone = found.excluded, found.gone
         if excluded and choice is None:
             raise newly_excluded(table.name, [column.name for column in excluded])
         cleared = excluded if choice == "clear" else []

@@ -31,6 +31,7 @@ class TooNarrow(Exception):
 class PipelineRows:
     """:param match: what the values must fit, unless the store sees to that itself.
     :param columns: those to write, if they are not just the match's.
+    :param may_widen: if not, a value that needs a wider column is a `Misfit` too.
     """
 
     def __init__(
@@ -38,7 +39,10 @@ class PipelineRows:
         pipeline: Pipeline,
         match: ColumnMatch | None = None,
         columns: Sequence[Column] | None = None,
+        *,
+        may_widen: bool = True,
     ) -> None:
+        self._may_widen = may_widen
         self._pipeline, self._match = pipeline, match
         self._columns = columns or (match.written if match else None)
 
@@ -71,7 +75,7 @@ class PipelineRows:
         measured = dict(pipeline.survey.known)
 
         def is_widenable(error: Exception) -> bool:
-            if not isinstance(error, Misfit) or error.remedy:
+            if not (self._may_widen and isinstance(error, Misfit)) or error.remedy:
                 return False
             if match:
                 return pipeline.renamed(error.column or "") in match.widenable
