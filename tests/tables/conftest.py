@@ -3,7 +3,6 @@ import shlex
 import pytest
 from click.testing import CliRunner
 
-from airflow_ferry.cli import main
 from airflow_ferry.core.tables.copy import copy_table
 from airflow_ferry.core.tables.options import LoadOptions
 from tests.support.embedded import DuckDbFile, SqliteFile
@@ -68,6 +67,8 @@ def load():
 @pytest.fixture
 def ferry_copy(monkeypatch):
     """Runs the command, and returns its error, which is empty if it succeeded."""
+    from airflow_ferry.cli import main
+
     monkeypatch.setattr("signal.signal", lambda *_: None)
 
     def ferry_copy(source, destination, options):

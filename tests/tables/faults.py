@@ -47,11 +47,12 @@ def cut(db):
 
 
 def _child(fault, step, source_uri, uri, options):
-    db, steps = connector_for(uri), itertools.count()
+    connector, steps = connector_for(uri), itertools.count()
+    open_store, opened = connector.store, []
 
     def meet():
         if next(steps) == step:
-            fault(db)
+            fault(opened[-1])
 
     def after(method, applies=lambda *args: True):
         @wraps(method)
@@ -66,13 +67,17 @@ def _child(fault, step, source_uri, uri, options):
     def changes(sql, connection=None):
         return not sql.lstrip().startswith(("SELECT", "SHOW", "SET", "PRAGMA", "COMMIT"))
 
-    db.execute, db.encode, db.commit = (
-        after(db.execute, changes),
-        after(db.encode),
-        after(db.commit),
-    )
+    def faulty_store(source):
+        store = open_store(source)
+        db, writer = store.db, store.writer
+        opened.append(db)
+        db.execute, db.commit = after(db.execute, changes), after(db.commit)
+        writer.encode = after(writer.encode)
+        return store
+
+    connector.store = faulty_store
     try:
-        copy_table(source_uri, db, LoadOptions(**options))
+        copy_table(source_uri, connector, LoadOptions(**options))
     except FerryError:
         os._exit(FAILED)
     os._exit(FINISHED if next(steps) > step else NOT_REACHED)

@@ -8,11 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as is_
 
+from airflow_ferry.core.connectors.embedded import fold
+from airflow_ferry.core.sql.connections import Connections
 from airflow_ferry.core.tables.names import quoted
 from airflow_ferry.core.tables.schema import Column
-from airflow_ferry.core.values.misfit import NO_TEXT_REMEDY, Misfit
+from airflow_ferry.core.tables.types import TypeSystem
+from airflow_ferry.core.values.misfit import NO_TEXT_REMEDY, Misfit, refuse
 from airflow_ferry.core.values.times import leaves
 from airflow_ferry.core.values.types import TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, plain_type
+
+FAMILY = "duckdb"
 
 _TYPES = {
     "BOOLEAN": pa.bool_(),
@@ -53,17 +58,43 @@ def column_of(name: str, type_: Any) -> Column:
     return Column(name, _arrow_type(type_) or TEXT, native=native, meaning=meaning)
 
 
-def column_for(column: Column) -> Column:
-    type_ = column.type
-    if type_ == pa.timestamp("ns", "UTC"):
-        type_ = TIMESTAMPTZ
-    native = _name(type_)
-    if native is None:
-        type_, native = TEXT, "JSON" if is_.is_nested(type_) else "VARCHAR"
-    elif column.meaning:
-        native = "JSON" if column.is_json else "UUID"
-    meaning = native.lower() if native in ("JSON", "UUID") else ""
-    return Column(column.name, type_, column.nullable, native, meaning)
+class DuckDbTypes(TypeSystem):
+    family = FAMILY
+
+    def __init__(self, db: Connections) -> None:
+        self._db = db
+
+    def column_for(self, column: Column, *, is_key: bool) -> Column:
+        type_ = column.type
+        if type_ == pa.timestamp("ns", "UTC"):
+            type_ = TIMESTAMPTZ
+        native = _name(type_)
+        if native is None:
+            type_, native = TEXT, "JSON" if is_.is_nested(type_) else "VARCHAR"
+        elif column.meaning:
+            native = "JSON" if column.is_json else "UUID"
+        meaning = native.lower() if native in ("JSON", "UUID") else ""
+        return Column(column.name, type_, column.nullable, native, meaning)
+
+    def wider(self, column: Column, there: Column, *, is_key: bool) -> Column | None:
+        # An indexed column cannot be altered.
+        return None if is_key else self.column_for(column, is_key=False)
+
+    def check(self, values: pa.Array, column: Column) -> None:
+        check_finite(values, "a timestamp would become infinity in DuckDB")
+        if values.type != TEXT or column.native == "VARCHAR" or column.meaning:
+            return
+        # DuckDB reads these itself, and some of its types round without a word.
+        distinct = values.drop_null().unique()
+        echo = f"lambda t: TRY_CAST(t AS {column.native})::VARCHAR"
+        with self._db.connection() as connection:
+            query = f"SELECT list_transform(?::VARCHAR[], {echo})"
+            [(printed,)] = connection.execute(query, [distinct.to_pylist()]).fetchall()
+        is_changed = pc.not_equal(distinct, pa.array(printed, TEXT)).fill_null(True)
+        refuse(distinct, is_changed, f"would not stay as it is in a {column.native} column")
+
+    def fold(self, name: str) -> str:
+        return fold(name)
 
 
 def check_finite(values: pa.Array, reason: str) -> None:

@@ -1,5 +1,1 @@
 """SQLite, through the standard library."""
-
-from airflow_ferry.core.connectors.sqlite.database import Sqlite
-
-__all__ = ["Sqlite"]

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from airflow_ferry.core.connectors.sqlite.types import STORAGE_TYPES, column_of
+from airflow_ferry.core.connectors.sqlite.types import FAMILY, STORAGE_TYPES, column_of
 from airflow_ferry.core.mover import NativeBatch
 from airflow_ferry.core.sql.source import SqlSource
 from airflow_ferry.core.tables.fetching import fetched
@@ -36,7 +36,7 @@ class SqliteSource(SqlSource):
             with closing(self.db.session.execute(query)) as cursor:
                 check_unique([name.lower() for name, *_ in cursor.description])
         columns = (column_of(name, "" if native == "BLOB" else native) for name, native in declared)
-        return Schema(tuple(map(self._settled, columns)), system=self.db.system)
+        return Schema(tuple(map(self._settled, columns)), system=FAMILY)
 
     def expression(self, column: Column, native: bool) -> str:
         name = self.db.dialect.quote(column.name)
@@ -88,7 +88,7 @@ class SqliteSource(SqlSource):
 
 def _as_bytes(name: str, reason: str) -> Misfit:
     remedy = (
-        f"Pass {type_option(name, 'binary')} to keep the bytes of every value. If they all spell"
-        " text in UTF-8, select the column with CAST(... AS TEXT) instead."
+        ("Pass ", type_option(name, "binary"), " to keep the bytes of every value."),
+        " If they all spell text in UTF-8, select the column with CAST(... AS TEXT) instead.",
     )
     return Misfit(reason, column=name, remedy=remedy)
