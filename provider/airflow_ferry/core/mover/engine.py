@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any, TypeAlias
 
-from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.core.errors import ConfigError, FerryError, Option
 from airflow_ferry.core.mover.channel import Channel
 from airflow_ferry.core.mover.contracts import (
     Batch,
@@ -65,7 +65,10 @@ class DataMover:
         stop: StopSignal | None = None,
     ) -> None:
         if min(source_parallelism, destination_parallelism) < 1:
-            raise ConfigError("source_parallelism and destination_parallelism must be 1 or more.")
+            raise ConfigError(
+                (Option("source_parallelism"), " and ", Option("destination_parallelism")),
+                " must be 1 or more.",
+            )
         if isinstance(destination, type) or not hasattr(destination, "persist"):
             raise ConfigError("The destination must be an object with a persist(batch) method.")
         self.source = as_source(source)

@@ -1,13 +1,19 @@
-"""SQL as users write it: in files, with comments and semicolons."""
+"""SQL as users write it: in files, with comments and semicolons.
+
+Operators import this, so sqlglot is loaded only when a script is split.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from airflow_ferry.core.errors import ConfigError, Option
+
+if TYPE_CHECKING:
+    from sqlglot.tokens import Token
 
 _CONTROLS_TRANSACTION = re.compile(
     r"(BEGIN|COMMIT|END|ABORT|XA|(START|PREPARE) TRANSACTION|SET .*\bAUTOCOMMIT"
@@ -21,6 +27,10 @@ class Statement(NamedTuple):
     sql: str
     words: str
     """In capitals and one space apart, without comments, and with `?` for what is quoted."""
+    start: int
+    """Where `sql` begins in the script, not counting a byte order mark."""
+    tokens: Sequence[Token]
+    """Their places are those in the script, too."""
 
 
 def statements(sql: str, dialect: str) -> list[str]:
@@ -39,9 +49,9 @@ def parsed(sql: str, dialect: str) -> Iterator[Statement]:
         tokens = _tokenizer(dialect)(dialect).tokenize(sql)
     except TokenError:
         raise ConfigError("The SQL has a quote or a comment that is never closed.") from None
-    start = 0
+    start = first = 0
     words: list[str] = []
-    for token in tokens:
+    for number, token in enumerate(tokens):
         if token.token_type != TokenType.SEMICOLON:
             kind = token.token_type.name
             is_quoted = kind == "IDENTIFIER" or kind.endswith("STRING")
@@ -50,18 +60,17 @@ def parsed(sql: str, dialect: str) -> Iterator[Statement]:
             words.append(";")
         else:
             if words:
-                yield Statement(sql[start : token.start], " ".join(words))
-            start, words = token.end + 1, []
+                text = sql[start : token.start]
+                yield Statement(text, " ".join(words), start, tokens[first:number])
+            start, first, words = token.end + 1, number + 1, []
     if words:
-        yield Statement(sql[start:], " ".join(words))
+        yield Statement(sql[start:], " ".join(words), start, tokens[first:])
 
 
 def refuse_transaction_control(sql: str, dialect: str) -> None:
     for statement in parsed(sql, dialect):
         if found := _CONTROLS_TRANSACTION.match(statement.words):
             raise transaction_control(found[0])
-        if dialect == "tsql" and "COMMIT" in statement.words.split():  # It needs no semicolon.
-            raise transaction_control("COMMIT")
 
 
 def transaction_control(what: str) -> ConfigError:

@@ -22,7 +22,7 @@ class Digits(NamedTuple):
     """Before the point."""
     scale: int = 0
     """After the point, without the zeros at the end."""
-    spelt: int = 0
+    written: int = 0
     """After the point, as written."""
 
     @classmethod
@@ -48,8 +48,8 @@ class Digits(NamedTuple):
         room = precision - self.whole
         if room < self.scale:
             return None
-        return decimal(precision, max(self.scale, min(self.spelt, room, _MOST_PADDING)))
+        return decimal(precision, max(self.scale, min(self.written, room, _MOST_PADDING)))
 
     def with_room(self) -> Digits:
         """For a column that can never be widened."""
-        return self._replace(spelt=_MOST_PADDING)
+        return self._replace(written=_MOST_PADDING)

@@ -17,8 +17,8 @@ def foreign_extension(field: pa.Field) -> str:
     type_, name = field.type, (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
     if isinstance(type_, pa.BaseExtensionType):
         type_, name = type_.storage_type, type_.extension_name
-    is_spelt = name == "arrow.opaque" and type_ in _TEXTS  # Such as a driver's text for a number.
-    if name and name not in _UNDERSTOOD and not is_spelt:
+    is_text = name == "arrow.opaque" and type_ in _TEXTS  # Such as a driver's text for a number.
+    if name and name not in _UNDERSTOOD and not is_text:
         return str(name)
     if is_.is_dictionary(type_):
         return foreign_extension(pa.field("", type_.value_type))
@@ -32,6 +32,8 @@ def refuse_extension(field: pa.Field) -> None:
             f"its values are of the Arrow extension type {extension}, which stores them in a form"
             " of its own",
             column=field.name,
-            remedy="Convert the column where it is made, as pandas does with astype(str), or pass"
-            f" {exclude_option(field.name)}.",
+            remedy=(
+                "Convert the column where it is made, as pandas does with astype(str), or pass ",
+                (exclude_option(field.name), "."),
+            ),
         )

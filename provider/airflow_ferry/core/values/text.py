@@ -25,7 +25,7 @@ from airflow_ferry.core.values.times import (
     to_python,
 )
 from airflow_ferry.core.values.types import TEXT, has_zone
-from airflow_ferry.core.values.years import has_far_years, spelt, with_far_years_spelt
+from airflow_ferry.core.values.years import has_far_years, iso_text, with_far_years_as_text
 
 _FLOAT_WORDS = {"nan": "NaN", "inf": "Infinity"}
 
@@ -53,7 +53,7 @@ def to_text(values: pa.Array) -> pa.Array:
             values = values.cast(pa.duration("us"))
         return attempt(lambda part: each(part, _clock), values, "has no text form")
     if has_far_years(values):
-        return pa.array([spelt(value) for value in values], TEXT)
+        return pa.array([iso_text(value) for value in values], TEXT)
     if is_.is_timestamp(type_) or is_.is_time(type_):
         local = values.view(pa.timestamp(type_.unit)) if has_zone(type_) else values
         zeros = "." + "0" * {"s": 1, "ms": 3, "us": 6, "ns": 9}[type_.unit]
@@ -129,7 +129,7 @@ def _documents(values: pa.Array) -> pa.Array:
     if not any(map(has_far_years, leaves(values))):
         return each(values, to_json)
     check_times(values)
-    plain = map(with_far_years_spelt, values)
+    plain = map(with_far_years_as_text, values)
     return pa.array([None if value is None else to_json(value) for value in plain], TEXT)
 
 

@@ -25,19 +25,19 @@ def has_far_years(values: pa.Array) -> bool:
     return any(_is_far(end, values.type) for end in ends if end is not None)
 
 
-def with_far_years_spelt(value: pa.Scalar) -> Any:
+def with_far_years_as_text(value: pa.Scalar) -> Any:
     """`as_py`, with ISO 8601 text for each such date inside the value."""
     type_ = value.type
     if not value.is_valid:
         return None
     if is_moment(type_) and _is_far(value.value, type_):
-        return spelt(value, "T")
+        return iso_text(value, "T")
     if is_.is_struct(type_):
-        return {name: with_far_years_spelt(member) for name, member in value.items()}
+        return {name: with_far_years_as_text(member) for name, member in value.items()}
     if is_.is_map(type_):
-        return [list(with_far_years_spelt(pair).values()) for pair in value.values]
+        return [list(with_far_years_as_text(pair).values()) for pair in value.values]
     if is_.is_nested(type_) and not is_.is_union(type_):
-        return list(map(with_far_years_spelt, value.values))
+        return list(map(with_far_years_as_text, value.values))
     return value.as_py()
 
 
@@ -49,7 +49,7 @@ def _is_far(ticks: int, type_: pa.DataType) -> bool:
     return not _FIRST_DAY <= ticks // _ticks_a_day(type_) <= _LAST_DAY
 
 
-def spelt(moment: pa.Scalar, separator: str = " ") -> str | None:
+def iso_text(moment: pa.Scalar, separator: str = " ") -> str | None:
     """ISO 8601, in which the year before 1 is 0."""
     ticks, type_ = moment.value, moment.type
     if ticks is None:
