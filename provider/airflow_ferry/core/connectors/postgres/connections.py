@@ -41,13 +41,15 @@ class PostgresConnections(Connections):
 
     def __init__(self, uri: str, settings: Settings, opener: Opener | None = None) -> None:
         super().__init__(settings)
-        parameters, location = ({}, uri) if opener else _login(uri)
+        self.parameters, location = ({}, uri) if opener else _login(uri)
         self.name = self.location = location
         self.secrets = set() if opener else secrets_in(uri)
-        self._opener = opener or (lambda: psycopg.connect(make_conninfo("", **parameters)))
+        self._opener = opener
 
     def open(self) -> psycopg.Connection[Any]:
-        return self._opener()
+        if self._opener:
+            return self._opener()
+        return psycopg.connect(make_conninfo("", **self.parameters))
 
     def connect(self) -> psycopg.Connection[Any]:
         connection = self.open()
