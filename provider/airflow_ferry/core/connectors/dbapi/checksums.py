@@ -60,6 +60,8 @@ def _changed(column: Column) -> Misfit:
     return Misfit(
         "the database stores other values than it was given",
         column=column.name,
-        remedy="Give the destination's column a type that holds them, or load a new table with"
-        f" {type_option(column.name)}.",
+        remedy=(
+            "Give the destination's column a type that holds them, or load a new table with ",
+            (type_option(column.name), "."),
+        ),
     )

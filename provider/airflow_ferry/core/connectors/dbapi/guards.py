@@ -28,10 +28,11 @@ _CASCADES = {
 
 
 def cascades(db: Database, table: TableName) -> list[TableName]:
-    if db.system not in _CASCADES:
+    if db.dialect.name not in _CASCADES:
         return []
     parts = {"sql": db.dialect.qualified(table), "name": table.name, "schema": table.schema}
-    query = _CASCADES[db.system].format_map({k: db.dialect.literal(v) for k, v in parts.items()})
+    literals = {name: db.dialect.literal(value) for name, value in parts.items()}
+    query = _CASCADES[db.dialect.name].format_map(literals)
     return [table.sibling(name) for (name,) in db.execute(query)]
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
-from airflow_ferry.core.connectors.dbapi import old_psycopg
+from airflow_ferry.core.connectors.dbapi.database import DbApiDatabase, batches_of, columns_of
 from airflow_ferry.core.connectors.postgres import sequences, writers
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.interval import Bound
@@ -26,37 +26,6 @@ from airflow_ferry.core.values.misfit import in_column
 from airflow_ferry.core.values.python import array_of, check_unique, field_of
 from airflow_ferry.core.values.types import is_moment
 
-if TYPE_CHECKING:
-    from airflow_ferry.core.connectors.dbapi.database import DbApi
-
-
-def columns_of(connection: Any, relation: str) -> Schema:
-    with closing(connection.cursor()) as cursor:
-        cursor.execute(f"SELECT * FROM {relation} WHERE 1 = 0")
-        return Schema(tuple(Column(field[0], pa.null()) for field in cursor.description))
-
-
-def answer(db: Connections, sql: str) -> list[tuple[Any, ...]] | None:
-    """None if it fails. On a connection of its own, since an error spoils a transaction."""
-    with db.connection() as connection:
-        try:
-            return db.execute(sql, connection)
-        except db.errors:
-            return None
-
-
-def batches_of(
-    connection: Any, select: str, to_batch: Callable[[list[Any]], Any]
-) -> Generator[Any, None, None]:
-    is_remote = old_psycopg.is_its(connection)  # Then each fetch is a round trip.
-    cursor = old_psycopg.streaming_cursor(connection) if is_remote else connection.cursor()
-    try:
-        cursor.execute(select)
-        yield from fetched(cursor.fetchmany, to_batch, 64 if is_remote else 16)
-    finally:
-        with suppress(Exception):  # After an error this may fail too, and would hide the cause.
-            cursor.close()
-
 
 def statement_rows(db: Connections, sql: str) -> Iterator[Batch]:
     """The rows of a statement that cannot be a subquery, such as a procedure's."""
@@ -71,7 +40,7 @@ def statement_rows(db: Connections, sql: str) -> Iterator[Batch]:
 
 
 class DbApiSource(SqlSource):
-    db: DbApi
+    db: DbApiDatabase
     knows_types = False
     _key: Column | None = None
 
@@ -88,7 +57,7 @@ class DbApiSource(SqlSource):
                 is_cached = any(c.column == window.key.name and c.cache > 1 for c in counters)
                 return writers.settled(self.db, highest, memo, by_session=is_cached)
         # SQLite has one writer at a time, and a time already has an hour of lookback.
-        if self.db.system == "sqlite" or is_moment(window.key.type):
+        if self.db.dialect.name == "sqlite" or is_moment(window.key.type):
             return highest, None
         return settled_after_an_hour(highest, memo)
 
@@ -119,16 +88,14 @@ class DbApiSource(SqlSource):
             yield from batches_of(connection, select, to_batch)
 
     def _columns(self) -> Schema:
-        db = self.db
+        db, quote = self.db, self.db.dialect.quote
         with db.connection() as connection:
             schema = columns_of(connection, self.relation)
         # SQLite takes for a string only the name that no column has.
-        missing = (
-            f"SELECT {db.dialect.quote('ferry_no_such_column')} FROM {self.relation} WHERE 1 = 0"
-        )
-        if db.system != "sqlite" and answer(db, missing) is not None:
+        missing = f"SELECT {quote('ferry_no_such_column')} FROM {self.relation} WHERE 1 = 0"
+        if db.dialect.name != "sqlite" and db.answer(missing) is not None:
             raise ConfigError(
-                f"{db.name} takes {db.dialect.quote('name')} for a string, so every value would be its"
+                f"{db.name} takes {quote('name')} for a string, so every value would be its"
                 " column's name. Give the connection the extra dialect, as sqlglot names it, such"
                 ' as {"dialect": "mysql"}.'
             )

@@ -1,0 +1,67 @@
+"""How another system spells SQL: as sqlglot knows it, or as the system itself shows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import date, datetime
+from functools import cached_property
+from typing import Any
+
+import sqlglot
+from sqlglot import exp
+
+from airflow_ferry.core.sql.dialect import Dialect
+
+_DIALECTS = {
+    "mssql": "tsql",
+    "postgresql": "postgres",
+    "mariadb": "mysql",
+    "hiveserver2": "hive",
+    "impala": "hive",
+    "gcpbigquery": "bigquery",
+}
+_TYPED_TIME_LITERALS = ("oracle", "trino", "presto", "athena")
+
+
+def sqlglot_name(kind: str) -> str:
+    """For a dialect or a type of Airflow connection. Empty if sqlglot does not know it."""
+    name = _DIALECTS.get(kind, kind)
+    return name if sqlglot.Dialect.get(name) else ""
+
+
+class DbApiDialect(Dialect):
+    """:param answer: gives a query's rows, or None if it fails."""
+
+    def __init__(self, name: str, answer: Callable[[str], list[tuple[Any, ...]] | None]) -> None:
+        self.name, self._answer = name, answer
+        self.indexes_exists = name not in ("mysql", "sqlite")
+
+    @cached_property
+    def quoting(self) -> str:
+        """The dialect for names and strings. A system of no known kind is asked how it quotes."""
+        if self.name or self._answer('SELECT "ferry_probe"') is None:
+            return self.name
+        escapes = self._answer(r"SELECT '\\'") or [("",)]
+        return "hive" if escapes[0][0] == "\\" else ""
+
+    def quote(self, name: str) -> str:
+        return exp.to_identifier(name, quoted=True).sql(self.quoting)
+
+    def literal(self, value: object) -> str:
+        if isinstance(value, str):
+            return exp.Literal.string(value).sql(self.quoting)
+        if isinstance(value, date) and self.name in _TYPED_TIME_LITERALS:
+            return (
+                f"{'TIMESTAMP' if isinstance(value, datetime) else 'DATE'} {super().literal(value)}"
+            )
+        return super().literal(value)
+
+    def negated(self, condition: str) -> str:
+        return f"({condition}) IS NOT TRUE" if self.name == "sqlite" else super().negated(condition)
+
+    def first_row(self, select: str) -> str:
+        if self.name == "tsql":
+            return select.replace("SELECT", "SELECT TOP 1", 1)
+        if self.name == "oracle":
+            return f"{select} FETCH FIRST 1 ROWS ONLY"
+        return super().first_row(select)

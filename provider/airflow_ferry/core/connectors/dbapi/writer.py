@@ -1,0 +1,178 @@
+"""Changes another system. Rows are staged, and read back to prove that none has changed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import types as is_
+
+from airflow_ferry.core.connectors.dbapi import guards
+from airflow_ferry.core.connectors.dbapi.checksums import Checksums
+from airflow_ferry.core.connectors.dbapi.database import ALL_DIGITS, DbApiDatabase, batches_of
+from airflow_ferry.core.connectors.postgres import sequences
+from airflow_ferry.core.sql.dialect import ROW
+from airflow_ferry.core.sql.stage import PREFIX, Stage
+from airflow_ferry.core.sql.writer import SqlWriter
+from airflow_ferry.core.tables.batch_file import BatchFile
+from airflow_ferry.core.tables.names import TableName, digest
+from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.values.text import to_text
+
+_UPDATE_FROM = ("postgres", "redshift", "snowflake", "tsql", "sqlite", "duckdb")
+
+
+class DbApiWriter(SqlWriter[DbApiDatabase]):
+    def __init__(self, db: DbApiDatabase, placeholder: str) -> None:
+        super().__init__(db)
+        self._placeholder = placeholder
+        # Both are those of the stage that is being filled.
+        self._sent = Checksums(())
+        self._parked: BatchFile | None = None
+
+    def begin(self, tables: Sequence[TableName]) -> None:
+        """DB-API starts transactions by itself, and has no lock, but some systems do."""
+        for table in tables:
+            key = int(digest(table.name.lower(), length=15), 16)
+            if self.db.is_postgres:
+                lock = f"SELECT pg_try_advisory_xact_lock({key})"
+            elif self.db.is_mysql:
+                lock = f"SELECT GET_LOCK(CONCAT('ferry', {key}, CRC32(IFNULL(DATABASE(), ''))), 0)"
+            else:
+                return
+            self._wait_for(table, lock)
+
+    def run_script(self, sql: str) -> None:
+        self.db.preoperator.run(sql, self.db.dialect.quoting)
+
+    @contextmanager
+    def creating(self, table: TableName, schema: Schema) -> Iterator[None]:
+        self.db.preoperator.undo()
+        with super().creating(table, schema):
+            self.db.preoperator.redo()
+            yield
+
+    def add_column(self, table: TableName, column: Column) -> None:
+        self.db.preoperator.undo()
+        super().add_column(table, column)
+        self.db.preoperator.redo()
+
+    def can_write_directly(self, table: TableName) -> bool:
+        return False
+
+    def write(
+        self, connection: Any, table: str, columns: Sequence[Column], batches: Iterator[Any]
+    ) -> None:
+        if self._parked:  # Only the session sees the stage, and only its own thread may use it.
+            self._parked.add_all(batches)
+        else:
+            self._insert(connection, table, columns, batches)
+            connection.commit()
+
+    def delete(self, table: TableName, where: str = "") -> None:
+        if self.db.is_mysql:
+            statement = f"DELETE FROM {self.dialect.qualified(table)} WHERE {where or 'TRUE'}"
+            guards.delete_without_cascading(self.db, statement)
+        else:
+            super().delete(table, where)
+
+    def advance_sequences(self, table: TableName, columns: Sequence[Column]) -> None:
+        for counter in sequences.counters_of(self.db, table) if self.db.is_postgres else ():
+            if any(column.name == counter.column for column in columns):
+                sequences.advance(self.db, table, counter)
+
+    def update(self, table: TableName, columns: Sequence[Column], rows: str, on: str) -> None:
+        """Where UPDATE has no FROM, with subqueries: standard SQL, but slow on many rows."""
+        if self.dialect.name in _UPDATE_FROM:
+            super().update(table, columns, rows, on)
+            return
+        names = [self.dialect.quote(column.name) for column in columns]
+        sets = ", ".join(f"{name} = (SELECT {ROW}.{name} FROM {rows} WHERE {on})" for name in names)
+        self.db.execute(
+            f"UPDATE {self.dialect.qualified(table)} SET {sets}"
+            f" WHERE EXISTS (SELECT 1 FROM {rows} WHERE {on})"
+        )
+
+    # Stages
+
+    def create_stage(self, stage: Stage) -> str:
+        """Named after the load, so that running it again clears what a killed one left."""
+        stage.name = stage.target.sibling(PREFIX + digest(stage.target, stage.load, length=16))
+        stage.shared = True  # Some drivers tie a connection to the thread that opened it.
+        self.db.preoperator.undo()  # Until the stage is full.
+        self.drop_stage(stage)
+        self._create_like_target(stage)
+        self._parked = BatchFile() if self.db.preoperator.hides_ddl else None
+        if self._parked is None:
+            self.db.commit()
+        return self.dialect.qualified(stage.name)
+
+    def finish_stage(self, stage: Stage) -> None:
+        if parked := self._parked:
+            with closing(parked):
+                self._insert(self.db.session, stage.sql, stage.columns, parked)
+        if self.db.is_postgres:
+            self.db.execute(ALL_DIGITS)
+        select = f"SELECT {self.dialect.name_list(stage.columns)} FROM {stage.sql}"
+        with closing(batches_of(self.db.session, select, list)) as batches:
+            for rows in batches:
+                self.db.stop.check()
+                self._sent.subtract(rows)
+        self._sent.check_balance()
+        self.db.preoperator.redo()
+
+    def drop_stage(self, stage: Stage) -> None:
+        if self._parked:
+            self._parked.close()
+        if not self.db.describe(stage.name):
+            return
+        drop = f"DROP TABLE {self.dialect.qualified(stage.name)}"
+        if self.db.preoperator.hides_ddl:
+            self.db.execute(drop)
+            return
+        with self.db.connection() as connection:
+            self.db.execute(drop, connection)
+            connection.commit()
+
+    def _create_like_target(self, stage: Stage) -> None:
+        """The target's types are unknown, so the database copies them."""
+        db, dialect, name = self.db, self.dialect, self.dialect.qualified(stage.name)
+        there = db.describe(stage.target) or Schema(())
+        old = [column for column in stage.columns if column.name in there.names]
+        if not old:
+            db.execute(f"CREATE TABLE {name} ({dialect.definitions(stage.columns)})")
+            return
+        head = f"SELECT {dialect.name_list(old)}"
+        tail = f"FROM {dialect.qualified(stage.target)} WHERE 1 = 0"
+        if dialect.name == "tsql":
+            db.execute(f"{head} INTO {name} {tail}")
+        else:
+            db.execute(f"CREATE TABLE {name} AS {head} {tail}")
+        for column in stage.columns:
+            if column not in old:
+                super().add_column(stage.name, column)
+
+    def _wait_for(self, table: TableName, lock: str) -> None:
+        self.db.wait_for(f"another load of {table}", lambda: self.db.execute(lock)[0][0])
+
+    def _insert(
+        self, connection: Any, table: str, columns: Sequence[Column], batches: Iterable[Any]
+    ) -> None:
+        into = f"INSERT INTO {table} ({self.dialect.name_list(columns)})"
+        if self._placeholder == "%s":
+            into = into.replace("%", "%%")
+        marks = (self._placeholder.replace("{}", str(n + 1)) for n in range(len(columns)))
+        insert = f"{into} VALUES ({', '.join(marks)})"
+        self._sent = Checksums(columns)
+        with closing(connection.cursor()) as cursor:
+            for batch in batches:
+                self.db.stop.check()
+                self._sent.add(batch)
+                lists = [self._bindable(values).to_pylist() for values in batch.columns]
+                cursor.executemany(insert, list(zip(*lists, strict=True)))
+
+    def _bindable(self, values: pa.Array) -> pa.Array:
+        is_foreign = is_.is_decimal(values.type) or is_.is_temporal(values.type)
+        return to_text(values) if is_foreign and self.dialect.name == "sqlite" else values
