@@ -1,15 +1,15 @@
 """Retries, clears, and staging that is left behind."""
 
-from contextlib import closing
 from datetime import timedelta
 
 import pytest
 
 from airflow_ferry.core.errors import FerryError
-from airflow_ferry.core.ranges.staging import KeyRange, Staging
-from airflow_ferry.core.sql.state import State
+from airflow_ferry.core.ranges.staging import KeyRange, StagedRanges
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.registry import connector_for
+from airflow_ferry.core.tables.state import StateKey
+from airflow_ferry.core.tables.store import Change
 from tests.cluster.support import read_by_itself, rows, staged
 
 
@@ -93,8 +93,9 @@ def test_other_loads_leave_staging_that_can_be_published(shop, warehouse, new_ru
 def test_abandoned_staging_goes_once_no_task_is_at_work_on_it(shop, warehouse, new_run):
     new_run(shop, warehouse, keep_staging=timedelta(0)).stage()
     later = new_run(shop, warehouse, destination_table="other", lock_timeout=0.1)
-    db = connector_for(warehouse.uri)
-    with db.transaction(db.resolve(TableName(staged(warehouse)[2]))):
+    store = connector_for(warehouse.uri).store(None)
+    with store.session("hold a range"):
+        store.lock([store.table(TableName(staged(warehouse)[2])).name])
         later.plan()
         assert len(staged(warehouse)) == 4
     later.plan()
@@ -109,12 +110,17 @@ def test_stored_values_of_version_1_are_read(postgres):
     with pytest.raises(FerryError, match="newer Ferry"):
         KeyRange.from_json({**stored, "version": 2})
 
-    with closing(connector_for(postgres.uri)) as db:
-        state = State(db, TableName("_ferry_range_00000000000040008000000000000000", "public"))
-        state.prepare()
-        plan = {"key": "id", "cuts": ["7"], "start": None, "highest": "9", "owner": {}}
-        state.put("ranges", "", {**plan, "planned_at": 10.0, "keep_seconds": 5.0})
-        state.put("range", "1", {"load_id": "a", "rows": 5, "shape": "b", "widen": [], "at": 20.0})
-        [staging] = Staging.all_beside(db, TableName("t", "public"))
+    plan = {"key": "id", "cuts": ["7"], "start": None, "highest": "9", "owner": {}}
+    receipt = {"load_id": "a", "rows": 5, "shape": "b", "widen": [], "at": 20.0}
+    entries = {
+        StateKey("ranges", ""): {**plan, "planned_at": 10.0, "keep_seconds": 5.0},
+        StateKey("range", "1"): receipt,
+    }
+    store = connector_for(postgres.uri).store(None)
+    with store.session("store them"):
+        name = TableName("_ferry_range_00000000000040008000000000000000", "public")
+        store.prepare_state(name)
+        store.publish([Change(table=name, state=lambda table: entries)])
+        [staging] = StagedRanges.all_beside(store, TableName("t", "public"))
         assert staging.receipts()[1].rows == 5
         assert staging.kept_until(staging.manifest()) == 25

@@ -7,19 +7,19 @@ in none. Nothing but its values tells such a row, since its primary key may be w
 from __future__ import annotations
 
 import logging
-from contextlib import ExitStack, closing
-from dataclasses import replace
-from functools import partial
+from contextlib import closing
+from dataclasses import dataclass, replace
 
-from airflow_ferry.core.ranges.dialects import DIALECTS
-from airflow_ferry.core.ranges.fingerprints import FINGERPRINT, SOURCE, Comparison
-from airflow_ferry.core.ranges.staging import Receipt
-from airflow_ferry.core.ranges.step import StagingLoad
-from airflow_ferry.core.sql.database import Database
-from airflow_ferry.core.tables.load.columns import Plan
+from airflow_ferry.core.ranges.fingerprints import SOURCE, Comparison
+from airflow_ferry.core.ranges.staging import Receipt, StagedRanges
+from airflow_ferry.core.ranges.step import divisible_source, follow_plan, match_for_stages, shape
+from airflow_ferry.core.sql.divisible import FINGERPRINT
+from airflow_ferry.core.tables.load.columns import ColumnMatch
+from airflow_ferry.core.tables.load.parts import PartsSource
 from airflow_ferry.core.tables.load.pipeline import Pipeline
 from airflow_ferry.core.tables.load.reading import as_read, read
-from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.load.rows import PipelineRows
+from airflow_ferry.core.tables.load.table_load import TableLoad
 
 log = logging.getLogger(__name__)
 
@@ -27,68 +27,80 @@ MOST_CHANGES = 500_000
 """Their fingerprints go in one statement, which MariaDB limits to 16 MB by default."""
 
 
-class CatchingUp(StagingLoad):
-    def __init__(self, db: Database, table: TableName, pipeline: Pipeline, staging_id: str) -> None:
-        super().__init__(db, table, pipeline, staging_id)
-        self.receipts: dict[int, Receipt] = {}
-        """Those of the ranges, once they have caught up."""
-        self.flaw: str | None = None
-        """Or else, why they cannot."""
+@dataclass(frozen=True)
+class CaughtUp:
+    receipts: dict[int, Receipt]
+    flaw: str | None
+    """Why the ranges could not catch up, if so."""
 
-    def _try(self, cleanup: ExitStack) -> None:
-        cleanup.callback(self.source.close)
-        self.db.begin(self.staging.tables())
-        receipts = self.staging.receipts()
-        self.widen |= {name for receipt in receipts.values() for name in receipt.widen}
-        self.source.where = ""
-        plan = self._plan(self._describe())
-        self.flaw = self.flaw_in(receipts, plan) or self._catch_up(receipts, plan)
-        if not self.flaw:
-            self.db.commit()
-            self.receipts = receipts
 
-    def _catch_up(self, receipts: dict[int, Receipt], plan: Plan) -> str | None:
-        db, source = self.db, self.source
-        source.hold_snapshot()
-        stale = self._compare(receipts)
-        if stale is None:
-            return f"differ from the source in over {MOST_CHANGES:,} rows"
-        new = stale.pop(SOURCE, [])
+def catch_up(publishing: TableLoad, staging_id: str) -> CaughtUp:
+    """It reads other columns and rows than the load that publishes, so it has one of its own."""
+    source = divisible_source(publishing).reopened()
+    pipeline = Pipeline(source, publishing.options, publishing.pipeline.stop)
+    load = TableLoad(publishing.store, pipeline)
+    staged = follow_plan(load, staging_id, to_stage=True)
 
-        for index, numbers in stale.items():
-            is_stale = DIALECTS[db.system].is_among(db.dialect.quote(FINGERPRINT.name), numbers)
-            db.execute(
-                f"DELETE FROM {db.dialect.qualified(self.staging.table(index))} WHERE {is_stale}"
-            )
-            receipts[index] = replace(receipts[index], rows=receipts[index].rows - len(numbers))
-        if new:
-            source.where = DIALECTS[source.db.system].is_among(source.fingerprint, new)
-            first = db.dialect.qualified(self.staging.table(0))
-            self._move(plan, [partial(db.write, db.session, first, plan.written)])
-            if self.pipeline.stats.rows_written != len(new):
-                return "cannot be matched with a source that gives other rows each time"
-            receipts[0] = replace(receipts[0], rows=receipts[0].rows + len(new))
-        for index, receipt in receipts.items():
-            self.staging.put_receipt(index, receipt)
-        log.info(
-            "%s staged rows were out of date, and %s rows were read again.",
-            f"{sum(map(len, stale.values())):,}",
-            f"{len(new):,}",
-        )
-        return None
+    def attempt() -> CaughtUp:
+        with closing(source):
+            load.store.lock(staged.stage_names())
+            receipts = staged.receipts()
+            load.widen |= widened(receipts)
+            source.keep_all()
+            match = match_for_stages(load)
+            flaw = staged.flaw(receipts, shape(load, match))
+            return CaughtUp(receipts, flaw or _update(load, match, staged, receipts))
 
-    def _compare(self, receipts: dict[int, Receipt]) -> dict[int, list[int]] | None:
-        db, pipeline, source = self.db, self.pipeline, self.source
-        window = pipeline.window(source) if pipeline.bounds else None
-        columns = [FINGERPRINT]
-        if window:  # A key that was given another type is filtered here, not in the source.
-            columns.append(as_read(source.key_column(window.key.name), window.key))
-        staged = sum(receipt.rows for receipt in receipts.values())
-        with closing(Comparison(staged, pipeline.stop)) as comparison:
-            with closing(read(source, columns, window, readers=1)) as rows:
-                comparison.add(SOURCE, rows)
-            for index in receipts:
-                table = db.source_class(db, str(self.staging.table(index)), None)
-                with closing(read(table, [FINGERPRINT], None, readers=1)) as rows:
-                    comparison.add(index, rows)
-            return comparison.differences(MOST_CHANGES)
+    return load.retrying(attempt)
+
+
+def widened(receipts: dict[int, Receipt]) -> set[str]:
+    return {name for receipt in receipts.values() for name in receipt.widen}
+
+
+def _update(
+    load: TableLoad, match: ColumnMatch, staged: StagedRanges, receipts: dict[int, Receipt]
+) -> str | None:
+    """Bring the stages and their receipts up to date, or return why that cannot be done."""
+    source = divisible_source(load)
+    source.hold_snapshot()
+    stale = _compare(load, staged, receipts)
+    if stale is None:
+        return f"differ from the source in over {MOST_CHANGES:,} rows"
+    new = stale.pop(SOURCE, [])
+
+    for index, numbers in stale.items():
+        staged.stages.delete(staged.stage_name(index), FINGERPRINT, numbers)
+        receipts[index] = replace(receipts[index], rows=receipts[index].rows - len(numbers))
+    if new:
+        source.keep_fingerprints(new)
+        staged.stages.add(staged.stage_name(0), PipelineRows(load.pipeline, match))
+        if load.pipeline.stats.rows_written != len(new):
+            return "cannot be matched with a source that gives other rows each time"
+        receipts[0] = replace(receipts[0], rows=receipts[0].rows + len(new))
+    staged.commit_receipts(receipts)
+    log.info(
+        "%s staged rows were out of date, and %s rows were read again.",
+        f"{sum(map(len, stale.values())):,}",
+        f"{len(new):,}",
+    )
+    return None
+
+
+def _compare(
+    load: TableLoad, staged: StagedRanges, receipts: dict[int, Receipt]
+) -> dict[int, list[int]] | None:
+    source, pipeline = divisible_source(load), load.pipeline
+    window = pipeline.window(source) if pipeline.bounds else None
+    columns = [FINGERPRINT]
+    if window:  # A key that was given another type is filtered here, not in the source.
+        columns.append(as_read(source.key_column(window.key.name), window.key))
+    count = sum(receipt.rows for receipt in receipts.values())
+    with closing(Comparison(count, pipeline.stop)) as comparison:
+        with closing(read(source, columns, window, readers=1)) as rows:
+            comparison.add(SOURCE, rows)
+        for index in receipts:
+            part = staged.stages.read(staged.stage_name(index), [FINGERPRINT])
+            with closing(PartsSource([part], load.store.interrupt)) as rows:
+                comparison.add(index, rows)
+        return comparison.differences(MOST_CHANGES)

@@ -8,11 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_ferry.core.mover import Source, StopSignal
+from airflow_ferry.core.sql.divisible import FINGERPRINT
 from airflow_ferry.core.tables.batch_file import BatchFile
-from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.tables.source import BATCH_BYTES, gathered
 
-FINGERPRINT = Column("_ferry_fingerprint", pa.int64(), native="bigint")
 SOURCE = -1
 """The origin of the source's rows. That of a staged row is its range's index."""
 
