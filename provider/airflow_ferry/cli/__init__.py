@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import atexit
 import gc
+from functools import partial
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any, cast
 
 import click
 
-from airflow_ferry.cli._remedies import as_options
+from airflow_ferry.cli._flags import as_flag
 from airflow_ferry.core.errors import FerryError
 
 
@@ -26,12 +27,11 @@ class _Subcommands(click.Group):
         return cast(click.Command, module.command)
 
     def invoke(self, ctx: click.Context) -> Any:
-        typed = list(ctx.args)  # Click empties them.
         try:
             return super().invoke(ctx)
         except FerryError as error:
             command = self.get_command(ctx, str(ctx.invoked_subcommand)) or self
-            raise click.ClickException(as_options(str(error), command, typed)) from None
+            raise click.ClickException(error.spell(partial(as_flag, command))) from None
 
 
 @click.group(cls=_Subcommands, context_settings={"help_option_names": ["-h", "--help"]})

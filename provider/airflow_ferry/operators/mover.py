@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.mover import ErrorHandler, MoveStats
-from airflow_ferry.core.tables.options import STRATEGY_LIST, check_strategy
-from airflow_ferry.hooks.connections import refuse_password
-from airflow_ferry.operators.source import SourceOperator, as_flag, require_one
+from airflow_ferry.core.interval import RawBound
+from airflow_ferry.core.mover import ErrorHandler, MoveStats, Transform
+from airflow_ferry.core.options import Options, option
+from airflow_ferry.core.tables.options import (
+    STRATEGY_LIST,
+    CopyOptions,
+    ExcludedValues,
+    Names,
+    SchemaContract,
+    StrategyName,
+    TransformFormat,
+)
+from airflow_ferry.operators.base import Declared, arguments
+from airflow_ferry.operators.source import SourceOperator, SourceOptions
+from airflow_ferry.operators.task_arguments import TaskArguments
 from airflow_ferry.reporting.live import sparing_the_task
 from airflow_ferry.reporting.report import Report, label
 from airflow_ferry.task_state import begin_attempt, finish_attempt
@@ -22,136 +33,157 @@ if TYPE_CHECKING:
     from airflow_ferry.core.tables.load.pipeline import Pipeline
 
 
+class DestinationConnection(Options):
+    """A destination that is named by a connection or a URI."""
+
+    destination_conn_id: str | None = option("An Airflow connection.", default=None, templated=True)
+    destination_uri: str | None = option("A URI without secrets.", default=None, templated=True)
+    destination_hook_params: Mapping[str, Any] | None = option(
+        "Arguments for the hook of `destination_conn_id`.", default=None
+    )
+
+    def check_one_destination(self) -> None:
+        self.require_one("destination_conn_id", "destination_uri")
+
+
+class MoverOptions(SourceOptions, CopyOptions, DestinationConnection):
+    destination: Any = option(
+        "A `Destination`, an `ObjectStoragePath`, or a function that takes the task's context and"
+        " returns one of these.",
+        default=None,
+    )
+
+    def check_one_destination(self) -> None:
+        self.require_one("destination_conn_id", "destination_uri", "destination")
+
+    def check_has_strategy(self) -> None:
+        if self.destination is None:
+            _require_strategy(self.strategy)
+
+
+class MoverArguments(TaskArguments, total=False):
+    """The arguments of `DataMoverOperator`, for the functions that pass them on."""
+
+    source_conn_id: str | None
+    source_uri: str | None
+    source: Any
+    source_hook_params: Mapping[str, Any] | None
+    table: str | None
+    sql: str | None
+    job_id: str | int | None
+    destination_conn_id: str | None
+    destination_uri: str | None
+    destination: Any
+    destination_hook_params: Mapping[str, Any] | None
+    destination_table: str | None
+    strategy: StrategyName | str | None
+    primary_key: Names | None
+    incremental_key: str | None
+    lookback: timedelta | float | str | None
+    interval_start: RawBound
+    interval_end: RawBound
+    full_refresh: bool | str
+    immutable_key: bool
+    visible_rows_only: bool
+    exclude_children: Names | None
+    include_columns: Names | None
+    exclude_columns: Names | None
+    excluded_values: ExcludedValues | None
+    rename_columns: Mapping[str, str] | None
+    column_types: Mapping[str, str] | None
+    schema_contract: SchemaContract
+    transform: Transform | None
+    transform_format: TransformFormat
+    preoperator: Names | None
+    source_parallelism: int
+    destination_parallelism: int
+    source_error_handler: ErrorHandler | None
+    destination_error_handler: ErrorHandler | None
+    lock_timeout: float
+
+
 class DataMoverOperator(SourceOperator):
     """Copies a table, a query, files or your own rows: exactly, all or nothing, and once.
 
-    `SourceOperator` describes the source's arguments. The move's stats are returned to XCom.
-
-    :param destination_conn_id: an Airflow connection. (templated)
-    :param destination_uri: a URI without secrets. (templated)
-    :param destination: a `Destination`, an `ObjectStoragePath`, or a function that takes the
-        task's context and returns one of these.
-    :param destination_hook_params: arguments for the hook of `destination_conn_id`.
-    :param destination_table: the table to load; by default, the source's name. (templated)
-    :param strategy: `append`, `replace`, `merge` or `delete+insert`. Required, unless the
-        destination is your own `Destination`. (templated)
-    :param primary_key: the columns that identify a row; by default, the table's own. (templated)
-    :param lookback: how far behind the watermark an incremental load starts reading: a number, a
-        `timedelta`, or text such as `"2h"`. The default is an hour for timestamps, a day for dates
-        and 0 for numbers.
-    :param full_refresh: ignore the watermark and replace the table's rows. (templated)
-    :param immutable_key: a row's `incremental_key` never changes, so `delete+insert` without a
-        primary key need not check that.
-    :param excluded_values: `clear` or `keep` the values that earlier runs loaded into a column that
-        is now left out.
-    :param schema_contract: `evolve` adds and widens columns as needed; `freeze` fails instead.
-    :param preoperator: SQL to run first in the destination, in the load's transaction. (templated)
-    :param destination_parallelism: how many threads write.
-    :param destination_error_handler: gets each batch's error; True skips it, False fails the task.
-    :param lock_timeout: how many seconds to wait for a lock.
+    Give one of `source_conn_id`, `source_uri` and `source`, and the same for the destination.
+    `strategy` is required, unless the destination is your own `Destination`. The move's stats are
+    returned to XCom.
     """
 
-    template_fields: Sequence[str] = (
-        *SourceOperator.template_fields,
-        "destination_conn_id",
-        "destination_uri",
-        "destination_table",
-        "strategy",
-        "primary_key",
-        "full_refresh",
-        "preoperator",
-    )
+    options = Declared(MoverOptions)
     ui_color = "#cfe8f3"
 
     def __init__(
         self,
         *,
+        source_conn_id: str | None = None,
+        source_uri: str | None = None,
+        source: Any = None,
+        source_hook_params: Mapping[str, Any] | None = None,
+        table: str | None = None,
+        sql: str | None = None,
+        job_id: str | int | None = None,
         destination_conn_id: str | None = None,
         destination_uri: str | None = None,
         destination: Any = None,
         destination_hook_params: Mapping[str, Any] | None = None,
         destination_table: str | None = None,
-        strategy: str | None = None,
-        primary_key: str | Sequence[str] | None = None,
+        strategy: StrategyName | str | None = None,
+        primary_key: Names | None = None,
+        incremental_key: str | None = None,
         lookback: timedelta | float | str | None = None,
+        interval_start: RawBound = None,
+        interval_end: RawBound = None,
         full_refresh: bool | str = False,
         immutable_key: bool = False,
-        excluded_values: str | None = None,
-        schema_contract: str = "evolve",
-        preoperator: str | Sequence[str] | None = None,
+        visible_rows_only: bool = False,
+        exclude_children: Names | None = None,
+        include_columns: Names | None = None,
+        exclude_columns: Names | None = None,
+        excluded_values: ExcludedValues | None = None,
+        rename_columns: Mapping[str, str] | None = None,
+        column_types: Mapping[str, str] | None = None,
+        schema_contract: SchemaContract = "evolve",
+        transform: Transform | None = None,
+        transform_format: TransformFormat = "dicts",
+        preoperator: Names | None = None,
+        source_parallelism: int = 1,
         destination_parallelism: int = 1,
+        source_error_handler: ErrorHandler | None = None,
         destination_error_handler: ErrorHandler | None = None,
         lock_timeout: float = 600,
-        **kwargs: Any,
+        **kwargs: Unpack[TaskArguments],
     ) -> None:
-        super().__init__(**kwargs)
-        require_one(
-            destination_conn_id=destination_conn_id,
-            destination_uri=destination_uri,
-            destination=destination,
-        )
-        refuse_password("destination_uri", destination_uri)
-        if destination is None:
-            _require_strategy(strategy)
-        self.destination_conn_id = destination_conn_id
-        self.destination_uri = destination_uri
-        self.destination = destination
-        self.destination_hook_params = destination_hook_params
-        self.destination_table = destination_table
-        self.strategy = strategy
-        self.primary_key = primary_key
-        self.lookback = lookback
-        self.full_refresh = full_refresh
-        self.immutable_key = immutable_key
-        self.excluded_values = excluded_values
-        self.schema_contract = schema_contract
-        self.preoperator = preoperator
-        self.destination_parallelism = destination_parallelism
-        self.destination_error_handler = destination_error_handler
-        self.lock_timeout = lock_timeout
+        super().__init__(**arguments(locals()))
 
     def execute(self, context: Context) -> dict[str, float]:
         with self.reporting(context):
             stats = self._load(context)
-        self.announce(context, self.destination_conn_id)
+        self.announce(context, self.options.destination_conn_id)
         return stats.to_json()
 
     def describe(self, report: Report) -> None:
         super().describe(report)
-        end = self.destination if self.destination_uri is None else self.destination_uri
-        name = self.destination_table or (self.destination_conn_id and self.table)
-        report.destination = label(self.destination_conn_id, end, name)
-        report.strategy = self.strategy
+        options = self.options
+        end = options.destination if options.destination_uri is None else options.destination_uri
+        name = options.destination_table or (options.destination_conn_id and options.table)
+        report.destination = label(options.destination_conn_id, end, name)
+        report.strategy = options.strategy
 
     def on_loaded(self, pipeline: Pipeline, target: object) -> None:
         super().on_loaded(pipeline, target)
         with sparing_the_task("name the destination's asset"):
             from airflow_ferry.reporting.loads import outputs_of
 
-            self.output_datasets = outputs_of(pipeline, target, self.destination_conn_id)
+            self.output_datasets = outputs_of(pipeline, target, self.options.destination_conn_id)
 
     def _load(self, context: Context) -> MoveStats:
         destination = self._open_destination(context)
         if not hasattr(destination, "persist"):
-            _require_strategy(self.strategy)
+            _require_strategy(self.options.strategy)
         attempt = begin_attempt(context)
         stats = self.move(
-            context,
-            destination,
-            destination_table=self.destination_table,
-            strategy=self.strategy,
-            primary_key=self.primary_key,
-            lookback=self.lookback,
-            full_refresh=as_flag("full_refresh", self.full_refresh),
-            immutable_key=self.immutable_key,
-            excluded_values=self.excluded_values,
-            schema_contract=self.schema_contract,
-            preoperator=self.preoperator,
-            destination_parallelism=self.destination_parallelism,
-            destination_error_handler=self.destination_error_handler,
-            lock_timeout=self.lock_timeout,
-            load_id=attempt.key("append"),
-            load_started=attempt.started,
+            context, destination, load_id=attempt.key("append"), load_started=attempt.started
         )
         finish_attempt(context, attempt)
         return stats
@@ -159,13 +191,14 @@ class DataMoverOperator(SourceOperator):
     def _open_destination(self, context: Context) -> DestinationEnd:
         from airflow_ferry.hooks import connectors
 
-        if self.destination is not None:
-            return connectors.own_end(self.destination, context)  # type: ignore[no-any-return]
+        options = self.options
+        if options.destination is not None:
+            return connectors.own_end(options.destination, context)  # type: ignore[no-any-return]
         return connectors.named_end(
             "destination",
-            self.destination_conn_id,
-            self.destination_uri,
-            self.destination_hook_params,
+            options.destination_conn_id,
+            options.destination_uri,
+            options.destination_hook_params,
         )
 
 
@@ -173,5 +206,3 @@ def _require_strategy(strategy: object) -> None:
     # Any default would double or destroy someone's rows.
     if strategy is None:
         raise ConfigError(f"Give a strategy: {STRATEGY_LIST}.")
-    if isinstance(strategy, str) and "{" not in strategy:
-        check_strategy(strategy)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from airflow.sdk import Asset, AssetAlias
 
 from airflow_ferry.assets import table_asset
+from airflow_ferry.operators.base import OptionsOperator
 from airflow_ferry.operators.stoppable import StoppableOperator
 from airflow_ferry.reporting.datasets import Dataset
 from airflow_ferry.reporting.live import kept_current, sparing_the_task, stored_report
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 LOG_SECONDS = 10
 
 
-class ReportingOperator(StoppableOperator):
+class ReportingOperator(OptionsOperator, StoppableOperator):
     """Works inside `reporting`, keeps `report` current, and calls `announce` after its commit."""
 
     report_kind: ClassVar[Kind]

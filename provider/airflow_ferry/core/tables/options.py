@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Literal, TypeAlias
 
-from airflow_ferry.core.errors import ConfigError, suggest
+from airflow_ferry.core.errors import ConfigError, Option, suggest
 from airflow_ferry.core.interval import Interval, RawBound
-from airflow_ferry.core.mover import BatchFormat, ErrorHandler, Transform
-from airflow_ferry.core.tables.strategies import STRATEGIES, Append, Replace, Strategy
+from airflow_ferry.core.mover import ErrorHandler, Transform
+from airflow_ferry.core.options import Options, option
+from airflow_ferry.core.tables.strategies import STRATEGIES, Append, DeleteInsert, Replace, Strategy
 
 STRATEGY_LIST = "append, replace, merge or delete+insert"
+
+Names: TypeAlias = str | Sequence[str]
+StrategyName: TypeAlias = Literal["append", "replace", "merge", "delete+insert"]
+ExcludedValues: TypeAlias = Literal["clear", "keep"]
+SchemaContract: TypeAlias = Literal["evolve", "freeze"]
+TransformFormat: TypeAlias = Literal["dicts", "arrow"]
+
+_KEY = Option("incremental_key")
 
 
 def as_list(names: str | Iterable[str] | None) -> list[str]:
@@ -20,66 +30,227 @@ def as_list(names: str | Iterable[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
 
 
-def check_strategy(strategy: str) -> None:
-    if strategy not in STRATEGIES:
+def _check_strategy(strategy: object) -> None:
+    if not isinstance(strategy, str) or strategy not in STRATEGIES:
         hint = suggest(str(strategy), STRATEGIES)
         raise ConfigError(f"There is no strategy {strategy!r}. Use {STRATEGY_LIST}.{hint}")
 
 
-def parse_lookback(text: str) -> timedelta | float:
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd]?)", text.strip())):
-        raise ConfigError(f"lookback is {text!r}. Give a number, or a time such as 30m, 2h or 1d.")
+def _parse_lookback(given: timedelta | float | str | None) -> timedelta | float | None:
+    if not isinstance(given, str):
+        return given
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd]?)", given.strip())):
+        raise ConfigError(
+            Option("lookback"), f" is {given!r}. Give a number, or a time such as 30m, 2h or 1d."
+        )
     seconds = {"s": 1, "m": 60, "h": 3600, "d": 86400}.get(match[2])
     return timedelta(seconds=float(match[1]) * seconds) if seconds else float(match[1])
 
 
-@dataclass(kw_only=True)
-class LoadOptions:
-    """The options of one load. `DataMoverOperator` describes each."""
+class ReadOptions(Options):
+    """Which rows and columns to read, and how to shape them."""
 
-    table: str | None = None
-    sql: str | None = None
-    destination_table: str | None = None
-    strategy: str | None = None
-    """None only creates a table that is not there yet."""
-    primary_key: str | Sequence[str] | None = None
-    incremental_key: str | None = None
-    lookback: timedelta | float | str | None = None
-    interval_start: RawBound = None
-    interval_end: RawBound = None
-    full_refresh: bool = False
-    immutable_key: bool = False
-    visible_rows_only: bool = False
-    exclude_children: str | Sequence[str] | None = None
-    include_columns: str | Sequence[str] | None = None
-    exclude_columns: str | Sequence[str] | None = None
-    excluded_values: str | None = None
-    rename_columns: Mapping[str, str] | None = None
-    column_types: Mapping[str, str] | None = None
-    schema_contract: str = "evolve"
-    transform: Transform | None = None
-    transform_format: BatchFormat = "dicts"
-    preoperator: str | Sequence[str] | None = None
-    source_parallelism: int = 1
-    destination_parallelism: int = 1
-    source_error_handler: ErrorHandler | None = None
-    destination_error_handler: ErrorHandler | None = None
-    lock_timeout: float = 600.0
-    load_id: str | None = None
-    """Names an append, so that a load with the same id does not repeat it."""
-    load_started: datetime | None = None
-    """When that id was first tried. A destination remembers it for 90 days."""
-    interval: Interval | None = field(init=False)
+    table: str | None = option(
+        "The table to read, as `name` or `schema.name`.",
+        default=None,
+        templated=True,
+        flag="--table",
+    )
+    sql: str | None = option("A query to read instead.", default=None, templated=True, flag="--sql")
+    incremental_key: str | None = option(
+        "The column that rises when a row changes.",
+        default=None,
+        templated=True,
+        flag="--incremental-key",
+    )
+    interval_start: RawBound = option(
+        "Read the rows whose incremental key is at least this.",
+        default=None,
+        templated=True,
+        check=lambda start: Interval.of(start, None),
+        flag="--interval-start",
+    )
+    interval_end: RawBound = option(
+        "Read the rows whose incremental key is below this.",
+        default=None,
+        templated=True,
+        check=lambda end: Interval.of(None, end),
+        flag="--interval-end",
+    )
+    visible_rows_only: bool = option(
+        "Copy the rows that row-level security shows this role, where the load would be refused"
+        " because it may hide others.",
+        default=False,
+        flag="--visible-rows-only",
+    )
+    exclude_children: Names | None = option(
+        "Leave out the rows of these tables, which inherit from the one that is read. `*` stands"
+        " for all in its schema.",
+        default=None,
+        flag="--exclude-child",
+    )
+    include_columns: Names | None = option(
+        "Read these columns only.", default=None, templated=True, flag="--include-column"
+    )
+    exclude_columns: Names | None = option(
+        "Never read these columns.", default=None, templated=True, flag="--exclude-column"
+    )
+    rename_columns: Mapping[str, str] | None = option(
+        "The destination's name for a column. Every other option uses the source's names.",
+        default=None,
+        flag="--rename-column",
+        metavar="OLD=NEW",
+    )
+    column_types: Mapping[str, str] | None = option(
+        "The type to give a column, such as `text`, `bigint`, `timestamptz` or `decimal(18,2)`.",
+        default=None,
+        flag="--column-type",
+        metavar="NAME=TYPE",
+    )
+    transform: Transform | None = option(
+        "Gets each batch, and returns the batch to load.", default=None
+    )
+    transform_format: TransformFormat = option(
+        "Whether `transform` gets lists of dicts or Arrow record batches.", default="dicts"
+    )
+    source_parallelism: int = option(
+        "How many threads read.", default=1, minimum=1, flag="--source-parallelism"
+    )
+    source_error_handler: ErrorHandler | None = option(
+        "Gets each read error. True goes on, and False fails the load.", default=None
+    )
+
+    @cached_property
+    def interval(self) -> Interval | None:
+        return Interval.of(self.interval_start, self.interval_end)
+
+    def renamed(self, name: str) -> str:
+        """The destination's name for one of the source's columns."""
+        return (self.rename_columns or {}).get(name, name)
+
+    def check_table_or_sql(self) -> None:
+        if self.table and self.sql:
+            raise ConfigError("Give either ", Option("table"), " or ", Option("sql"), ", not both.")
+
+    def check_included_columns(self) -> None:
+        if self.include_columns is not None and not self.include_columns:
+            raise ConfigError(
+                Option("include_columns"),
+                " is empty. Name the columns, or leave it out for all of them.",
+            )
+
+    def check_interval(self) -> None:
+        if self.interval and not self.incremental_key:
+            raise ConfigError("An interval needs ", _KEY, ": the column that it filters on.")
+
+
+class CopyOptions(ReadOptions):
+    """Also, how the rows change the destination."""
+
+    destination_table: str | None = option(
+        "The table to load; by default, the source's name.",
+        default=None,
+        templated=True,
+        flag="--destination-table",
+    )
+    strategy: StrategyName | None = option(
+        "What to do with the rows that are there. A table that exists needs one.",
+        default=None,
+        templated=True,
+        check=_check_strategy,
+        flag="--strategy",
+    )
+    primary_key: Names | None = option(
+        "The columns that identify a row; by default, the table's own.",
+        default=None,
+        templated=True,
+        flag="--primary-key",
+    )
+    lookback: timedelta | float | str | None = option(
+        "How far behind the watermark an incremental load starts reading: a number, or a time such"
+        " as `90s`, `30m`, `2h` or `1d`. The default is an hour for timestamps, a day for dates and"
+        " 0 for numbers.",
+        default=None,
+        check=_parse_lookback,
+        flag="--lookback",
+    )
+    full_refresh: bool = option(
+        "Ignore the watermark and replace the table's rows.",
+        default=False,
+        templated=True,
+        flag="--full-refresh",
+    )
+    immutable_key: bool = option(
+        "A row's incremental key never changes, so `delete+insert` without a primary key need not"
+        " check that.",
+        default=False,
+        flag="--immutable-key",
+    )
+    excluded_values: ExcludedValues | None = option(
+        "What becomes of the values that earlier runs loaded into a column that is now left out.",
+        default=None,
+        flag="--excluded-values",
+    )
+    schema_contract: SchemaContract = option(
+        "`evolve` adds and widens columns as needed, and `freeze` fails instead.",
+        default="evolve",
+        flag="--schema-contract",
+    )
+    preoperator: Names | None = option(
+        "SQL to run first in the destination, in the load's transaction.",
+        default=None,
+        templated=True,
+    )
+    destination_parallelism: int = option(
+        "How many threads write.", default=1, minimum=1, flag="--destination-parallelism"
+    )
+    destination_error_handler: ErrorHandler | None = option(
+        "Gets each batch's error. True skips the batch, and False fails the load.", default=None
+    )
+    lock_timeout: float = option(
+        "How many seconds to wait for a lock.",
+        default=600,
+        minimum=0,
+        flag="--lock-timeout",
+        metavar="SECONDS",
+    )
+
+    def check_lookback_has_key(self) -> None:
+        if self.lookback is not None and not self.incremental_key:
+            raise ConfigError(Option("lookback"), " needs ", _KEY, ".")
+
+    def check_strategy_suits_key(self) -> None:
+        if self.strategy == DeleteInsert.name and not self.incremental_key:
+            raise ConfigError("delete+insert needs ", _KEY, ": the column whose range it replaces.")
+        if self.strategy == Replace.name and self.incremental_key:
+            raise ConfigError(
+                ("replace with ", _KEY, " would leave only the rows read last."),
+                " Use append for a file, and merge or delete+insert for a database. To replace",
+                (" all rows with a chosen few, choose them in ", Option("sql")),
+                (" and leave ", _KEY, " out."),
+            )
+
+    def check_refresh_is_whole(self) -> None:
+        if self.full_refresh and self.interval:
+            raise ConfigError(
+                Option("full_refresh"),
+                " with an interval would leave only that interval's rows. Leave one of them out.",
+            )
+
+
+class LoadOptions(CopyOptions):
+    """The options of one load. Without a strategy, it only creates a table that is not there."""
+
+    load_id: str | None = option(
+        "Names an append, so that a load with the same id does not repeat it.", default=None
+    )
+    load_started: datetime | None = option(
+        "When that id was first tried. A destination remembers it for 90 days.", default=None
+    )
 
     def __post_init__(self) -> None:
-        self.interval = Interval.of(self.interval_start, self.interval_end)
-        if isinstance(self.lookback, str):
-            self.lookback = parse_lookback(self.lookback)
-        if self.strategy is not None:
-            check_strategy(self.strategy)
-        for is_wrong, message in self._conflicts():
-            if is_wrong:
-                raise ConfigError(message)
+        super().__post_init__()
+        object.__setattr__(self, "lookback", _parse_lookback(self.lookback))
 
     @property
     def replaces(self) -> bool:
@@ -93,58 +264,3 @@ class LoadOptions:
     @property
     def effective_strategy(self) -> type[Strategy]:
         return Replace if self.full_refresh else STRATEGIES[self.strategy or Append.name]
-
-    def renamed(self, name: str) -> str:
-        """The destination's name for one of the source's columns."""
-        return (self.rename_columns or {}).get(name, name)
-
-    def _conflicts(self) -> list[tuple[object, str]]:
-        key = self.incremental_key
-        return [
-            (self.table and self.sql, "Give either table or sql, not both."),
-            (
-                self.schema_contract not in ("evolve", "freeze"),
-                f"schema_contract is {self.schema_contract!r}. Use 'evolve' or 'freeze'.",
-            ),
-            (
-                self.transform_format not in ("dicts", "arrow"),
-                f"transform_format is {self.transform_format!r}. Use 'dicts' or 'arrow'.",
-            ),
-            (
-                self.include_columns is not None and not self.include_columns,
-                "include_columns is empty. Name the columns, or leave it out for all of them.",
-            ),
-            (
-                self.interval and not key,
-                "An interval needs incremental_key: the column that it filters on.",
-            ),
-            (self.lookback is not None and not key, "lookback needs incremental_key."),
-            (
-                self.strategy == "delete+insert" and not key,
-                "delete+insert needs incremental_key: the column whose range it replaces.",
-            ),
-            (
-                self.strategy == "replace" and key,
-                "replace with incremental_key would leave only the rows read last."
-                " Use append for a file, and merge or delete+insert for a database. To replace"
-                " all rows with a chosen few, choose them in sql and leave incremental_key out.",
-            ),
-            (
-                self.full_refresh and self.interval,
-                "full_refresh with an interval would leave only that interval's rows."
-                " Leave one of them out.",
-            ),
-            *(
-                (not isinstance(value, bool), f"{name} is {value!r}. Use True or False.")
-                for name in ("full_refresh", "immutable_key", "visible_rows_only")
-                for value in [getattr(self, name)]
-            ),
-            (
-                self.excluded_values not in (None, "clear", "keep"),
-                f"excluded_values is {self.excluded_values!r}. Use 'clear' or 'keep'.",
-            ),
-            (
-                min(self.source_parallelism, self.destination_parallelism) < 1,
-                "source_parallelism and destination_parallelism must be 1 or more.",
-            ),
-        ]
