@@ -8,6 +8,7 @@ import psycopg
 
 from airflow_ferry.core.connectors.postgres.connections import Opener
 from airflow_ferry.core.connectors.postgres.database import PostgresDatabase
+from airflow_ferry.core.connectors.postgres.log.change_log import PostgresLog
 from airflow_ferry.core.connectors.postgres.ranges import PostgresSharedStages
 from airflow_ferry.core.connectors.postgres.source import PostgresSource
 from airflow_ferry.core.connectors.postgres.types import PostgresTypes
@@ -15,6 +16,7 @@ from airflow_ferry.core.connectors.postgres.writer import PostgresWriter
 from airflow_ferry.core.sql.connections import Settings
 from airflow_ferry.core.sql.connector import SqlConnector
 from airflow_ferry.core.sql.store import SqlStore
+from airflow_ferry.core.tables.log import ChangeLog, LogOptions
 from airflow_ferry.core.tables.source import TableSource
 
 
@@ -38,3 +40,6 @@ class Postgres(SqlConnector):
         writer = PostgresWriter(db)
         stages = PostgresSharedStages(writer, PostgresSource)
         return SqlStore(writer, PostgresTypes(db), shared_stages=stages)
+
+    def change_log(self, options: LogOptions) -> ChangeLog:
+        return PostgresLog(self.database(self.settings(is_source=True)), options)
