@@ -2,37 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, cast
-from uuid import uuid4
+from functools import partial
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from airflow.sdk import TaskGroup
 from airflow.sdk.execution_time.context import NEVER_EXPIRE
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, Message, Option
 from airflow_ferry.core.mover import MoveStats
+from airflow_ferry.core.options import listed, option
+from airflow_ferry.operators.base import Declared
 from airflow_ferry.operators.groups import place_group
-from airflow_ferry.operators.mover import DataMoverOperator
+from airflow_ferry.operators.mover import DataMoverOperator, MoverArguments, MoverOptions
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_ferry.core.tables.copy import DestinationEnd
     from airflow_ferry.core.tables.load.pipeline import Pipeline
+    from airflow_ferry.core.tables.load.table_load import TableLoad
 
 MAX_RANGES = 256
 DEFAULT_RANGES = 8
 DEFAULT_KEEP = timedelta(days=3)
 
 _LAST_PLAN = "ferry_last_plan"
-_UNSUPPORTED = {
-    "source": "Give source_conn_id",
-    "destination": "Give destination_conn_id",
+_RETRY = ("Give ", Option("retries"), ", and a range that fails is tried again")
+_UNSUPPORTED: dict[str, Message] = {
+    "source": ("Give ", Option("source_conn_id")),
+    "destination": ("Give ", Option("destination_conn_id")),
     "job_id": "Use DataMoverOperator",
-    "transform": "Shape the rows with sql",
-    "source_error_handler": "Give retries, and a range that fails is tried again",
-    "destination_error_handler": "Give retries, and a range that fails is tried again",
+    "transform": ("Shape the rows with ", Option("sql")),
+    "source_error_handler": _RETRY,
+    "destination_error_handler": _RETRY,
 }
 
 
@@ -42,7 +45,7 @@ def copy_in_ranges(
     ranges: int | str = DEFAULT_RANGES,
     split_key: str | None = None,
     keep_staging: timedelta = DEFAULT_KEEP,
-    **arguments: Any,
+    **arguments: Unpack[MoverArguments],
 ) -> TaskGroup:
     """Make a task group that copies one table on many workers. It opens no database.
 
@@ -55,134 +58,142 @@ def copy_in_ranges(
     :param arguments: those of `DataMoverOperator`. `trigger_rule` goes to the first task, `inlets`
         and `outlets` to the last, and the rest to all.
     """
-    first = {name: arguments.pop(name) for name in arguments.keys() & {"trigger_rule"}}
-    last = {name: arguments.pop(name) for name in arguments.keys() & {"inlets", "outlets"}}
-    with place_group(group_id, arguments) as group:
-        plan = PlanRangesOperator(
-            task_id="plan",
-            ranges=ranges,
-            split_key=split_key,
-            keep_staging=keep_staging,
-            **first,
-            **arguments,
-        )
-        copy = CopyRangeOperator.partial(task_id="copy", **arguments).expand(key_range=plan.output)
-        copy >> PublishRangesOperator(task_id="publish", plan=plan.output, **last, **arguments)
+    shared: dict[str, Any] = dict(arguments)
+    first = {name: shared.pop(name) for name in shared.keys() & {"trigger_rule"}}
+    first |= {"ranges": ranges, "split_key": split_key, "keep_staging": keep_staging}
+    last = {name: shared.pop(name) for name in shared.keys() & {"inlets", "outlets"}}
+    with place_group(group_id, shared) as group:
+        plan = PlanRangesOperator(task_id="plan", **first, **shared)
+        last["plan"] = plan.output
+        copy = CopyRangeOperator.partial(task_id="copy", **shared).expand(key_range=plan.output)
+        copy >> PublishRangesOperator(task_id="publish", **last, **shared)
     return group
 
 
-class _StepOperator(DataMoverOperator):
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        for name, remedy in _UNSUPPORTED.items():
-            if getattr(self, name) is not None:
-                raise ConfigError(f"A copy in ranges takes no {name}. {remedy}.")
+def _check_count(ranges: object) -> None:
+    if not (str(ranges).isdecimal() and 1 <= int(str(ranges)) <= MAX_RANGES):
+        raise ConfigError(
+            Option("ranges"), f" is {ranges!r}. Give a whole number from 1 to {MAX_RANGES}."
+        )
+
+
+def _check_one_column(key: object) -> None:
+    if isinstance(key, list | tuple):
+        raise ConfigError(Option("split_key"), f" is {key!r}. Give the name of one column.")
+
+
+def _check_keep(keep: object) -> None:
+    if not isinstance(keep, timedelta) or keep < timedelta(0):
+        raise ConfigError(Option("keep_staging"), f" is {keep!r}. Give a timedelta, 0 or more.")
+
+
+class StepOptions(MoverOptions):
+    def check_supported(self) -> None:
+        for name in self.given(*_UNSUPPORTED):
+            remedy = _UNSUPPORTED[name]
+            raise ConfigError("A copy in ranges takes no ", Option(name), ". ", remedy, ".")
+
+    def check_one_thread(self) -> None:
         if (self.source_parallelism, self.destination_parallelism) != (1, 1):
             raise ConfigError(
-                "Each range has one reader and one writer. Leave source_parallelism and"
-                " destination_parallelism at 1, and raise ranges."
+                "Each range has one reader and one writer. Leave ",
+                listed(["source_parallelism", "destination_parallelism"], " and "),
+                (" at 1, and raise ", Option("ranges"), "."),
             )
 
 
-class PlanRangesOperator(_StepOperator):
-    """Checks the load and returns its ranges. `copy_in_ranges` describes the arguments."""
+class PlanOptions(StepOptions):
+    ranges: int = option(
+        "How many tasks share the rows.", default=DEFAULT_RANGES, templated=True, check=_check_count
+    )
+    split_key: str | None = option(
+        "The column to divide the rows by.", default=None, templated=True, check=_check_one_column
+    )
+    keep_staging: timedelta = option(
+        "How long the ranges of a run that failed are kept.",
+        default=DEFAULT_KEEP,
+        check=_check_keep,
+    )
 
-    template_fields: Sequence[str] = (*DataMoverOperator.template_fields, "ranges", "split_key")
+
+class RangeOptions(StepOptions):
+    key_range: Any = option("One of the ranges that `PlanRangesOperator` returned.")
+
+
+class PublishOptions(StepOptions):
+    plan: Any = option("What `PlanRangesOperator` returned.", templated=True)
+
+
+class PlanRangesOperator(DataMoverOperator):
+    """Checks the load and returns its ranges."""
+
+    options = Declared(PlanOptions)
     report_kind = "plan"
-
-    def __init__(
-        self,
-        *,
-        ranges: int | str = DEFAULT_RANGES,
-        split_key: str | None = None,
-        keep_staging: timedelta = DEFAULT_KEEP,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        if isinstance(ranges, int | float):
-            _as_count(ranges)
-        if not isinstance(keep_staging, timedelta) or keep_staging < timedelta(0):
-            raise ConfigError(f"keep_staging is {keep_staging!r}. Give a timedelta, 0 or more.")
-        if isinstance(split_key, list | tuple):
-            raise ConfigError(f"split_key is {split_key!r}. Give the name of one column.")
-        self.ranges = ranges
-        self.split_key = split_key
-        self.keep_staging = keep_staging
 
     def execute(self, context: Context) -> list[dict[str, Any]]:  # type: ignore[override]
         super().execute(context)
         return [key_range.to_json() for key_range in self._key_ranges]
 
     def move(self, context: Context, destination: DestinationEnd, **options: Any) -> MoveStats:
-        from airflow_ferry.core.ranges import PlanRanges
-        from airflow_ferry.core.tables.copy import copy_table
+        from airflow_ferry.core.ranges import plan_ranges
+        from airflow_ferry.core.tables.copy import run_load
 
-        ti, store = context["ti"], context["task_state_store"]
+        ti, store, own = context["ti"], context["task_state_store"], self.options
         last = cast("dict[str, Any]", store.get(_LAST_PLAN) or {})
 
         def is_running(owner: dict[str, str]) -> bool:
             states = ["queued", "running"]
             return ti.get_dr_count(owner["dag_id"], run_ids=[owner["run_id"]], states=states) > 0
 
-        step = PlanRanges(
-            destination,
-            str(uuid4()),
-            ranges=_as_count(self.ranges),
-            split_key=self.split_key,
-            keep=self.keep_staging,
-            supersedes=last.get("staging"),
-            owner={"dag_id": ti.dag_id, "run_id": ti.run_id},
-            is_running=is_running,
-        )
+        def plan(load: TableLoad) -> None:
+            self._key_ranges = plan_ranges(
+                load,
+                ranges=own.ranges,
+                split_key=own.split_key,
+                keep=own.keep_staging,
+                supersedes=last.get("staging"),
+                owner={"dag_id": ti.dag_id, "run_id": ti.run_id},
+                is_running=is_running,
+            )
+
         source, load_options = self.open_source(context), self.load_options(**_ageless(options))
-        stats = copy_table(source, step, load_options, stop=self.stop_signal)
-        self._key_ranges = step.key_ranges
-        store.set(_LAST_PLAN, step.key_ranges[0].to_json(), retention=NEVER_EXPIRE)
+        stats = run_load(source, destination, load_options, plan, stop=self.stop_signal)
+        store.set(_LAST_PLAN, self._key_ranges[0].to_json(), retention=NEVER_EXPIRE)
         return stats
 
 
-class CopyRangeOperator(_StepOperator):
+class CopyRangeOperator(DataMoverOperator):
     """Stages one of the ranges that `PlanRangesOperator` returned."""
 
+    options = Declared(RangeOptions)
     report_kind = "range"
 
-    def __init__(self, *, key_range: dict[str, Any], **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.key_range = key_range
-
     def move(self, context: Context, destination: DestinationEnd, **options: Any) -> MoveStats:
-        from airflow_ferry.core.ranges import CopyRange, KeyRange
+        from airflow_ferry.core.ranges import KeyRange, copy_range
 
-        step = CopyRange(destination, KeyRange.from_json(self.key_range))
-        return super().move(context, step, **_ageless(options))
+        work = partial(copy_range, key_range=KeyRange.from_json(self.options.key_range))
+        return super().move(context, destination, work=work, **_ageless(options))
 
     def on_progress(self, stats: MoveStats, expected: int | None) -> None:
-        super().on_progress(stats, self.key_range["rows"])
+        super().on_progress(stats, self.options.key_range["rows"])
 
     def on_loaded(self, pipeline: Pipeline, target: object) -> None:
         """The rows are only staged, so there is no asset event and no lineage."""
 
 
-class PublishRangesOperator(_StepOperator):
-    """Applies the staged ranges to the destination.
+class PublishRangesOperator(DataMoverOperator):
+    """Applies the staged ranges to the destination."""
 
-    :param plan: what `PlanRangesOperator` returned. (templated)
-    """
-
-    template_fields: Sequence[str] = (*DataMoverOperator.template_fields, "plan")
+    options = Declared(PublishOptions)
     report_kind = "publish"
 
-    def __init__(self, *, plan: Any, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.plan = plan
-
     def move(self, context: Context, destination: DestinationEnd, **options: Any) -> MoveStats:
-        from airflow_ferry.core.ranges import KeyRange, PublishRanges
+        from airflow_ferry.core.ranges import KeyRange, publish_ranges
 
-        if not self.plan:
+        if not (plan := self.options.plan):
             raise ConfigError("The plan task gave no ranges. Clear it, with its downstream.")
-        step = PublishRanges(destination, KeyRange.from_json(self.plan[0]).staging)
-        stats = super().move(context, step, **options)
+        work = partial(publish_ranges, staging_id=KeyRange.from_json(plan[0]).staging)
+        stats = super().move(context, destination, work=work, **options)
         self.on_progress(stats, stats.rows_read)  # Staged rows do not pass through the mover.
         return stats
 
@@ -190,10 +201,3 @@ class PublishRangesOperator(_StepOperator):
 def _ageless(options: dict[str, Any]) -> dict[str, Any]:
     """Only publishing appends, so the other steps may be tried again however late."""
     return {**options, "load_started": None}
-
-
-def _as_count(ranges: object) -> int:
-    text = str(ranges).strip()
-    if not (text.isdecimal() and 1 <= int(text) <= MAX_RANGES):
-        raise ConfigError(f"ranges is {ranges!r}. Give a whole number from 1 to {MAX_RANGES}.")
-    return int(text)
