@@ -42,4 +42,4 @@ class Postgres(SqlConnector):
         return SqlStore(writer, PostgresTypes(db), shared_stages=stages)
 
     def change_log(self, options: LogOptions) -> ChangeLog:
-        return PostgresLog(self.database(self.settings(is_source=True)), options)
+        return PostgresLog(self._uri, self.settings(is_source=True), self._opener, options)
