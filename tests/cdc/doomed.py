@@ -19,14 +19,17 @@ def kill():
 
 def run(source, destination, tables, steps, fatal_step, delay):
     follower.MEMORY_BYTES = 300_000  # Several stages, with transactions that span them.
-    db = connector_for(destination)
-    commit, is_applying = db.commit, []
 
     class Counting(StopSignal):
         def check(self):  # Comes before each statement at either end.
             steps.value += 1
             if steps.value == fatal_step:
                 threading.Timer(delay, kill).start()
+
+    stop, connector = Counting(), connector_for(destination)
+    connector.stop = stop
+    store = connector.store(None)
+    commit, is_applying = store.db.commit, []
 
     def doomed_commit():
         if is_applying and fatal_step == BEFORE_COMMIT:
@@ -38,5 +41,5 @@ def run(source, destination, tables, steps, fatal_step, delay):
     def note(stats):
         is_applying.extend([True] * (stats.phase == "applying"))
 
-    db.commit = doomed_commit
-    capture_changes(source, db, CdcOptions(tables=tables), stop=Counting(), on_progress=note)
+    store.db.commit = doomed_commit
+    capture_changes(source, store, CdcOptions(tables=tables), stop=stop, on_progress=note)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from airflow_ferry.core.cdc import pgoutput as pg
+from airflow_ferry.core.connectors.postgres.log import pgoutput as pg
 
 oids = st.integers(0, 2**32 - 1)
 lsns = st.integers(0, 2**64 - 1)
@@ -45,7 +45,7 @@ def relation(oid, name, columns):
 def change(kind, oid, tag, old, new):
     data = struct.pack("!cI", kind.encode(), oid)
     data += (b"" if old is None else row(tag, old)) + (b"" if new is None else row(b"N", new))
-    return data, pg.Change(kind, oid, old, new, len(data))
+    return data, pg.RowChange(kind, oid, old, new, len(data))
 
 
 def truncate(tables):

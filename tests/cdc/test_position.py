@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from airflow_ferry.core.cdc import follower
-from airflow_ferry.core.cdc.errors import NeedsFullRefresh
 from airflow_ferry.core.cdc.replica import Replica
-from airflow_ferry.core.cdc.slot import Slot
+from airflow_ferry.core.connectors.postgres.log.slot import Slot
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.mover.stop import MoveStopped
+from airflow_ferry.core.tables.log import NeedsFullRefresh
 from tests.support.postgres import running_postgres
 from tests.support.programs import wait_until
 
@@ -250,7 +250,7 @@ def test_a_slow_destination_outlasts_the_senders_timeout(pipe, t, monkeypatch):
         was_alive |= bool(pipe.source.run("SELECT 1 FROM pg_replication_slots WHERE active"))
 
     was_alive = False
-    monkeypatch.setattr(follower, "_MESSAGES_BETWEEN_REPORTS", 1)
+    monkeypatch.setattr(follower, "_EVENTS_BETWEEN_REPORTS", 1)
     pipe.run(on_progress=lambda stats: stats.inserts and stats.phase == "reading" and alive(stats))
     assert was_alive
     pipe.check()

@@ -6,9 +6,9 @@ from uuid import uuid4
 import pytest
 
 from airflow_ferry.core.cdc.capture import capture_changes
-from airflow_ferry.core.cdc.errors import NeedsFullRefresh
 from airflow_ferry.core.cdc.options import CdcOptions
 from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.core.tables.log import NeedsFullRefresh
 from tests.support.postgres import PASSWORD, running_postgres
 
 

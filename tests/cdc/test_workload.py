@@ -66,7 +66,7 @@ def processes():
     connectors = ("postgres", "mysql", "sqlite")
     context.set_forkserver_preload(
         [
-            *(f"airflow_ferry.core.connectors.{name}" for name in connectors),
+            *(f"airflow_ferry.core.connectors.{name}.connector" for name in connectors),
             "airflow_ferry.core.cdc.run",
             "tests.cdc.doomed",
         ]

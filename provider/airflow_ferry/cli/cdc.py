@@ -10,48 +10,15 @@ from typing import Any
 
 import click
 
-from airflow_ferry.core.cdc.options import CdcOptions
+from airflow_ferry.cli._flags import flags
+from airflow_ferry.core.cdc.options import PER_TABLE, CdcOptions
 from airflow_ferry.core.mover import StopSignal
 
 
 @click.command(short_help="Apply PostgreSQL's changes to copies of its tables.")
 @click.argument("source_uri", envvar="FERRY_SOURCE_URI")
 @click.argument("destination_uri", envvar="FERRY_DESTINATION_URI")
-@click.option("--table", "tables", multiple=True, required=True, help="A table; may repeat.")
-@click.option(
-    "--release-table",
-    "release_tables",
-    multiple=True,
-    metavar="COPY",
-    help="A copy that leaves the capture, and is no longer updated; may repeat.",
-)
-@click.option(
-    "--destination-schema",
-    help="The schema of the copies; by default the one in --table, or else the destination's own.",
-)
-@click.option("--destination-table", multiple=True, metavar="TABLE=NAME", help="A copy's name.")
-@click.option("--include-column", multiple=True, metavar="TABLE.COLUMN", help="Copy only these.")
-@click.option("--exclude-column", multiple=True, metavar="TABLE.COLUMN", help="Never copy these.")
-@click.option(
-    "--excluded-values",
-    type=click.Choice(["clear", "keep"]),
-    help="What becomes of the values that earlier runs copied into a column that is now left out.",
-)
-@click.option(
-    "--rename-column", multiple=True, metavar="TABLE.OLD=NEW", help="A column's new name."
-)
-@click.option("--column-type", multiple=True, metavar="TABLE.COLUMN=TYPE", help="A column's type.")
-@click.option("--soft-delete", is_flag=True, help="Keep deleted rows, marked in _cdc_deleted.")
-@click.option("--full-refresh", is_flag=True, help="Start again, with a new slot and snapshot.")
-@click.option("--publication", help="The publication to read; by default, Ferry keeps one.")
-@click.option("--slot", help="The replication slot's name; by default, Ferry chooses one.")
-@click.option(
-    "--lock-timeout",
-    type=click.FloatRange(0),
-    default=CdcOptions.lock_timeout,
-    metavar="SECONDS",
-    help="How long to wait for a lock or another run.",
-)
+@flags(CdcOptions, raw=PER_TABLE)
 @click.option("--remove", is_flag=True, help="Drop the slot and Ferry's publication instead.")
 @click.option("--json", "as_json", is_flag=True, help="Print the stats as JSON.")
 def command(
@@ -90,10 +57,10 @@ def _options(tables: Sequence[str], **given: Any) -> CdcOptions:
         table, _, name = pair.rpartition("=")
         names[table or _only(tables, pair, "TABLE=NAME")] = name
     by_table: dict[str, Any] = {}
-    for flag in ("include_column", "exclude_column", "rename_column", "column_type"):
-        chosen = by_table[f"{flag}s"] = {}
-        for text in given.pop(flag):
-            if flag in ("include_column", "exclude_column"):
+    for option in ("include_columns", "exclude_columns", "rename_columns", "column_types"):
+        chosen = by_table[option] = {}
+        for text in given.pop(option):
+            if option in ("include_columns", "exclude_columns"):
                 table, column = _column(tables, text)
                 chosen.setdefault(table, []).append(column)
             elif "=" in text:

@@ -1,1 +1,1 @@
-"""Change data capture: PostgreSQL's log, applied to SQL tables exactly once. Start at `capture`."""
+"""Change data capture: a log, applied to a store exactly once. Start at `capture`."""

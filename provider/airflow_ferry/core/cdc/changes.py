@@ -3,25 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from enum import IntEnum
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from airflow_ferry.core.cdc.pgoutput import UNCHANGED, ProtocolError, Row
-
-
-class Fate(IntEnum):
-    WRITTEN = 0
-    DELETED = 1
-    """Only its key is known."""
-    WRITTEN_AND_DELETED = 2
-    """A soft delete keeps the values that it had last."""
+from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.tables.log import UNCHANGED, Position, Row
+from airflow_ferry.core.tables.strategies import Operation
 
 
 class Outcome(NamedTuple):
     values: Row
-    fate: Fate
-    lsn: int
+    operation: Operation
+    position: Position
     origin: Row | None = None
     """Has the key of the stored row that holds its `UNCHANGED` values."""
 
@@ -31,7 +24,7 @@ class Changes:
 
     def __init__(self, key: Sequence[int], soft_delete: bool) -> None:
         self.outcomes: dict[Any, Outcome] = {}
-        self.truncated_at: int | None = None
+        self.truncated_at: Position | None = None
         """If set, the table is emptied before the outcomes apply."""
         self._key = key
         self._key_of = itemgetter(*key)
@@ -40,30 +33,32 @@ class Changes:
     def __bool__(self) -> bool:
         return bool(self.outcomes or self.truncated_at)
 
-    def add(self, old: Row | None, new: Row | None, lsn: int) -> None:
+    def add(self, old: Row | None, new: Row | None, position: Position) -> None:
         if new is None:
             assert old is not None
-            self._delete(old, lsn)
+            self._delete(old, position)
             return
         origin = self._fill(old, new) if UNCHANGED in new else None
         key = self._key_of(new)
         if old is not None and self._key_of(old) != key:
-            self._delete(old, lsn)
-        self.outcomes[key] = Outcome(new, Fate.WRITTEN, lsn, origin)
+            self._delete(old, position)
+        self.outcomes[key] = Outcome(new, Operation.WRITTEN, position, origin)
 
-    def truncate(self, lsn: int) -> None:
+    def truncate(self, position: Position) -> None:
         self.outcomes.clear()
-        self.truncated_at = lsn
+        self.truncated_at = position
 
-    def _delete(self, old: Row, lsn: int) -> None:
+    def _delete(self, old: Row, position: Position) -> None:
         key = self._key_of(old)
         if self._soft_delete and (last := self.outcomes.get(key)):
-            self.outcomes[key] = last._replace(fate=Fate.WRITTEN_AND_DELETED, lsn=lsn)
+            self.outcomes[key] = Outcome(
+                last.values, Operation.WRITTEN_AND_DELETED, position, last.origin
+            )
             return
         values: Row = [None] * len(old)
         for index in self._key:
             values[index] = old[index]
-        self.outcomes[key] = Outcome(values, Fate.DELETED, lsn)
+        self.outcomes[key] = Outcome(values, Operation.DELETED, position)
 
     def _fill(self, old: Row | None, new: Row) -> Row | None:
         """Put in the unchanged values that are at hand, and return the origin of any others."""
@@ -71,8 +66,9 @@ class Changes:
             _fill_from(old, new)
         before = old or new
         last = self.outcomes.get(self._key_of(before))
-        if any(new[i] is UNCHANGED for i in self._key) or (last and last.fate != Fate.WRITTEN):
-            raise ProtocolError("The log updates a row that it does not identify.")
+        is_deleted = last and last.operation != Operation.WRITTEN
+        if is_deleted or any(new[i] is UNCHANGED for i in self._key):
+            raise FerryError("The log updates a row that it does not identify.")
         if last:
             _fill_from(last.values, new)
         if UNCHANGED not in new:

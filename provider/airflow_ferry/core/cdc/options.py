@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
-from airflow_ferry.core.errors import ConfigError, suggest
+from airflow_ferry.core.errors import ConfigError, Option, suggest
+from airflow_ferry.core.options import Options, option, same_as
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.options import LoadOptions, as_list
+from airflow_ferry.core.tables.options import ExcludedValues, LoadOptions, Names, as_list
+
+NameByTable: TypeAlias = str | Mapping[str, str]
+NamesByTable: TypeAlias = Names | Mapping[str, Names]
+MappingByTable: TypeAlias = Mapping[str, str | Mapping[str, str]]
 
 PER_TABLE = (
     "destination_table",
@@ -20,38 +23,106 @@ PER_TABLE = (
     "column_types",
 )
 _BY_COLUMN = ("rename_columns", "column_types")
+_TABLES = Option("tables")
 
 
-@dataclass(kw_only=True)
-class CdcOptions:
-    """The options of one capture. `CdcOperator` describes each."""
+def _check_tables(tables: object) -> None:
+    if not tables:
+        raise ConfigError("Give ", _TABLES, ": the tables to capture.")
 
-    tables: str | Sequence[str]
-    release_tables: str | Sequence[str] | None = None
-    destination_schema: str | None = None
-    destination_table: str | Mapping[str, str] | None = None
-    include_columns: str | Sequence[str] | Mapping[str, Any] | None = None
-    exclude_columns: str | Sequence[str] | Mapping[str, Any] | None = None
-    excluded_values: str | None = None
-    rename_columns: Mapping[str, Any] | None = None
-    column_types: Mapping[str, Any] | None = None
-    soft_delete: bool = False
-    full_refresh: bool = False
-    publication: str | None = None
-    slot: str | None = None
-    lock_timeout: float = 600.0
 
-    def __post_init__(self) -> None:
-        if not as_list(self.tables):
-            raise ConfigError("Give tables: the tables to capture.")
-        if self.slot is not None and not re.fullmatch("[a-z0-9_]{1,63}", self.slot):
-            raise ConfigError(
-                f"{self.slot!r} cannot name a slot. Use up to 63 of a to z, digits and underscores."
-            )
-        LoadOptions(excluded_values=self.excluded_values)  # Refuses a wrong word.
-        for option in ("soft_delete", "full_refresh"):
-            if not isinstance(value := getattr(self, option), bool):
-                raise ConfigError(f"{option} is {value!r}. Use True or False.")
+def _check_slot(slot: object) -> None:
+    if not re.fullmatch("[a-z0-9_]{1,63}", str(slot)):
+        raise ConfigError(
+            f"{slot!r} cannot name a slot. Use up to 63 of a to z, digits and underscores."
+        )
+
+
+class CdcOptions(Options):
+    """The options of one capture."""
+
+    tables: Names = option(
+        "The tables to capture, which are committed together.",
+        templated=True,
+        check=_check_tables,
+        flag="--table",
+    )
+    release_tables: Names | None = option(
+        "The copies that leave the capture, and are no longer updated.",
+        default=None,
+        templated=True,
+        flag="--release-table",
+        metavar="COPY",
+    )
+    destination_schema: str | None = option(
+        "The schema of the copies; by default that in a table's name, or else the destination's"
+        " own.",
+        default=None,
+        templated=True,
+        flag="--destination-schema",
+    )
+    destination_table: NameByTable | None = option(
+        "A copy's name; by default, the source's.",
+        default=None,
+        templated=True,
+        flag="--destination-table",
+        metavar="TABLE=NAME",
+    )
+    include_columns: NamesByTable | None = option(
+        "Copy these columns only.",
+        default=None,
+        templated=True,
+        flag="--include-column",
+        metavar="TABLE.COLUMN",
+    )
+    exclude_columns: NamesByTable | None = option(
+        "Never copy these columns.",
+        default=None,
+        templated=True,
+        flag="--exclude-column",
+        metavar="TABLE.COLUMN",
+    )
+    excluded_values: ExcludedValues | None = same_as(
+        LoadOptions, "excluded_values", default=None, templated=False
+    )
+    rename_columns: MappingByTable | None = same_as(
+        LoadOptions, "rename_columns", default=None, metavar="TABLE.OLD=NEW"
+    )
+    column_types: MappingByTable | None = same_as(
+        LoadOptions, "column_types", default=None, metavar="TABLE.COLUMN=TYPE"
+    )
+    soft_delete: bool = option(
+        "Keep deleted rows, marked in `_cdc_deleted`.", default=False, flag="--soft-delete"
+    )
+    full_refresh: bool = option(
+        "Start again, with a new slot and a snapshot of every table.",
+        default=False,
+        templated=True,
+        flag="--full-refresh",
+    )
+    publication: str | None = option(
+        "The publication to read; by default, one that Ferry keeps.",
+        default=None,
+        templated=True,
+        flag="--publication",
+    )
+    slot: str | None = option(
+        "The replication slot's name; by default, Ferry chooses one.",
+        default=None,
+        templated=True,
+        check=_check_slot,
+        flag="--slot",
+    )
+    lock_timeout: float = same_as(
+        LoadOptions,
+        "lock_timeout",
+        default=600.0,
+        description="How many seconds to wait for a lock, or for another run.",
+    )
+
+    def check_each_names_its_table(self) -> None:
+        for name in PER_TABLE:
+            self._by_table(name)
 
     def loads(self, resolve: Callable[[TableName], TableName]) -> list[LoadOptions]:
         """The options of each table. `resolve` gives one spelling to the names of one table."""
@@ -60,28 +131,28 @@ class CdcOptions:
         for name in names:
             table = resolve(TableName.parse(name))
             if table in chosen:
-                raise ConfigError(f"tables names {table} twice.")
+                raise ConfigError(_TABLES, f" names {table} twice.")
             chosen[table] = {"table": name}
-        for option in PER_TABLE:
-            for name, value in self._by_table(option).items():
+        for each in PER_TABLE:
+            for name, value in self._by_table(each).items():
                 # A mistyped name must not let a personal column through.
                 if (table := resolve(TableName.parse(name))) not in chosen:
-                    hint = suggest(name, names)
-                    raise ConfigError(f"{option} names {name!r}, which is not in tables.{hint}")
-                if option in chosen[table]:
-                    raise ConfigError(f"{option} names {table} twice.")
-                chosen[table][option] = value
+                    lacks = f" names {name!r}, which is not in "
+                    raise ConfigError(Option(each), lacks, _TABLES, ".", suggest(name, names))
+                if each in chosen[table]:
+                    raise ConfigError(Option(each), f" names {table} twice.")
+                chosen[table][each] = value
         return [LoadOptions(**options) for options in chosen.values()]
 
-    def _by_table(self, option: str) -> Mapping[str, Any]:
-        value, names = getattr(self, option), as_list(self.tables)
-        if value is None:
+    def _by_table(self, name: str) -> Mapping[str, Any]:
+        if (value := getattr(self, name)) is None:
             return {}
         if isinstance(value, Mapping) and (
-            option not in _BY_COLUMN or all(isinstance(v, Mapping) for v in value.values())
+            name not in _BY_COLUMN or all(isinstance(v, Mapping) for v in value.values())
         ):
             return value
-        if len(names) > 1:
-            example = json.dumps({names[0]: value}, ensure_ascii=False, default=list)
-            raise ConfigError(f"With several tables, say which one is meant: {option}={example}.")
-        return {names[0]: value}
+        first, *others = as_list(self.tables)
+        if others:
+            example = Option(name, value, table=first)
+            raise ConfigError("With several tables, say which one is meant: ", example, ".")
+        return {first: value}

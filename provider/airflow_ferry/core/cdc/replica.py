@@ -1,348 +1,206 @@
-"""One table's copy in one run: planned, then staged, then changed inside the run's transaction."""
+"""One table's copy in one run: planned, then staged, then given to the store as a `Change`."""
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-import pyarrow as pa
-
-from airflow_ferry.core.cdc import raw_text, retyping
-from airflow_ferry.core.cdc.apply import Applier, StagedChanges
-from airflow_ferry.core.cdc.bookmark import Bookmark, Shape
-from airflow_ferry.core.cdc.catalogue import SourceTable, inspect
+from airflow_ferry.core.cdc.bookmark import BOOKMARK, Bookmark
 from airflow_ferry.core.cdc.changes import Changes
-from airflow_ferry.core.cdc.ends import Ends
-from airflow_ferry.core.cdc.errors import Outgrown, UnreadableLog
-from airflow_ferry.core.cdc.leftovers import Leftovers
-from airflow_ferry.core.cdc.remedies import naming
-from airflow_ferry.core.cdc.slot import Snapshot
-from airflow_ferry.core.cdc.sources import (
-    FATE,
+from airflow_ferry.core.cdc.copy_plan import CopyPlan
+from airflow_ferry.core.cdc.rows import (
+    OPERATION,
+    SOFT_COLUMNS,
     UNCHANGED_PLACES,
-    ChangeSource,
-    SnapshotSource,
+    CapturedRows,
+    ChangeColumns,
+    in_table,
     origin_of,
 )
-from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.sql import strategies
-from airflow_ferry.core.sql.database import digest
-from airflow_ferry.core.sql.stage import Stage
-from airflow_ferry.core.sql.staged import StagedRows
-from airflow_ferry.core.sql.state import State
-from airflow_ferry.core.tables.load.columns import Plan
-from airflow_ferry.core.tables.load.pipeline import Pipeline
+from airflow_ferry.core.cdc.session import CaptureSession
+from airflow_ferry.core.errors import SourceChanged
+from airflow_ferry.core.tables.load.pipeline import Pipeline, Progress
+from airflow_ferry.core.tables.load.selection import Selection
+from airflow_ferry.core.tables.log import Checkpoint, LoggedTable, Position
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import LoadOptions
-from airflow_ferry.core.tables.schema import Column, Schema
-from airflow_ferry.core.tables.store import Sink
+from airflow_ferry.core.tables.schema import Schema
+from airflow_ferry.core.tables.state import Entry, StateKey
+from airflow_ferry.core.tables.store import Change, Step, StoredTable
+from airflow_ferry.core.tables.strategies import (
+    Append,
+    ApplyChanges,
+    MarkDeleted,
+    Merge,
+    Mirror,
+    Replace,
+    Strategy,
+)
 from airflow_ferry.core.values.digits import Digits
 from airflow_ferry.core.values.misfit import Misfit
-from airflow_ferry.core.values.types import is_exact_number
 
-log = logging.getLogger(__name__)
+STRATEGIES = frozenset({Append, Replace, Merge, Mirror, MarkDeleted, ApplyChanges})
+"""Those that a store must have."""
+
+
+class Outgrown(Exception):
+    """The log has numbers with more digits than the copy's columns, so the run plans again."""
+
+    def __init__(self, table: TableName, needed: dict[str, Digits]) -> None:
+        self.table, self.needed = table, needed
 
 
 class Replica:
     """:param synced_at: the run's time if deletes are soft, or else None."""
 
-    def __init__(
-        self,
-        ends: Ends,
-        table: TableName,
-        synced_at: datetime | None,
-        on_rows: Callable[[], None],
-    ) -> None:
-        self.server, self.db, self.table = ends.server, ends.db, table
-        self.target, self.synced_at = strategies.Target(ends.db, table), synced_at
-        self.options = options = ends.loads[table]
-        self.bookmark = ends.bookmarks[table]
-        self.soft_delete = synced_at is not None
-        self.snapshot: Snapshot | None = None
+    def __init__(self, session: CaptureSession, table: TableName, synced_at: datetime | None):
+        self.table, self.soft_delete = table, synced_at is not None
         self.rows_changed = 0
+        self._session, self._synced_at = session, synced_at
+        self._steps: list[Step[Any]] = []
+        self._snapshot: Pipeline | None = None
+        options = session.loads[table]
         self._name = str(options.table)
-        self._stages: list[Stage] = []
-        self._steps: list[StagedChanges | int] = []
-        """What to apply, in order. A number is the position of a TRUNCATE."""
-        self._retyped: list[Column] = []
-        self._widened_for: dict[str, Digits] = {}
         self._shaping = LoadOptions(
             column_types=options.column_types, rename_columns=options.rename_columns
         )
-        self.source = self.inspect()
-        with naming(self._name):
-            self._rows = SnapshotSource(ends.copier, self.source, synced_at)
-            self.pipeline = Pipeline(self._rows, self._shaping, self.db.stop, lambda *_: on_rows())
-            self.existing = self._describe()
-            # Numbers are measured later, and only if there is a snapshot.
-            incoming = self.pipeline.schema
-            unmeasured = tuple(replace(column, measure=None) for column in incoming.columns)
-            self.plan = Plan(self.db, table, replace(incoming, columns=unmeasured), self.existing)
-        left_out = set(self.source.whole.names) - set(self.source.schema.names)
-        self.leftovers = Leftovers.of(self.plan, self.bookmark, left_out, ends.options)
-
-    # Planning
-
-    def inspect(self) -> SourceTable:
-        with naming(self._name):
-            return inspect(self.server, self.options)
-
-    def has_rows(self) -> bool:
-        return bool(self.db.execute(self.db.dialect.first_row(f"SELECT 1 FROM {self.target.sql}")))
-
-    def shape(self, membership: str) -> Shape:
-        source = self.source
-        layout = [(name, c.number, c.type_oid, c.modifier) for name, c in source.stored.items()]
-        key = source.schema.primary_key, source.primary_key_oid
-        return Shape(
-            table=source.oid,
-            columns=self._types(),
-            layout=digest(layout, key, self.pipeline.schema.names, length=16),
-            partitions=source.partitions,
-            membership=membership,
-            file=source.file,
-            definitions=digest(*(c.altered_by for c in source.stored.values()), length=16),
-            types=source.types,
-        )
-
-    @property
-    def origins(self) -> dict[str, str | None]:
-        gone = dict.fromkeys(column.name for column in self.leftovers.gone)
-        return gone | {self.pipeline.renamed(name): name for name in self._rows.describe().names}
-
-    def damage(self, bookmark: Bookmark) -> str | None:
-        """What was done to the copy since the last run, as far as that shows."""
-        if self.existing is None or self.db.generation(self.table) != bookmark.generation:
-            return "its copy was dropped"
-        if bookmark.has_rows and not self.has_rows():
-            return "its copy was emptied"
-        return "its copy lacks a column" if self.plan.added else None
-
-    def plan_snapshot(self, snapshot: Snapshot) -> None:
-        """Columns are widened now, since the log may bring any value of the source's types."""
-        self.snapshot = snapshot
-        self._rows.read_at(snapshot)
-        incoming = self.pipeline.schema
-        with naming(self._name):
-            if self.existing:
-                self._retyped = self._find_retyped(self.existing)
-                if retyping.needs_new_table(self.db, self.existing, self._retyped):
-                    self.existing, self.leftovers = None, Leftovers()
-            if self.existing is None:
-                self.plan = Plan(self.db, self.table, incoming, None)
-                return
-            retyped = {column.name: column for column in self._retyped}
-            columns = tuple(retyped.get(column.name, column) for column in self.existing.columns)
-            existing = replace(self.existing, columns=columns)
-            # A driver that does not name a column's type cannot show that it is too narrow.
-            widen = incoming.names if all(column.native for column in columns) else ()
-            self.plan = Plan(self.db, self.table, incoming, existing, widen=widen)
-
-    def plan_changes(self, needed: dict[str, Digits]) -> None:
-        """:param needed: the digits of logged numbers, for the source's columns to widen."""
-        self._widened_for = self.pipeline.survey.known = needed
-        widen = [self.pipeline.renamed(name) for name in needed]
-        with naming(self._name):
-            self.plan = Plan(self.db, self.table, self.pipeline.schema, self.existing, widen=widen)
-
-    # Staging
-
-    def stage_snapshot(self) -> None:
-        if not self._writes_directly:
-            self._copy_snapshot(self._new_stage(self.plan.written).write)
-            self.db.finish_stage(self._stages[0])
+        with in_table(self._name):
+            select = Selection(options.include_columns, options.exclude_columns).of_schema
+            self.source: LoggedTable = session.subscription.table(self._name, select)
+            self._schema = self._incoming()
+            no_rows = self.source.decode(self._schema, [()] * len(self._schema.columns))
+            self.plan = CopyPlan(
+                session, table, Pipeline(no_rows, self._shaping), self.source.left_out
+            )
 
     @property
     def has_changed(self) -> bool:
-        return bool(self.snapshot or self._steps)
+        return bool(self._steps)
 
-    def new_changes(self) -> Changes:
-        schema = self.source.schema
-        return Changes([schema.names.index(name) for name in schema.primary_key], self.soft_delete)
+    @property
+    def rows_copied(self) -> int:
+        return self._snapshot.stats.rows_written if self._snapshot else 0
+
+    def check_unaltered(self, when: str, *, columns_only: bool) -> None:
+        with in_table(self._name):
+            if self.source.was_altered(columns_only=columns_only):
+                raise SourceChanged(f"{self.source.name} was altered {when}.")
+
+    def widen(self, needed: dict[str, Digits]) -> None:
+        with in_table(self._name):
+            self.plan.widen(needed)
+
+    def stage_snapshot(self, position: Position, on_progress: Progress) -> None:
+        session, plan = self._session, self.plan
+        marks = (position, False, self._synced_at) if self.soft_delete else ()
+        source = session.subscription.rows(self.source, self._schema, marks)
+        self._snapshot = Pipeline(source, self._shaping, session.stop, on_progress)
+        with in_table(self._name):
+            plan.for_snapshot(self._snapshot.schema)
+        rows = CapturedRows(self._name, self._snapshot, plan.match)
+        if plan.table_plan.is_new:  # Not staged, so that the store may write it into the table.
+            self._steps.append(Step(Append(), rows))
+            return
+        strategy: Strategy
+        if self.soft_delete or plan.keeps_rows:
+            kind = Merge if self.soft_delete else Mirror
+            strategy = kind(key=plan.key, is_unique=True, nulled=plan.gone)
+        else:
+            strategy, plan.cleared = Replace(key=plan.key, is_unique=True), []
+        if self.soft_delete:
+            self._truncate(position)
+        self._steps.append(Step(strategy, session.store.stage(self.table, rows)))
 
     def stage_changes(self, changes: Changes) -> None:
         if changes.truncated_at:
-            self._steps.append(changes.truncated_at)
+            self._truncate(changes.truncated_at)
         self.rows_changed += len(changes.outcomes)
         if not changes.outcomes:
             return
-        if self.server.has_raw_text and not raw_text.recode(self.server, changes):
-            raise UnreadableLog(self.table)  # A snapshot names the column, or finds it mended.
-        db, written = self.db, self.plan.written
-        rows = ChangeSource(self._rows.describe(), changes, self.synced_at)
-        columns = [*(replace(c, nullable=True) for c in written), db.column_for(FATE, is_key=False)]
-        types = dict(self.options.column_types or {})
-        if rows.unchanged:
-            columns.append(db.column_for(UNCHANGED_PLACES, is_key=False))
-            for number, name in enumerate(self.source.schema.primary_key):
-                key = written[self.source.schema.names.index(name)]
-                key = key if key.native else db.column_for(key, is_key=True)
-                columns.append(origin_of(key, number))
+        plan, logged = self.plan, ChangeColumns(self._schema, changes, self._synced_at)
+        strategy = ApplyChanges(
+            key=plan.key,
+            operations=logged.operations,
+            unchanged=logged.unchanged,
+            marks=self._marks,
+            has_source_key=plan.has_source_key,
+            # A deleted row that comes back may still have the values of a column that is gone.
+            nulled=plan.gone if self.soft_delete else (),
+        )
+        self._steps.append(Step(strategy, self._stage(logged)))
+
+    def change(
+        self, checkpoint: Checkpoint, shape: Entry, guards: Sequence[Callable[[], None]]
+    ) -> Change[Any]:
+        old = self._session.bookmarks[self.table]
+
+        def state(table: StoredTable) -> dict[StateKey, Entry]:
+            return Bookmark(
+                checkpoint=checkpoint,
+                members=list(map(str, self._session.loads)),
+                shape=shape,
+                generation=table.generation(),
+                has_rows=table.has_rows(),
+                soft_delete=self.soft_delete,
+                origins=self.plan.origins,
+            ).entries()
+
+        def check_snapshot() -> None:
+            self.check_unaltered("during its snapshot", columns_only=True)
+
+        return Change(
+            table=self.table,
+            expected={BOOKMARK: old.stored if old else None},
+            resets_state=bool(self._snapshot),
+            plan=self.plan.table_plan if self._steps else None,
+            steps=self._steps,
+            cleared=self.plan.cleared if self._snapshot else (),
+            state=state,
+            is_durable=True,
+            guards=[check_snapshot, *guards] if self._snapshot else guards,
+        )
+
+    @property
+    def _marks(self) -> list[str]:
+        """The copy's names for the columns of a soft delete."""
+        added = self.plan.match.columns[len(self.source.schema.columns) :]
+        return [column.name for column in added]
+
+    def _incoming(self) -> Schema:
+        """Only the key is NOT NULL: the source can drop that rule, or the column, any day."""
+        schema, types = self.source.schema, self._session.log.types
+        columns = [replace(c, nullable=c.name not in schema.primary_key) for c in schema.columns]
+        if self.soft_delete:
+            columns += [types.column_for(column, is_key=False) for column in SOFT_COLUMNS]
+        return replace(schema, columns=tuple(columns))
+
+    def _truncate(self, position: Position) -> None:
+        strategy: Strategy = Replace()
+        if marks := self._marks:
+            values = dict(zip(marks, (position, True, self._synced_at), strict=True))
+            strategy = MarkDeleted(flag=marks[1], values=values)
+        self._steps.append(Step(strategy))
+
+    def _stage(self, logged: ChangeColumns) -> object:
+        session, match = self._session, self.plan.match
+        written, own = match.written, session.types.column_for
+        columns = [*(replace(c, nullable=True) for c in written), own(OPERATION, is_key=False)]
+        types = dict(self._shaping.column_types or {})
+        if logged.unchanged:
+            columns.append(own(UNCHANGED_PLACES, is_key=False))
+            for number, name in enumerate(self._schema.primary_key):
+                key = written[self._schema.names.index(name)]
+                columns.append(origin_of(key if key.native else own(key, is_key=True), number))
                 if name in types:
                     types[columns[-1].name] = types[name]
-        stage = self._new_stage(columns)
-        pipeline = Pipeline(rows, replace(self._shaping, column_types=types), db.stop)
+        source = self.source.decode(logged.schema, logged.values)
+        pipeline = Pipeline(source, replace(self._shaping, column_types=types), session.stop)
+        rows = CapturedRows(self._name, pipeline, match, columns)
         try:
-            self._write(pipeline, columns, stage.write)
+            return session.store.stage(self.table, rows)
         except Misfit:
-            if (needed := self._digits_with(pipeline)) != self._widened_for:
+            if needed := self.plan.outgrown_by(pipeline):
                 raise Outgrown(self.table, needed) from None
             raise
-        db.finish_stage(stage)
-        self._steps.append(StagedChanges(stage, rows.fates, rows.unchanged))
-
-    # Inside the transaction
-
-    def altering(self) -> AbstractContextManager[None]:
-        """Give the table its planned columns. `apply` runs inside this."""
-        if self.existing is None:
-            if self._retyped:
-                self.db.execute(f"DROP TABLE {self.target.sql}")
-            return self.db.creating(self.table, self.plan.schema)
-        for column in self._retyped:
-            retyping.retype(self.db, self.table, column, keeps_rows=self._keeps_rows)
-        self.plan.alter()
-        return nullcontext()
-
-    def apply(self) -> None:
-        db, plan = self.db, self.plan
-        key = [plan.column(name) for name in plan.incoming.primary_key]
-        source_key = map(plan.incoming.column, plan.incoming.primary_key)
-        has_source_key = db.system == "postgres" and all(
-            theirs.native == ours.native for theirs, ours in zip(source_key, key, strict=True)
-        )
-        applier = Applier(
-            self.target, plan.columns, key, self.synced_at, has_source_key, self.leftovers
-        )
-        for step in self._steps:
-            if isinstance(step, int):
-                applier.truncate(step)
-            else:
-                applier.changes(step)
-        if self.snapshot:
-            self._apply_snapshot(applier, self.snapshot)
-        if self.has_changed:
-            db.advance_sequences(self.table, plan.columns)
-
-    def _apply_snapshot(self, applier: Applier, snapshot: Snapshot) -> None:
-        db, plan = self.db, self.plan
-        State(db, self.table).start_over()
-        if self._writes_directly:
-            self._copy_snapshot(
-                lambda rows: db.write(db.session, self.target.sql, plan.written, rows)
-            )
-        elif self.existing is None:
-            strategies.append(StagedRows(db, self._stages[0].sql, plan.columns), self.target)
-        else:
-            applier.snapshot(self._stages[0], snapshot.position, by_key=self._keeps_rows)
-
-    def was_altered(self) -> bool:
-        """Whether the source's columns are no longer those that were planned with."""
-        now = self.inspect()
-        return (now.oid, now.stored) != (self.source.oid, self.source.stored)
-
-    def drop_stages(self) -> None:
-        for stage in self._stages:
-            try:
-                self.db.drop_stage(stage)
-            except Exception:  # The run's own outcome matters more.
-                log.warning("Could not drop %s. A later run will.", stage.name)
-
-    @property
-    def _writes_directly(self) -> bool:
-        return self.existing is None and self.db.writes_directly and not self.db.ddl_commits
-
-    @property
-    def _keeps_rows(self) -> bool:
-        """Whether the capture's rows have values that a snapshot cannot give again."""
-        return bool(self.bookmark and self.leftovers.kept)
-
-    def _digits_with(self, changes: Pipeline) -> dict[str, Digits]:
-        """What the columns for numbers must hold, now that these changes are known too."""
-        needed = dict(self._widened_for)
-        columns = self.source.schema.names, self.plan.incoming.columns, self.plan.columns
-        for name, given, stored in zip(*columns, strict=False):
-            is_narrower = pa.types.is_decimal(given.type) and given.type != stored.type
-            if (given.unbounded or is_narrower) and is_exact_number(stored.type):
-                with suppress(Misfit):  # Such as NaN, for which no decimal is wide enough.
-                    needed[name] = needed.get(name, Digits()).including(changes.survey.digits(name))
-        return needed
-
-    def _describe(self) -> Schema | None:
-        db = self.db
-        if (existing := db.describe(self.table)) is None:
-            return None
-        db.check_target(self.table)
-        db.check_editable(self.table)
-        if not self.soft_delete and (children := db.cascades(self.table)):
-            raise ConfigError(
-                f"Deleting from {self.table} would also change {children[0]}, which inherits from"
-                " it or has ON DELETE CASCADE or SET. Undo that, or pass soft_delete=True."
-            )
-        key = self.pipeline.schema.primary_key
-        its_key = set(map(db.fold, existing.primary_key))
-        if its_key and its_key != set(map(db.fold, key)):
-            raise ConfigError(
-                f"{self.table} has the key ({', '.join(existing.primary_key)}), but changes come by"
-                f" ({', '.join(key)}). Give it that key, or drop it so that it is made again."
-            )
-        return existing
-
-    def _types(self) -> dict[str, str]:
-        asked = self.options.column_types or {}
-        return {
-            self.pipeline.renamed(column.name): asked.get(column.name, str(column.native))
-            for column in self._rows.describe().columns
-        }
-
-    def _find_retyped(self, existing: Schema) -> list[Column]:
-        if self.bookmark is None or self.soft_delete:  # Deleted rows must keep their values.
-            return []
-        old, new = self.bookmark.shape.columns, self._types()
-        natives = {column.name: column.native for column in existing.columns if column.native}
-        return [
-            column
-            for column in Plan(self.db, self.table, self.pipeline.schema, None).columns
-            if old.get(column.name) not in (None, new[column.name])
-            and natives.get(column.name) not in (None, column.native)
-            and retyping.can_retype(self.db, column)
-            and not (self._keeps_rows and column.name in self.pipeline.schema.primary_key)
-        ]
-
-    def _new_stage(self, columns: Sequence[Column]) -> Stage:
-        stage = Stage(self.db, self.table, columns, load=f"cdc {len(self._stages)}")
-        self._stages.append(stage)
-        stage.create()
-        return stage
-
-    def _copy_snapshot(self, writer: Callable[[Iterator[Any]], None]) -> None:
-        self._write(self.pipeline, self.plan.written, writer)
-
-    def _write(
-        self, pipeline: Pipeline, columns: Sequence[Column], writer: Callable[[Iterator[Any]], None]
-    ) -> None:
-        db, plan = self.db, self.plan
-
-        def check(values: pa.Array, column: Column) -> None:
-            if column.name in plan.schema.names:
-                plan.check(values, column)
-
-        sink = Sink(
-            columns=columns,
-            writers=[writer],
-            encode=lambda batch: db.encode(batch, columns),
-            check=check,
-            native=plan.is_verbatim,
-            interrupt=db.interrupt,
-        )
-        with naming(self._name):
-            try:
-                pipeline.write(sink)
-            except Misfit as misfit:
-                name = misfit.column or ""
-                misfit.remedy = misfit.remedy or plan.remedy(pipeline.renamed(name), name)
-                raise

@@ -1,32 +1,26 @@
-"""One run of a capture: plan, stage, commit rows and position together, then confirm the slot."""
+"""One run of a capture: plan, stage, publish rows and position together, then confirm that."""
 
 from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from typing import Any
 
-from airflow_ferry.core.cdc import postgres_copy
-from airflow_ferry.core.cdc.bookmark import Bookmark
-from airflow_ferry.core.cdc.catalogue import check_heirs
-from airflow_ferry.core.cdc.ends import Ends
-from airflow_ferry.core.cdc.errors import NeedsFullRefresh, Outgrown, StartOver, UnreadableLog
+from airflow_ferry.core.cdc.bookmark import BOOKMARK, Bookmark
 from airflow_ferry.core.cdc.follower import follow
-from airflow_ferry.core.cdc.history import Trail, check_history
-from airflow_ferry.core.cdc.publication import Publication
-from airflow_ferry.core.cdc.replica import Replica
-from airflow_ferry.core.cdc.server import Server, lsn_of, lsn_text
-from airflow_ferry.core.cdc.slot import Slot, Snapshot, exported_snapshot
-from airflow_ferry.core.cdc.stats import CdcProgress, CdcStats
-from airflow_ferry.core.cdc.stream import read_log
+from airflow_ferry.core.cdc.replica import Outgrown, Replica
+from airflow_ferry.core.cdc.session import Capture, CaptureSession
+from airflow_ferry.core.cdc.stats import CapturedTable, CdcProgress, CdcStats, OnCaptured
 from airflow_ferry.core.errors import FerryError, SourceChanged
-from airflow_ferry.core.mover import StopSignal
-from airflow_ferry.core.sql.state import State
+from airflow_ferry.core.tables.log import NeedsFullRefresh, Position, UnreadableLog
 from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.refusals import MissingRow
+from airflow_ferry.core.tables.state import Entry
+from airflow_ferry.core.tables.store import Change, Conflict
 from airflow_ferry.core.values.digits import Digits
 
 log = logging.getLogger(__name__)
@@ -36,275 +30,168 @@ _PROGRESS_SECONDS = 0.2
 
 
 @dataclass
-class _Lessons:
-    """What a run's earlier tries found in the log, for each copy."""
+class _Findings:
+    """What a run's earlier tries found in the log."""
 
     unreadable: set[TableName] = field(default_factory=set)
+    """The source's tables."""
     digits: dict[TableName, dict[str, Digits]] = field(default_factory=dict)
+    """By copy."""
 
 
 def run(
-    ends: Ends,
-    on_progress: CdcProgress | None,
-    on_captured: Callable[[list[Replica]], None] | None,
+    capture: Capture, on_progress: CdcProgress | None, on_captured: OnCaptured | None
 ) -> CdcStats:
-    started = time.monotonic()
-    lessons = _Lessons()
-    tries = 1
+    started, findings, tries = time.monotonic(), _Findings(), 1
     while True:
         try:
-            with ends.opened():
-                ends.publication.spare_the_application()
-                ends.refuse_forgotten()
-                this = _Run(ends, lessons, started, on_progress)
-                stats = this.run()
-                if on_captured:
-                    on_captured(this.replicas)
-                return stats
+            with capture.session() as session:
+                return _Try(session, findings, started, on_progress).run(on_captured)
         except UnreadableLog as reason:
-            lessons.unreadable.add(reason.table)
+            findings.unreadable.add(reason.table)
         except Outgrown as reason:
-            lessons.digits[reason.table] = reason.needed
-        except (StartOver, SourceChanged) as reason:
+            findings.digits[reason.table] = reason.needed
+        except MissingRow as reason:
+            raise NeedsFullRefresh(reason.message) from None
+        except (Conflict, SourceChanged) as reason:
             if tries == _MOST_TRIES:
-                raise FerryError(f"{reason} Gave up after {tries} tries; run again.") from None
+                gave_up = f" Gave up after {tries} tries; run again."
+                raise FerryError(reason.message, gave_up) from None
             tries += 1
             log.info("%s Starting over.", reason)
 
 
-class _Run:
+class _Try:
+    start: Position | None
+    """Where the log is read from. None if the subscription starts at this run's snapshot."""
+    end: Position
+    now: datetime
+    """When that was the end of the log."""
+
     def __init__(
-        self, ends: Ends, lessons: _Lessons, started: float, on_progress: CdcProgress | None
+        self,
+        session: CaptureSession,
+        findings: _Findings,
+        started: float,
+        on_progress: CdcProgress | None,
     ) -> None:
-        self.ends, self.db, self.server = ends, ends.db, ends.server
-        self.slot, self.publication = ends.slot, ends.publication
-        self.lessons, self.started, self.on_progress = lessons, started, on_progress
-        self.stats = CdcStats(slot=self.slot.name, publication=self.publication.name)
+        self.session, self.store, self.subscription = session, session.store, session.subscription
+        self.findings, self.started, self.on_progress = findings, started, on_progress
+        self.stats = CdcStats(
+            slot=self.subscription.name, publication=self.subscription.publication
+        )
         self.reported = 0.0
         self.replicas: list[Replica] = []
-        self.snapshot: Snapshot | None = None
-        self.trail = Trail()
-        self.start = self._resume()
-        """Where the log is read from. None if the slot is to be made, from this run's snapshot."""
-        # Before the catalogue is read, so that no change of a table before this goes unseen.
-        self.end, self.now = self.server.position(), datetime.now(UTC)
 
-    def run(self) -> CdcStats:
-        self._plan()
-        with self._sparing_the_source(), ExitStack() as cleanup:
-            for replica in self.replicas:
-                cleanup.callback(replica.drop_stages)
-            cleanup.callback(self.db.close)
-
-            # Before any slot is made, which could not read what was logged without it.
-            self.publication.prepare([replica.source for replica in self.replicas])
-            self.shapes = {r: r.shape(self.publication.membership(r.source)) for r in self.replicas}
-            stale = [replica for replica in self.replicas if self._needs_snapshot(replica)]
-            self._prepare_destination()
-            if stale:
-                self._stage_snapshots(stale, cleanup)
-            self._stage_log([replica for replica in self.replicas if replica not in stale])
-            self._commit(stale)
-
-        if self.start is not None:
-            self.slot.confirm(self.end)
-        for former in {m.publication for m in self.ends.own.values()} - {self.publication.name}:
-            Publication(self.server, former, self.slot.name).drop()
-        self.stats.position = lsn_text(self.end)
-        self.stats.lag_bytes = self.server.end_of_log() - self.end
-        self.stats.lag_seconds = (datetime.now(UTC) - self.now).total_seconds()
-        self.stats.retained_wal_bytes = self.slot.retained_bytes
+    def run(self, on_captured: OnCaptured | None) -> CdcStats:
+        session, subscription, stats = self.session, self.subscription, self.stats
+        with session.in_store():
+            self._plan()
+            with subscription.following([replica.source for replica in self.replicas]):
+                shapes = {r: r.source.shape(r.plan.asked_types) for r in self.replicas}
+                stale = [r for r in self.replicas if self._needs_snapshot(r, shapes[r])]
+                self._prepare_store()
+                if stale:
+                    self._stage_snapshots(stale)
+                if self.start:
+                    self._stage_log([r for r in self.replicas if r not in stale], self.start)
+                self._publish(shapes)
+        subscription.confirm(self.end)
+        stats.position, stats.lag_bytes = self.end, session.log.distance(self.end)
+        stats.lag_seconds = (datetime.now(UTC) - self.now).total_seconds()
+        stats.retained_wal_bytes = subscription.retained_bytes()
         self._report("done")
-        return self.stats
-
-    def _resume(self) -> int | None:
-        """Return the destination's position, once it is certain that the log goes on from there."""
-        ends, own = self.ends, self.ends.own
-        for table, mark in ends.bookmarks.items():
-            if mark and mark.slot and table not in own:
-                if mark.source != ends.identity:
-                    problem = f"{table} was captured from another database or server."
-                else:
-                    problem = f"{table} follows the slot {mark.slot!r}, not {self.slot.name!r}."
-                problem += f" If nothing else reads {mark.slot!r}, drop it, or it will keep WAL."
-                if not ends.options.full_refresh:
-                    raise NeedsFullRefresh(problem)
-                log.warning(problem)
-        if ends.options.full_refresh:
-            return None
-        if not own:
-            if ends.options.slot and self.slot.exists:
-                raise NeedsFullRefresh(
-                    f"The slot {self.slot.name!r} exists, but the destination has no position in"
-                    " it. If another program reads it, name another slot. If not:"
-                )
-            return None
-        last = max(own.values(), key=lambda mark: mark.position)
-        self.slot.check(lsn_of(last.position))
-        if last.publication_oid != self.publication.oid:
-            raise NeedsFullRefresh(
-                f"The publication {self.publication.name!r} is gone, or is not the one that the"
-                " slot has been read with."
-            )
-        check_history(ends, last)
-        self.trail, self.stats.position = Trail(last.last_commit), last.position
-        return lsn_of(last.position)
+        if on_captured:
+            with session.in_store():
+                on_captured([self._captured(r) for r in self.replicas if r.has_changed])
+        return stats
 
     def _plan(self) -> None:
         """Make every check that can be made before anything is created."""
-        ends = self.ends
-        synced_at = self.now if ends.options.soft_delete else None
-        for table in ends.loads:
-            replica = Replica(ends, table, synced_at, self._report)
-            self.replicas.append(replica)
-            if replica.existing and not ends.options.full_refresh:
-                self._refuse_to_lose_rows(replica)
-        check_heirs(self.server, [replica.source for replica in self.replicas])
-        if self.start is None:
-            self.slot.check_room()
-            if others := self.slot.others():
-                log.warning(
-                    "Making a new slot beside %s. If this capture takes the place of one of those,"
-                    " remove that one, or it will keep WAL.",
-                    ", ".join(others),
-                )
-        self.stats.retained_wal_bytes = self.slot.retained_bytes
+        session = self.session
+        session.refuse_forgotten()
+        self.start = self.subscription.resume(afresh=session.options.full_refresh)
+        self.stats.position = self.start or ""
+        # Before the tables are described, so that no change of one before this goes unseen.
+        self.end, self.now = session.log.position(), datetime.now(UTC)
+        synced_at = self.now if session.options.soft_delete else None
+        self.replicas = [Replica(session, table, synced_at) for table in session.loads]
+        self.stats.retained_wal_bytes = self.subscription.retained_bytes()
 
-    def _refuse_to_lose_rows(self, replica: Replica) -> None:
-        """A snapshot would replace the rows that the source cannot give again."""
-        mark, copy = replica.bookmark, f"{replica.table} in {self.db.name}"
-        if mark is None and replica.has_rows():
-            raise NeedsFullRefresh(
-                f"{copy} has rows that no capture put there, and a snapshot would replace them."
-                " Give another destination_table, or if they may go:"
-            )
-        if mark and mark.soft_delete and not replica.soft_delete:
-            raise NeedsFullRefresh(
-                f"{copy} keeps deleted rows, and this run would remove them."
-                " Pass soft_delete=True, or if they may go:"
-            )
-
-    def _needs_snapshot(self, replica: Replica) -> bool:
-        mark, reason = self.ends.own.get(replica.table), None
-        if self.ends.options.full_refresh:
+    def _needs_snapshot(self, replica: Replica, shape: Entry) -> bool:
+        mark, reason = self.session.own.get(replica.table), None
+        if self.session.options.full_refresh:
             reason = "a full refresh was asked for"
-        elif mark is None or lsn_of(mark.position) != self.start:
+        elif mark is None or mark.checkpoint.position != self.start:
             reason = "it is new to this capture"
-        elif replica.table in self.lessons.unreadable:
+        elif replica.source.name in self.findings.unreadable:
             reason = "the log has its rows in another form, or with text that is not valid"
         else:
-            reason = self.shapes[replica].change_since(mark.shape) or replica.damage(mark)
+            reason = replica.source.difference(mark.shape, shape) or replica.plan.damage(mark)
         if reason:
             log.info("Taking a snapshot of %s, because %s.", replica.source.name, reason)
         return bool(reason)
 
-    def _prepare_destination(self) -> None:
+    def _prepare_store(self) -> None:
         """Do what commits by itself, then set up the session that the stages will live in."""
-        db = self.db
-        for table in {table.schema: table for table in self.ends.loads}.values():
-            db.prepare_schema(table)
-            State(db, table).prepare()
-        postgres_copy.prepare_staging(db, self.server, (r.source for r in self.replicas))
+        for table in {table.schema: table for table in self.session.loads}.values():
+            self.store.prepare(table)
+            self.store.prepare_state(table)
+        self.subscription.prepare_staging()
 
-    def _stage_snapshots(self, stale: list[Replica], cleanup: ExitStack) -> None:
+    def _stage_snapshots(self, stale: list[Replica]) -> None:
         self.stats.snapshots = [str(replica.source.name) for replica in stale]
-        self.slot.check_room()
-        log.info("Waiting for the source's open transactions to end.")
-        self.snapshot = cleanup.enter_context(exported_snapshot(self.ends.exporter))
-        self.end, self.now = self.snapshot.position, datetime.now(UTC)
+        self.end, self.now = self.subscription.snapshot(), datetime.now(UTC)
         for replica in self.replicas:  # The run now ends later than it was planned to.
-            if replica.inspect() != replica.source:
-                raise StartOver(f"{replica.source.name} was altered before the snapshot.")
+            replica.check_unaltered("before the snapshot", columns_only=False)
         self._report("snapshot")
         for replica in stale:
-            replica.plan_snapshot(self.snapshot)
-            replica.stage_snapshot()
+            replica.stage_snapshot(self.end, lambda *_: self._report())
 
-    def _stage_log(self, current: list[Replica]) -> None:
-        if self.start is None:
-            self.trail = Trail.before(self.end)
-            return
+    def _stage_log(self, current: list[Replica], start: Position) -> None:
+        def report(reached: Position, phase: str = "") -> None:
+            self.stats.lag_bytes = self.session.log.distance(reached, self.end)
+            self._report(phase)
+
         for replica in current:
-            replica.plan_changes(self.lessons.digits.get(replica.table, {}))
-        self.stats.lag_bytes = self.end - self.start
-        self._report("reading")
-        name = self.publication.name
-        with closing(read_log(self.ends.reader, self.slot, name, self.start, self.end)) as messages:
-            follow(self.trail.along(messages), current, self.end, self.stats, self._report)
+            if needed := self.findings.digits.get(replica.table):
+                replica.widen(needed)
+        report(start, "reading")
+        with closing(self.subscription.read([r.source for r in current], self.end)) as events:
+            follow(events, current, self.end, self.stats, report)
 
-    def _commit(self, stale: list[Replica]) -> None:
-        db = self.db
+    def _publish(self, shapes: dict[Replica, Entry]) -> None:
         self._report("applying")
-        db.begin(list(self.ends.loads))
-        postgres_copy.prepare_commit(db)
+        checkpoint, former = self.subscription.checkpoint(self.end), self.session.former_members
+        changes = [self._release(table, mark) for table, mark in former.items()]
         for replica in self.replicas:
-            if Bookmark.read(db, replica.table) != replica.bookmark:
-                raise StartOver(f"Another run has changed {replica.table}.")
-        with ExitStack() as altering:
-            for replica in self.replicas:  # All before any row, since MySQL's ALTER commits.
-                altering.enter_context(replica.altering())
-            for replica in self.replicas:
-                replica.apply()
-            for replica in stale:
-                if replica.was_altered():
-                    raise StartOver(f"{replica.source.name} was altered during its snapshot.")
-        self._write_bookmarks()
-        if self.start is None and self.snapshot:
-            self.slot.start_at(self.snapshot)
-        db.commit()
-
-    def _write_bookmarks(self) -> None:
-        db, publication_oid = self.db, self.publication.oid
-        for table, mark in self.ends.former_members().items():
+            is_last = replica is self.replicas[-1]  # Its guards follow all others.
+            guards = [self.subscription.start] if is_last and not self.start else []
+            changes.append(replica.change(checkpoint, shapes[replica], guards))
+        pending = self.store.publish(changes)
+        assert pending is None, "The log must not forget what is yet to be committed."
+        for table in former:
             log.info("%s is no longer captured. Its rows stay as they are.", table)
-            replace(mark, slot=None).write(db, table)
-        for replica in self.replicas:
-            Bookmark(
-                source=self.ends.identity,
-                slot=self.slot.name,
-                publication=self.publication.name,
-                publication_oid=publication_oid,
-                position=lsn_text(self.end),
-                members=[str(table) for table in self.ends.loads],
-                shape=self.shapes[replica],
-                generation=db.generation(replica.table),
-                has_rows=replica.has_rows(),
-                soft_delete=replica.soft_delete,
-                origins=replica.origins,
-                last_commit=self.trail.last,
-            ).write(db, replica.table)
 
-    @contextmanager
-    def _sparing_the_source(self) -> Iterator[None]:
-        """If the run fails, take away the slot and the publication that it made."""
-        had_publication = self.publication.oid is not None
-        try:
-            yield
-        except BaseException:
-            if self.start is None:
-                self._undo(had_publication)
-            raise
+    def _release(self, table: TableName, mark: Bookmark) -> Change[Any]:
+        released = replace(mark, checkpoint=self.subscription.released(mark.checkpoint))
+        return Change(
+            table=table, expected={BOOKMARK: mark.stored}, state=lambda _: released.entries()
+        )
 
-    def _undo(self, had_publication: bool) -> None:
-        # On a connection that a stop does not cut.
-        with closing(Server(self.server.given)) as server:
-            server.stop = StopSignal()
-            slot = Slot(server, self.slot.name)
-            try:
-                if self.snapshot and slot.confirmed == self.snapshot.position:
-                    slot.drop()
-                if not (had_publication or slot.exists):
-                    Publication(server, self.publication.name, slot.name).drop()
-            except FerryError as error:
-                log.warning("The slot %s may be left, and keep WAL. %s", slot.name, error)
+    def _captured(self, replica: Replica) -> CapturedTable:
+        return CapturedTable(
+            source=self.session.log.source(str(replica.source.name)),
+            schema=replica.source.schema,
+            copy=self.store.table(replica.table),
+            rows=replica.rows_copied + replica.rows_changed,
+        )
 
     def _report(self, phase: str = "") -> None:
         stats, now = self.stats, time.monotonic()
         if phase or now - self.reported >= _PROGRESS_SECONDS:
             self.reported = now
             stats.phase, stats.duration = phase or stats.phase, now - self.started
-            stats.rows_copied = sum(
-                replica.pipeline.stats.rows_written for replica in self.replicas
-            )
+            stats.rows_copied = sum(replica.rows_copied for replica in self.replicas)
             if self.on_progress:
                 self.on_progress(deepcopy(stats))

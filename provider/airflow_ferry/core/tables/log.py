@@ -160,7 +160,7 @@ class Subscription(ABC, Generic[TableT]):
     def following(self, tables: Sequence[TableT]) -> AbstractContextManager[object]:
         """The block in which a run stages and publishes. If it fails, what it made is undone."""
 
-    def prepare_staging(self) -> None:  # noqa: B027
+    def prepare_staging(self) -> None:
         """Set up the store's session, if it is to read values as this log spells them."""
 
     @abstractmethod

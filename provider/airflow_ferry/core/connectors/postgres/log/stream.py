@@ -11,9 +11,15 @@ import psycopg
 from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGconn
 
-from airflow_ferry.core.cdc.pgoutput import Begin, Commit, Message, ProtocolError, decode
-from airflow_ferry.core.cdc.server import Replication, lsn_text
-from airflow_ferry.core.cdc.slot import Slot
+from airflow_ferry.core.connectors.postgres.log.pgoutput import (
+    Begin,
+    Commit,
+    Message,
+    ProtocolError,
+    decode,
+)
+from airflow_ferry.core.connectors.postgres.log.server import Replication, lsn_text
+from airflow_ferry.core.connectors.postgres.log.slot import Slot
 
 _DATA, _KEEPALIVE = b"wk"
 _DATA_HEADER_BYTES = 25
@@ -29,7 +35,7 @@ def read_log(
 
     Only commits are compared: rows can share a position, and a later commit can have earlier rows.
     """
-    names = replication.literal(replication.quote(publication))
+    names = replication.dialect.literal(replication.dialect.quote(publication))
     slot.wait_until_free()
     with closing(replication), replication.reporting("read the log"):
         pgconn = replication.session.pgconn

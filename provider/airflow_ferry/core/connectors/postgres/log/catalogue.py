@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from airflow_ferry.core.cdc.server import Server
 from airflow_ferry.core.connectors.postgres.catalogue import oid_of
-from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.sql.database import digest
-from airflow_ferry.core.tables.load.selection import Selection
-from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.core.connectors.postgres.log.server import Server
+from airflow_ferry.core.connectors.postgres.source import PostgresSource
+from airflow_ferry.core.errors import ConfigError, Message, Option
+from airflow_ferry.core.tables.names import TableName, digest
 from airflow_ferry.core.tables.schema import Schema
 from airflow_ferry.core.values.misfit import exclude_option
 
@@ -64,15 +62,15 @@ class SourceTable:
     """Changes with an enum's labels or a composite type's fields, and so may the stored values."""
 
 
-def inspect(server: Server, options: LoadOptions) -> SourceTable:
+def inspect(server: Server, given: str, select: Callable[[Schema], Schema]) -> SourceTable:
     """Describe a table, or refuse it with the statement that would make it fit to capture."""
-    name = server.resolve(TableName.parse(str(options.table)))
+    name = server.resolve(TableName.parse(given))
     # Waits out an ALTER. Unlike a SELECT it needs no right, whose lack has its own remedy below.
     server.value(f"pg_relation_size({oid_of(server, name)})")
-    whole = server.describe(name) or server.source(options.table, None).describe()
+    whole = server.describe(name) or PostgresSource(server, given, None).describe()
     table, *partitions = relations = _relations(server, name)
     key = _check_identity(relations)
-    schema = Selection(options.include_columns, options.exclude_columns).of_schema(whole)
+    schema = select(whole)
     _check_columns(server, table, schema, key)
     # In one statement, or a rewrite could fall between the file and the definitions.
     rows = server.execute(f"""
@@ -119,8 +117,9 @@ def check_heirs(server: Server, tables: Collection[SourceTable]) -> None:
         FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
         WHERE inhparent = ANY({oids}) AND c.oid <> ALL({oids}) AND NOT relispartition"""):
         raise ConfigError(
-            f"{rows[0][0]} inherits from {rows[0][1]}, whose copy would lack its rows. Add it to"
-            " tables, for a copy of its own, or copy the whole family with DataMoverOperator."
+            f"{rows[0][0]} inherits from {rows[0][1]}, whose copy would lack its rows. Add it to ",
+            Option("tables"),
+            ", for a copy of its own, or copy the whole family with DataMoverOperator.",
         )
 
 
@@ -202,12 +201,12 @@ def _check_columns(server: Server, table: _Relation, schema: Schema, key: Sequen
         SELECT attname FROM pg_attribute
         WHERE attrelid = {table.oid} AND attgenerated IN ({unlogged}) ORDER BY attnum"""):
         if name in schema.names:
-            remedy = f"Pass {exclude_option(name)}."
+            remedy: Message = "Pass ", exclude_option(name), "."
             if name in key:
                 remedy = "A key like this takes PostgreSQL 18. Copy it with DataMoverOperator."
             raise ConfigError(
-                f"The column {name!r} of {table.sql} is generated, so it is not in the log."
-                f" {remedy}"
+                f"The column {name!r} of {table.sql} is generated, so it is not in the log. ",
+                remedy,
             )
     may_read = " AND ".join(
         f"has_column_privilege(oid, {server.dialect.literal(name)}, 'SELECT')"

@@ -9,9 +9,10 @@ from typing import Any
 import psycopg
 from psycopg.rows import tuple_row
 
-from airflow_ferry.core.connectors.postgres import Postgres
+from airflow_ferry.core.connectors.postgres.database import PostgresDatabase
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.sql.connections import DatabaseError
+from airflow_ferry.core.sql.connections import DatabaseError, Settings
+from airflow_ferry.core.tables.log import Position
 
 _OLDEST = 130000
 # A value must be spelt alike in a snapshot and in the log. No timeout may end a connection that
@@ -27,9 +28,9 @@ _NO_POOLER = (
 )
 
 
-def lsn_text(lsn: int) -> str:
+def lsn_text(lsn: int) -> Position:
     """A position as PostgreSQL reads it, padded so that it sorts in log order."""
-    return f"{lsn >> 32:08X}/{lsn & 0xFFFFFFFF:08X}"
+    return Position(f"{lsn >> 32:08X}/{lsn & 0xFFFFFFFF:08X}")
 
 
 def lsn_of(text: str) -> int:
@@ -37,19 +38,14 @@ def lsn_of(text: str) -> int:
     return int(high, 16) << 32 | int(low, 16)
 
 
-class Reader(Postgres):
+class Reader(PostgresDatabase):
     """Its sessions read rows as the log spells them."""
 
-    is_source = owns_session = True
+    owns_session = True
 
-    def __init__(self, given: Postgres) -> None:
-        super().__init__("postgresql://")
-        self.name, self.location, self.secrets = given.name, given.location, given.secrets
-        self.stop, self.lock_timeout = given.stop, given.lock_timeout
-        self.conn_id, self.given = given.conn_id, given
-
-    def open(self) -> psycopg.Connection[Any]:
-        return self.given.open()
+    def __init__(self, given: PostgresDatabase, settings: Settings | None = None) -> None:
+        super().__init__(given.location, settings or given.settings, given.open)
+        self.given, self.secrets = given, given.secrets
 
     def connect(self) -> psycopg.Connection[Any]:
         connection = super().connect()
@@ -68,7 +64,7 @@ class Server(Reader):
 
     @cached_property
     def role(self) -> str:
-        return self.quote(self.value("current_user"))
+        return self.dialect.quote(self.value("current_user"))
 
     @property
     def has_raw_text(self) -> bool:
@@ -100,11 +96,12 @@ class Server(Reader):
         except DatabaseError as error:
             if self.value("rolsuper OR rolreplication FROM pg_roles WHERE rolname = session_user"):
                 if _is_relayed(self.session):
-                    raise ConfigError(f"{error} {_NO_POOLER}") from None
+                    raise ConfigError(error.message, f" {_NO_POOLER}") from None
                 raise
             raise ConfigError(
-                f"{error} Run ALTER ROLE {self.role} REPLICATION; or, on Amazon RDS,"
-                f" GRANT rds_replication TO {self.role};"
+                error.message,
+                f" Run ALTER ROLE {self.role} REPLICATION; or, on Amazon RDS,"
+                f" GRANT rds_replication TO {self.role};",
             ) from None
         return f"{system}/{self.value('oid FROM pg_database WHERE datname = current_database()')}"
 
@@ -144,6 +141,18 @@ class Replication(Server):
             }
         login["replication"] = "database"
         return psycopg.connect(**login)
+
+
+class Sessions:
+    """Those of one capture."""
+
+    def __init__(self, given: PostgresDatabase) -> None:
+        self.server, self.copier = Server(given), Reader(given)
+        self.exporter, self.reader = Replication(given), Replication(given)
+
+    def interrupt(self) -> None:
+        for each in (self.server, self.copier, self.exporter, self.reader):
+            each.interrupt()
 
 
 def _is_relayed(connection: psycopg.Connection[Any]) -> bool:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
-from airflow_ferry.core.cdc.errors import NeedsFullRefresh
-from airflow_ferry.core.cdc.publication import MARK
-from airflow_ferry.core.cdc.server import Replication, Server, lsn_of, lsn_text
+from airflow_ferry.core.connectors.postgres.log.publication import MARK
+from airflow_ferry.core.connectors.postgres.log.server import Replication, Server, lsn_of, lsn_text
 from airflow_ferry.core.errors import ConfigError, FerryError
-from airflow_ferry.core.sql.database import digest
+from airflow_ferry.core.tables.log import NeedsFullRefresh
+from airflow_ferry.core.tables.names import digest
 
 
 @dataclass(frozen=True)
@@ -103,10 +103,11 @@ class Slot:
 
     def others(self) -> list[str]:
         """The slots of this database's other captures, known by their name or their publication."""
+        mark = self.server.dialect.literal(MARK)
         rows = self.server.execute(f"""
             SELECT slot_name FROM pg_replication_slots WHERE database = current_database()
                 AND slot_name <> {self._literal}
-                AND (slot_name ~ '^ferry_[0-9a-f]+$' OR {self.server.dialect.literal(MARK)} || slot_name
+                AND (slot_name ~ '^ferry_[0-9a-f]+$' OR {mark} || slot_name
                     IN (SELECT obj_description(oid, 'pg_publication') FROM pg_publication))
             ORDER BY 1""")
         return [name for (name,) in rows]

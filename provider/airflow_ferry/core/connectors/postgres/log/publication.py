@@ -5,9 +5,13 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Sequence
 
-from airflow_ferry.core.cdc.catalogue import HAS_VIRTUAL_COLUMN, SourceTable, family
-from airflow_ferry.core.cdc.server import Server
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.connectors.postgres.log.catalogue import (
+    HAS_VIRTUAL_COLUMN,
+    SourceTable,
+    family,
+)
+from airflow_ferry.core.connectors.postgres.log.server import Server
+from airflow_ferry.core.errors import ConfigError, Message, Option
 from airflow_ferry.core.tables.names import TableName
 
 log = logging.getLogger(__name__)
@@ -115,12 +119,12 @@ class Publication:
                     f" {self._dropping([table.name])} {self._adding([table])}"
                 )
         if not self._about("pubinsert AND pubupdate AND pubdelete AND pubtruncate"):
-            remedy = f"{alter} SET (publish = 'insert, update, delete, truncate');"
+            remedy: Message = f"{alter} SET (publish = 'insert, update, delete, truncate');"
             # Its other tables may have no identity, and their updates would then be refused.
             if len(published) > len(tables) or self._about("puballtables"):
                 other = f"{self.name[:59]}_all"
-                remedy = f"{self._creating(other, tables)} and pass publication={other!r}."
-            raise ConfigError(f"{what} leaves out some kinds of change. Run {remedy}")
+                remedy = self._creating(other, tables), _passing(other)
+            raise ConfigError(f"{what} leaves out some kinds of change. Run ", remedy)
 
     def _lacks_generated(self) -> bool:
         return self.server.logs_generated_columns and not self._about("pubgencols = 's'")
@@ -136,7 +140,7 @@ class Publication:
 
     def _check_rights(self, tables: Sequence[SourceTable], statement: str, creates: bool) -> None:
         server = self.server
-        instead = f"have an administrator run {statement} and pass publication={self.name!r}."
+        instead = f"have an administrator run {statement}", _passing(self.name)
         for table in tables:
             [(owns, owner)] = server.execute(
                 "SELECT pg_has_role(relowner, 'USAGE'), relowner::regrole::text"
@@ -145,13 +149,15 @@ class Publication:
             if not owns:
                 raise ConfigError(
                     f"Only its owner may publish {table.name}."
-                    f" Run GRANT {owner} TO {server.role}; or {instead}"
+                    f" Run GRANT {owner} TO {server.role}; or ",
+                    instead,
                 )
         if creates and not server.value("has_database_privilege(current_database(), 'CREATE')"):
             database = server.dialect.quote(server.value("current_database()"))
             raise ConfigError(
                 f"{server.role} may not create a publication."
-                f" Run GRANT CREATE ON DATABASE {database} TO {server.role}; or {instead}"
+                f" Run GRANT CREATE ON DATABASE {database} TO {server.role}; or ",
+                instead,
             )
 
     def _listed(self, where: str = "true") -> list[TableName]:
@@ -166,7 +172,8 @@ class Publication:
         if self.server.logs_generated_columns:
             options += f", {_GENERATED}"
         listed = self._list(table.name for table in tables)
-        return f"CREATE PUBLICATION {self.server.dialect.quote(name)} FOR TABLE {listed} WITH ({options});"
+        quoted = self.server.dialect.quote(name)
+        return f"CREATE PUBLICATION {quoted} FOR TABLE {listed} WITH ({options});"
 
     def _dropping(self, names: Iterable[TableName]) -> str:
         return f"ALTER PUBLICATION {self._sql} DROP TABLE {self._list(names)};"
@@ -184,3 +191,7 @@ class Publication:
     def _about(self, expression: str) -> int | None:
         select = f"SELECT {expression} FROM pg_publication p WHERE {self._is_named}"
         return next((value for (value,) in self.server.execute(select)), None)
+
+
+def _passing(name: str) -> Message:
+    return " and pass ", Option("publication", name), "."

@@ -4,15 +4,10 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
-from types import EllipsisType
 from typing import NamedTuple, TypeAlias
 
 from airflow_ferry.core.errors import FerryError
-
-UNCHANGED = ...
-"""Stands for a large value that an update left alone, and that the log therefore lacks."""
-
-Row: TypeAlias = list[bytes | EllipsisType | None]
+from airflow_ferry.core.tables.log import UNCHANGED, Row, RowChange, Truncate
 
 _EPOCH = 946_684_800  # PostgreSQL counts microseconds from 2000.
 _TEXT, _NULL, _UNCHANGED = b"tnu"
@@ -46,29 +41,14 @@ class Relation(NamedTuple):
     attributes: list[Attribute]
 
 
-class Change(NamedTuple):
-    """An insert (`I`), an update (`U`) or a delete (`D`)."""
-
-    kind: str
-    oid: int
-    old: Row | None
-    """An update has one only if its key changed, or under REPLICA IDENTITY FULL."""
-    new: Row | None
-    size: int
-    """The message's bytes."""
-
-
-class Truncate(NamedTuple):
-    oids: tuple[int, ...]
-
-
 class Remark(NamedTuple):
     """The name of a type, or of a transaction's origin. Neither changes a row."""
 
     name: str
 
 
-Message: TypeAlias = Begin | Commit | Relation | Change | Truncate | Remark
+Message: TypeAlias = Begin | Commit | Relation | RowChange | Truncate | Remark
+"""Changes name their tables by oid, and have every column that the publication sends."""
 
 
 def decode(data: bytes) -> Message:
@@ -110,18 +90,18 @@ def _relation(data: bytes) -> tuple[Message, int]:
 
 def _insert(data: bytes) -> tuple[Message, int]:
     new, at = _row(data, 5, b"N")
-    return Change("I", _uint32(data, 1)[0], None, new, at), at
+    return RowChange("I", _uint32(data, 1)[0], None, new, at), at
 
 
 def _update(data: bytes) -> tuple[Message, int]:
     old, at = _row(data, 5, b"KO") if data[5] in b"KO" else (None, 5)
     new, at = _row(data, at, b"N")
-    return Change("U", _uint32(data, 1)[0], old, new, at), at
+    return RowChange("U", _uint32(data, 1)[0], old, new, at), at
 
 
 def _delete(data: bytes) -> tuple[Message, int]:
     old, at = _row(data, 5, b"KO")
-    return Change("D", _uint32(data, 1)[0], old, None, at), at
+    return RowChange("D", _uint32(data, 1)[0], old, None, at), at
 
 
 def _truncate(data: bytes) -> tuple[Message, int]:

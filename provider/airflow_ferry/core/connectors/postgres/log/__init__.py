@@ -1,0 +1,1 @@
+"""PostgreSQL's log as a `ChangeLog`, by logical replication. Start at `change_log`."""
