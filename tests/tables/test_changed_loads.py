@@ -119,6 +119,18 @@ def test_a_time_that_moves_from_either_end_or_from_null(new_database, db, ferry_
     assert "Pass --primary-key to" in ferry_copy(source, db, f"{KEYLESS} {interval}")
 
 
+@pytest.mark.parametrize("first", ["--table t", f"{KEYLESS} --sql 'SELECT * FROM t WHERE n > 0'"])
+def test_a_changed_row_that_another_load_brought(source, db, ferry_copy, first):
+    source.run("CREATE TABLE u AS SELECT * FROM t; DROP TABLE t; ALTER TABLE u RENAME TO t")
+    assert not ferry_copy(source, db, first)
+    source.run("UPDATE t SET n = 3, email = 'new' WHERE id = 1")
+    second = f"{KEYLESS} --sql 'SELECT * FROM t WHERE n > 1'"
+    assert "with the 'id' of a new one" in ferry_copy(source, db, second)
+    assert db.run(ROWS) == [(1, "a"), (2, "b")]
+    assert not ferry_copy(source, db, f"{second} --primary-key id")
+    assert db.run(ROWS) == source.run(ROWS)
+
+
 def test_a_file_for_each_day_needs_no_key(db, tmp_path, load):
     for day in (1, 2, 1):
         (tmp_path / f"{day}.csv").write_text(f"id,email\n{day},x\n")

@@ -6,17 +6,44 @@ from airflow_ferry.core.connectors.dbapi import DbApi
 from airflow_ferry.core.tables.copy import copy_table
 from airflow_ferry.core.tables.options import LoadOptions
 from airflow_ferry.core.values.misfit import Misfit
-from airflow_ferry.testing.conformance import Collector, ConnectorSuite
+from airflow_ferry.testing.conformance import (
+    SOURCES,
+    Collector,
+    ConnectorSuite,
+    source_of,
+    stored_source,
+)
+from tests.support.manual import archive
 from tests.support.mariadb import running_mariadb
 
+SERVERS = [pytest.param(name, marks=pytest.mark.servers) for name in ("postgres", "mariadb")]
 
-class TestDatabases(ConnectorSuite):
+
+def generic(system, db):
+    if system == "sqlite":
+        return DbApi(lambda: sqlite3.connect(db.path), "db", dialect=system, placeholder="?")
+    return DbApi(lambda: db.connect(autocommit=False), "db", dialect=system)
+
+
+class EverySource(ConnectorSuite):
+    @pytest.fixture(params=[*SOURCES, *SERVERS, "generic", "archive"])
+    def make_source(self, request, tmp_path_factory, new_database):
+        kind, folder = request.param, tmp_path_factory.mktemp("source")
+        if kind in SOURCES:
+            return source_of(kind, folder)
+        if kind == "archive":
+            return stored_source(lambda: archive(folder), "source")
+        db = new_database("sqlite" if kind == "generic" else kind)
+        return stored_source(lambda: generic("sqlite", db) if kind == "generic" else db.uri, "rows")
+
+
+class TestDatabases(EverySource):
     @pytest.fixture
     def uri(self, db):
         return db.uri
 
 
-class TestFiles(ConnectorSuite):
+class TestFiles(EverySource):
     strategies = ("append", "replace")
     table = None
 
@@ -38,23 +65,24 @@ class TestMySqlThatForbidsLoadData(ConnectorSuite):
         return server.create_database().uri
 
 
-class TestAnyDbApiDriver(ConnectorSuite):
+class TestAnyDbApiDriver(EverySource):
     """The generic connector, given three real drivers and told nothing but their dialect."""
 
-    @pytest.fixture(
-        params=[
-            "sqlite",
-            *(pytest.param(s, marks=pytest.mark.servers) for s in ("postgres", "mariadb")),
-        ]
-    )
+    @pytest.fixture(params=["sqlite", *SERVERS])
     def uri(self, request, new_database):
         return request.param, new_database(request.param)
 
     def end(self, uri):
-        system, db = uri
-        if system == "sqlite":
-            return DbApi(lambda: sqlite3.connect(db.path), "db", dialect=system, placeholder="?")
-        return DbApi(lambda: db.connect(autocommit=False), "db", dialect=system)
+        return generic(*uri)
+
+
+class TestTheManualsStore(EverySource):
+    @pytest.fixture
+    def uri(self, tmp_path):
+        return tmp_path
+
+    def end(self, uri):
+        return archive(uri)
 
 
 def test_the_generic_connector_notices_a_changed_value(postgres):

@@ -154,11 +154,11 @@ class ConnectorSuite:
 
     def test_a_watermark_is_kept_or_refused(self, uri: Any, tmp_path: Path) -> None:
         make_source = source_of("sqlite", tmp_path)
-        options = {"strategy": "append", "primary_key": "id", "incremental_key": "n"}
+        options: dict[str, Any] = {"primary_key": "id", "incremental_key": "n"}
 
         def rows_read(rows: Rows) -> int:
             source, table = make_source(rows)
-            return self.load(uri, source, table=table, **options).rows_read
+            return self.load(uri, source, table=table, strategy="append", **options).rows_read
 
         if self.capabilities(uri).keeps_state:
             assert [rows_read(OLD), rows_read([*OLD, NEW[1]]), rows_read(NEW)] == [2, 2, 1]

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from airflow_ferry.core.interval import from_stored, to_stored
 from airflow_ferry.core.memory import strategies
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.refusals import moved_row
+from airflow_ferry.core.tables.refusals import moved_row, repeated_row
 from airflow_ferry.core.tables.rows import Rows, Sink
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.state import EXTENT, RECEIPT, Entry, StateKey, dated, has_expired
@@ -96,17 +96,26 @@ class MemoryTable(StoredTable):
     def _check_moves(self, strategy: DeleteInsert, source: Rows, rows: pa.Table) -> None:
         if (check := strategy.move_check) is None:
             return
-        name, state_key = str(strategy.incremental_key), StateKey(EXTENT, check.source)
+        name, state_key = str(strategy.incremental_key), StateKey(EXTENT, check.source or "")
         old = self._values(name)
         is_own = pa.repeat(check.has_run, len(old))
         if check.has_run and (entry := self.state(state_key)):
-            is_own = strategies.between(old, *map(from_stored, entry["ends"]), entry["nulls"])
-        is_staying = pc.and_not(is_own, strategies.replaced(strategy, old, rows))
+            low, high = map(from_stored, entry["ends"])
+            is_own = strategies.between(old, low, high, entry["nulls"])
+        stays = pc.invert(strategies.replaced(strategy, old, rows))
+        is_staying = pc.and_(is_own, stays)
         if len(rows) and is_staying.true_count and not check.is_waived:
             with source.source_keys() as keys:
                 given = collect(keys)[name] if keys else old
             if strategies.counted(old.filter(is_staying)) - strategies.counted(given):
                 raise moved_row(self.name, str(source.options.incremental_key))
+        if check.likely_key and not check.is_waived:
+            stored, staged = self._values(check.likely_key), rows[check.likely_key]
+            are_unique = all(len(ids.unique()) == len(ids) for ids in (stored, staged))
+            if are_unique and pc.is_in(stored.filter(stays), staged.drop_null()).true_count:
+                raise repeated_row(self.name, check.likely_key, name)
+        if check.source is None:
+            return
         own = pa.chunked_array([old.filter(is_own), *rows[name].chunks])
         ends = (pc.min(own).as_py(), pc.max(own).as_py())
         stored = [None if end is None else to_stored(as_bound(end)) for end in ends]

@@ -8,7 +8,7 @@ from airflow_ferry.core.sql.staged import StagedRows
 from airflow_ferry.core.sql.staging import Staging
 from airflow_ferry.core.sql.strategies import replaced_range
 from airflow_ferry.core.sql.table import SqlTable
-from airflow_ferry.core.tables.refusals import moved_row
+from airflow_ferry.core.tables.refusals import moved_row, repeated_row
 from airflow_ferry.core.tables.rows import Rows
 from airflow_ferry.core.tables.state import EXTENT, StateKey, dated
 from airflow_ferry.core.tables.strategies import DeleteInsert
@@ -24,18 +24,47 @@ class MovedRows:
         self._table, self._rows, self._source = table, rows, source
         self._db, self._dialect, self._key = table.db, table.db.dialect, rows.incremental_key
         self._check, self._interval = strategy.move_check, strategy.interval
-        self._state_key = StateKey(EXTENT, self._check.source)
+        self._state_key = StateKey(EXTENT, self._check.source or "")
         self._value = self._dialect.ordered(self._dialect.quote(self._key.name), self._key)
 
     def refuse(self, staging: Staging) -> None:
         """Under the lock, or another load could add rows that are newer than the source's keys."""
+        if not self._check.is_waived:
+            self._refuse_lost_keys(staging)
+            self._refuse_repeats()
+
+    def save(self) -> None:
+        """Once the stage is applied."""
+        if self._check.source is None:
+            return
+        name = self._dialect.quote(self._key.name)
+        keys = f"SELECT {name} FROM {self._rows.stage.sql}"
+        if self._is_own:
+            keys += f" UNION ALL SELECT {name} FROM {self._table.sql} WHERE {self._is_own}"
+        [(*ends, nulls)] = self._db.execute(self._dialect.extent(f"({keys}) ferry_keys", self._key))
+        low, high = (end if isinstance(end, int | float | None) else str(end) for end in ends)
+        entry = {"key": self._key.name, "low": low, "high": high, "nulls": bool(nulls)}
+        self._table.entries.put(self._state_key, dated(entry))
+
+    def _refuse_repeats(self) -> None:
+        if self._check.likely_key is None:
+            return
+        db, name = self._db, self._dialect.quote(self._check.likely_key)
+        table, stage = self._table.sql, self._rows.stage.sql
+        is_repeated = f"{self._stays} AND {name} IN (SELECT {name} FROM {stage})"
+        if db.first(f"SELECT 1 FROM {table} WHERE {is_repeated}") and not any(
+            db.first(f"SELECT 1 FROM {rows} GROUP BY {name} HAVING COUNT(*) > 1")
+            for rows in (stage, table)
+        ):
+            raise repeated_row(self._table.name, self._check.likely_key, self._key.name)
+
+    def _refuse_lost_keys(self, staging: Staging) -> None:
         db, value, source = self._db, self._value, self._source
-        if not self._is_own or self._check.is_waived or not (source and source.stats.rows_written):
+        if not (self._is_own and source and source.stats.rows_written):
             return
         staying = (
             f"SELECT {value} AS ferry_key, 1 AS ferry_count FROM {self._table.sql}"
-            f" WHERE {self._is_own}"
-            f" AND CASE WHEN {replaced_range(self._rows, self._interval)} THEN 1 ELSE 0 END = 0"
+            f" WHERE {self._is_own} AND {self._stays}"
         )
         if not db.first(staying):
             return
@@ -46,16 +75,9 @@ class MovedRows:
         if db.first(f"SELECT 1 FROM {both} GROUP BY ferry_key HAVING SUM(ferry_count) > 0"):
             raise moved_row(self._table.name, str(source.options.incremental_key))
 
-    def save(self) -> None:
-        """Once the stage is applied."""
-        name = self._dialect.quote(self._key.name)
-        keys = f"SELECT {name} FROM {self._rows.stage.sql}"
-        if self._is_own:
-            keys += f" UNION ALL SELECT {name} FROM {self._table.sql} WHERE {self._is_own}"
-        [(*ends, nulls)] = self._db.execute(self._dialect.extent(f"({keys}) ferry_keys", self._key))
-        low, high = (end if isinstance(end, int | float | None) else str(end) for end in ends)
-        entry = {"key": self._key.name, "low": low, "high": high, "nulls": bool(nulls)}
-        self._table.entries.put(self._state_key, dated(entry))
+    @cached_property
+    def _stays(self) -> str:
+        return f"CASE WHEN {replaced_range(self._rows, self._interval)} THEN 1 ELSE 0 END = 0"
 
     @cached_property
     def _is_own(self) -> str:

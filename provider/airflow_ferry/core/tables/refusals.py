@@ -58,6 +58,17 @@ def moved_row(table: TableName, incremental_key: str) -> ConfigError:
     )
 
 
+def repeated_row(table: TableName, likely_key: str, incremental_key: str) -> ConfigError:
+    return ConfigError(
+        f"{table} has a row with the {likely_key!r} of a new one, and another {incremental_key!r}."
+        " If that row was updated, this load would add it a second time. Pass ",
+        _KEY,
+        " to match rows by. If they are different rows, pass ",
+        Option("immutable_key", True),
+        ".",
+    )
+
+
 def newly_excluded(table: object, columns: Sequence[str], by: str = "this load now") -> ConfigError:
     return ConfigError(
         f"Earlier runs filled {', '.join(map(repr, columns))} in {table}, which {by}"

@@ -64,13 +64,15 @@ class MoveCheck:
 
     So each row that a source has loaded must still be in it, with the same incremental key. Its
     rows are those within its `EXTENT` entry, which the store keeps. Others may come from another
-    file or query, such as one for each day.
+    file or query, such as one for each day, and can only be told by a column that looks like a key.
     """
 
-    source: str
-    """The name of that entry."""
+    source: str | None
+    """The name of that entry. None if the source cannot be known again, or has nowhere to be."""
     has_run: bool
     is_waived: bool
+    likely_key: str | None
+    """If this is unique among the old rows and among the new, none that stays may come again."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -60,3 +60,10 @@ def incremental_key(match: ColumnMatch, pipeline: Pipeline) -> Column | None:
             " cannot put in order. Make it a number, date or timestamp there."
         )
     return column
+
+
+def likely_key(match: ColumnMatch, newness: Column) -> str | None:
+    """The column that would be the primary key, if the table is laid out as most are."""
+    column = next((c for c in match.columns if c.name.lower() == "id"), match.columns[0])
+    can_identify = is_.is_integer(column.type) or (column.type == TEXT and not column.is_json)
+    return column.name if can_identify and column not in (newness, *match.added) else None

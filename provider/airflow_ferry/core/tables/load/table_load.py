@@ -236,11 +236,16 @@ class TableLoad:
             return strategy
         column = match.column(self.pipeline.renamed(str(self.options.incremental_key)))
         strategy = replace(strategy, incremental_key=column.name, interval=self.options.interval)
-        if filled and newness and not strategy.key:
-            has_run = filled.has_run_before and newness not in match.added
-            check = MoveCheck(self.pipeline.identity, has_run, self.options.immutable_key)
-            return replace(strategy, move_check=check)
-        return strategy
+        if strategy.key or newness is None:
+            return strategy
+        is_comparable = match.existing is not None and newness not in match.added
+        check = MoveCheck(
+            source=self.pipeline.identity if filled else None,
+            has_run=bool(is_comparable and filled and filled.has_run_before),
+            is_waived=self.options.immutable_key,
+            likely_key=keys.likely_key(match, newness) if is_comparable else None,
+        )
+        return replace(strategy, move_check=check)
 
     def _receipts(self, table: StoredTable) -> dict[StateKey, Entry]:
         rows = self.pipeline.stats.rows_written
