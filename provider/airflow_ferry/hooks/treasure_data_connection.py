@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 
 from airflow.sdk import Connection
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.treasure_data.account import Account
 
 CONN_TYPE = "treasure_data"
@@ -29,7 +29,7 @@ def account_of(connection: Connection, extra: Mapping[str, Any]) -> Account:
             connection.host, connection.port, connection.password, extra
         )
     except ConfigError as error:
-        raise ConfigError(f"{name} cannot be used. {error}") from None
+        raise ConfigError(f"{name} cannot be used. ", error.message) from None
     return replace(account, conn_id=connection.conn_id)
 
 
@@ -39,8 +39,10 @@ def result_url_of(conn_id: str, table: str, options: Mapping[str, Any]) -> str:
     scheme = _RESULT_SCHEMES.get(connection.conn_type or "")
     if scheme is None:
         raise ConfigError(
-            f"result_conn_id {conn_id!r} has the type {connection.conn_type!r}. Use a mysql or"
-            " postgres connection, or one kept in Treasure Data (result_connection)."
+            Option("result_conn_id"),
+            f" {conn_id!r} has the type {connection.conn_type!r}. Use a mysql or"
+            " postgres connection, or one kept in Treasure Data (",
+            (Option("result_connection"), ")."),
         )
     database, settings = connection.schema, {}
     prefix, _, table = table.rpartition(".")
@@ -49,7 +51,7 @@ def result_url_of(conn_id: str, table: str, options: Mapping[str, Any]) -> str:
     elif prefix:
         settings["schema"] = prefix
     if not (connection.host and database):
-        raise ConfigError(f"result_conn_id {conn_id!r} needs a host and a database.")
+        raise ConfigError(Option("result_conn_id"), f" {conn_id!r} needs a host and a database.")
     extra = connection.extra_dejson
     if extra.get("ssl") or str(extra.get("sslmode") or extra.get("ssl_mode")).lower() in _TLS_MODES:
         settings["ssl"] = "true"

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Unpack
 
 from airflow.sdk import BaseSensorOperator, PokeReturnValue
 from airflow.sdk.exceptions import (
@@ -16,15 +16,23 @@ from airflow.sdk.exceptions import (
     AirflowSkipException,
 )
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, Option
+from airflow_ferry.core.options import option
 from airflow_ferry.core.treasure_data import catalog
+from airflow_ferry.core.treasure_data.catalog import check_table
 from airflow_ferry.core.treasure_data.errors import ResultGone
 from airflow_ferry.core.treasure_data.jobs import check_job_id
-from airflow_ferry.core.treasure_data.sql import quote_name
-from airflow_ferry.core.treasure_data.waits import Pending, Wait
+from airflow_ferry.core.treasure_data.sql import Engine, quote_name
+from airflow_ferry.core.treasure_data.times import Time
+from airflow_ferry.core.treasure_data.waits import LONGEST_PAUSE, MustWait, Wait
+from airflow_ferry.hooks.treasure_data_connection import DEFAULT_CONN_ID
+from airflow_ferry.operators.base import Declared, arguments
+from airflow_ferry.operators.task_arguments import SensorArguments
 from airflow_ferry.operators.treasure_data.base import TreasureDataTask
-from airflow_ferry.operators.treasure_data.job import TreasureDataJobTask
+from airflow_ferry.operators.treasure_data.job import JobOptions, TreasureDataJobTask
 from airflow_ferry.operators.treasure_data.sql_task import (
+    EngineOptions,
+    SqlOptions,
     TreasureDataQueryTask,
     TreasureDataSqlTask,
 )
@@ -33,7 +41,7 @@ from airflow_ferry.triggers.handover import handover_seconds
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_ferry.core.treasure_data.jobs import Job
+    from airflow_ferry.core.treasure_data.jobs import JobInfo
     from airflow_ferry.core.treasure_data.queries import Query
     from airflow_ferry.core.treasure_data.run import Run
 
@@ -45,10 +53,10 @@ class TreasureDataSensor(TreasureDataTask, BaseSensorOperator):
         mode = mode or ("poke" if deferrable else "reschedule")
         super().__init__(deferrable=deferrable, mode=mode, **kwargs)
         self._query_interval = self.poke_interval
-        self.poke_interval = min(self.poke_interval, self.reschedule_time)
+        self.poke_interval = min(self.poke_interval, self.longest_pause)
 
     def execute(self, context: Context) -> Any:
-        if self.deferrable:
+        if self.options.deferrable:
             return super().execute(context)
         try:
             return BaseSensorOperator.execute(self, context)
@@ -64,9 +72,9 @@ class TreasureDataSensor(TreasureDataTask, BaseSensorOperator):
         with self._run(context, time.time() + self.timeout if self.timeout else None) as run:
             try:
                 return PokeReturnValue(True, self._work_once(run, context))
-            except Pending as pending:
+            except MustWait as pause:
                 self.stop_signal.check()
-                self.log.info("Waiting for %s.", pending.wait)
+                self.log.info("Waiting for %s.", pause.wait)
                 return PokeReturnValue(False)
 
     def _time_limit(self) -> float:
@@ -96,50 +104,112 @@ class TreasureDataSensor(TreasureDataTask, BaseSensorOperator):
             run.spend(pause=max(1, self._query_interval))
 
 
+class JobSensorOptions(JobOptions):
+    job_id: str | int = option("The job to wait for.", templated=True, check=check_job_id)
+
+
 class TreasureDataJobSensor(TreasureDataJobTask, TreasureDataSensor):
     """Waits for a job that was started elsewhere, and never kills it.
 
     A job that failed fails the task, also under `soft_fail`, which is for timeouts.
     """
 
-    template_fields: Sequence[str] = ("td_conn_id", "job_id")
+    options = Declared(JobSensorOptions)
 
-    def __init__(self, *, job_id: str | int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.job_id = job_id
+    def __init__(
+        self,
+        *,
+        job_id: str | int,
+        wait_for_completion: bool = True,
+        callback: Callable[..., Any] | str | None = None,
+        results: bool = False,
+        return_rows: bool = False,
+        max_rows: int = 1000,
+        store_last_results: bool = False,
+        preview: bool = False,
+        td_conn_id: str = DEFAULT_CONN_ID,
+        reschedule_time: float | timedelta = LONGEST_PAUSE,
+        deferrable: bool = True,
+        **kwargs: Unpack[SensorArguments],
+    ) -> None:
+        super().__init__(**arguments(locals()))
 
-    def job(self, run: Run, context: Context) -> Job:
-        return run.watch(check_job_id(self.job_id))
+    def job(self, run: Run, context: Context) -> JobInfo:
+        return run.watch(check_job_id(self.options.job_id))
 
 
 class TreasureDataQuerySensor(TreasureDataSqlTask, TreasureDataSensor):
     """Runs a query every `poke_interval` until its first cell is there and not null, false or 0."""
 
+    options = Declared(SqlOptions)
+
+    def __init__(
+        self,
+        *,
+        sql: str,
+        parameters: Sequence[Any] | Mapping[str, Any] | str | None = None,
+        engine: Engine | None = None,
+        priority: int = 1,
+        retry_limit: int | None = None,
+        pool_name: str | None = None,
+        engine_version: str | None = None,
+        database: str | None = None,
+        scheduled_time: Time | None = None,
+        td_conn_id: str = DEFAULT_CONN_ID,
+        reschedule_time: float | timedelta = LONGEST_PAUSE,
+        deferrable: bool = True,
+        **kwargs: Unpack[SensorArguments],
+    ) -> None:
+        super().__init__(**arguments(locals()))
+
     def work(self, run: Run, context: Context) -> None:
         self._repeat_until_true(run, self.query(self.bound_sql(), context))
 
 
+def _check_rows(rows: object) -> None:
+    if not str(rows).isdecimal():
+        raise ConfigError(Option("rows"), f" is {rows!r}. Give a whole number, 0 or more.")
+
+
+class TableSensorOptions(EngineOptions):
+    table: str = option("`table` or `database.table`.", templated=True, check=check_table)
+    rows: int = option(
+        "Above 0, this costs a query every `poke_interval`: TD's own count lags behind.",
+        default=0,
+        templated=True,
+        check=_check_rows,
+    )
+
+
 class TreasureDataTableSensor(TreasureDataQueryTask, TreasureDataSensor):
-    """Waits for a table to exist, and then to hold at least `rows` rows.
+    """Waits for a table to exist, and then to hold at least `rows` rows."""
 
-    :param table: `table` or `database.table`.
-    :param rows: Above 0, this costs a query every `poke_interval`: TD's own count lags behind.
-    """
+    options = Declared(TableSensorOptions)
 
-    template_fields: Sequence[str] = ("table", "rows", *TreasureDataQueryTask.template_fields)
-
-    def __init__(self, *, table: str, rows: int | str = 0, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.table = table
-        self.rows = rows
+    def __init__(
+        self,
+        *,
+        table: str,
+        rows: int | str = 0,
+        engine: Engine | None = None,
+        priority: int = 1,
+        retry_limit: int | None = None,
+        pool_name: str | None = None,
+        engine_version: str | None = None,
+        database: str | None = None,
+        scheduled_time: Time | None = None,
+        td_conn_id: str = DEFAULT_CONN_ID,
+        reschedule_time: float | timedelta = LONGEST_PAUSE,
+        deferrable: bool = True,
+        **kwargs: Unpack[SensorArguments],
+    ) -> None:
+        super().__init__(**arguments(locals()))
 
     def work(self, run: Run, context: Context) -> None:
-        table = self.parse_table(self.table)
-        if not str(self.rows).isdecimal():
-            raise ConfigError(f"rows is {self.rows!r}. Give a whole number, 0 or more.")
+        table = self.parse_table(self.options.table)
         if not catalog.exists(run.client, table):
-            raise Pending(Wait("table", str(table)))
-        if rows := int(self.rows):
+            raise MustWait(Wait("table", str(table)))
+        if rows := self.options.rows:
             name = quote_name(self.query_engine, *table)
             sql = f"SELECT COUNT(*) >= {rows} FROM (SELECT 1 AS one FROM {name} LIMIT {rows}) t"
             self._repeat_until_true(run, self.query(sql, context, database=table.database))

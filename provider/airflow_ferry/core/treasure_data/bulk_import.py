@@ -41,6 +41,10 @@ class Session:
     def create(self, table: Table) -> None:
         self.client.try_call(self._call("create", *table), [409])
 
+    def upload(self, part: str, body: bytes, target: Table) -> None:
+        path = api_path("/v3/bulk_import/upload_part", self.name, part)
+        self.client.call(Call(f"upload rows for {target}", "PUT", path, body=body))
+
     def freeze(self) -> None:
         self.client.try_call(self._call("freeze"), [409])
 

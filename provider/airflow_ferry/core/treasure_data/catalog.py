@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.treasure_data.calls import Call, api_path
 from airflow_ferry.core.treasure_data.columns import LONGEST_NAME, Field, by_any_name
 from airflow_ferry.core.treasure_data.errors import Refused, TreasureDataError
@@ -42,8 +42,15 @@ class Table(NamedTuple):
 
 def check_database(database: str | None) -> str:
     if not database:
-        raise ConfigError("No database is named. Pass database=, or set it in the connection.")
+        raise ConfigError(
+            "No database is named. Pass ", Option("database"), "=, or set it in the connection."
+        )
     return _check_name("database", database)
+
+
+def check_table(text: object) -> None:
+    """Refuse a wrong `table` or `database.table` before the default database is known."""
+    Table.parse(str(text), "default")
 
 
 def _check_name(kind: str, name: str) -> str:

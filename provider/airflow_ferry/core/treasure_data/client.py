@@ -26,7 +26,7 @@ from airflow_ferry.core.treasure_data.errors import (
     json_object,
     scrub,
 )
-from airflow_ferry.core.treasure_data.jobs import KILL_SECONDS, Job, kill_call
+from airflow_ferry.core.treasure_data.jobs import KILL_SECONDS, JobInfo, kill_call
 from airflow_ferry.core.treasure_data.retry import Backoff
 from airflow_ferry.core.treasure_data.waits import LONGEST_PAUSE, Wait
 
@@ -163,9 +163,9 @@ class Client:
             raise TreasureDataError(f"Could not {call.action}: the answer names no job.")
         return str(job_id), True
 
-    def job(self, job_id: str) -> Job:
+    def job(self, job_id: str) -> JobInfo:
         reply = self.call(Call(f"read job {job_id}", "GET", api_path("/v3/job/show", job_id)))
-        return Job.from_reply(job_id, reply, self._secrets)
+        return JobInfo.from_reply(job_id, reply, self._secrets)
 
     def kill(self, job_id: str) -> None:
         """Ask TD to kill a job, even when this client is stopped or out of time."""

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, Option
 
 LONGEST_NAME = 128
 
@@ -56,5 +55,7 @@ def check_new_names(new: Sequence[str], taken: Iterable[str], renames: Mapping[s
         raise ConfigError(
             f"Treasure Data would not keep some columns' names: a name has at most {LONGEST_NAME}"
             " lowercase letters, digits and underscores, starts with no digit, and is not 'v'."
-            f" Pass rename_columns={json.dumps({**renames, **better}, ensure_ascii=False)}."
+            " Pass ",
+            Option("rename_columns", {**renames, **better}),
+            ".",
         )

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterable
 from pkgutil import resolve_name
 from typing import Any
 
-from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.treasure_data.jobs import Job
+from airflow_ferry.core.errors import ConfigError, Option
+from airflow_ferry.core.treasure_data.jobs import JobInfo
 
 _MOST_XCOM_BYTES = 1_000_000
-_USE_A_MOVER = "read the result with DataMoverOperator(job_id=...) or a callback"
+_CALLBACK = Option("callback")
+_USE_A_MOVER = ("read the result with DataMoverOperator(job_id=...) or a ", _CALLBACK, ".")
 
 
 def resolve_callback(callback: Callable[..., Any] | str, with_rows: bool) -> Callable[..., None]:
@@ -22,7 +23,7 @@ def resolve_callback(callback: Callable[..., Any] | str, with_rows: bool) -> Cal
     yields = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
     if not callable(function) or yields:
         raise ConfigError(
-            f"callback is {function!r}. Give a function that does not yield, or its import path."
+            _CALLBACK, f" is {function!r}. Give a function that does not yield, or its import path."
         )
     try:
         inspect.signature(function).bind(*([()] if with_rows else []))
@@ -30,7 +31,9 @@ def resolve_callback(callback: Callable[..., Any] | str, with_rows: bool) -> Cal
         pass  # Some built-ins have no signature.
     except TypeError:
         expected = "the rows as its one argument" if with_rows else "no argument"
-        raise ConfigError(f"With results={with_rows}, the callback must take {expected}.") from None
+        raise ConfigError(
+            "With ", Option("results", with_rows), f", the callback must take {expected}."
+        ) from None
 
     def call(*arguments: Any) -> None:
         if inspect.iscoroutine(outcome := function(*arguments)):
@@ -44,8 +47,9 @@ def _import(path: str) -> Any:
         found = resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
         raise ConfigError(
-            f"callback {path!r} cannot be imported ({error}). Give a path such as"
-            " pkg.module.function or pkg.MyClass.my_method."
+            _CALLBACK,
+            f" {path!r} cannot be imported ({error}). Give a path such as"
+            " pkg.module.function or pkg.MyClass.my_method.",
         ) from None
     if inspect.isfunction(found) and found.__code__.co_varnames[:1] == ("self",):
         owner, _, method = path.rpartition(".")
@@ -60,20 +64,21 @@ def rows_for_xcom(names: list[str], rows: Iterable[list[Any]], max_rows: int) ->
     for row in rows:
         if len(kept) == max_rows:
             raise ConfigError(
-                f"The result has more than max_rows={max_rows:,} rows. Raise max_rows, or"
-                f" {_USE_A_MOVER}."
+                ("The result has more than ", Option("max_rows"), f"={max_rows:,} rows."),
+                (" Raise ", Option("max_rows"), ", or ", _USE_A_MOVER),
             )
         size += sum(_json_size(names, index, value) for index, value in enumerate(row))
         if size > _MOST_XCOM_BYTES:
             raise ConfigError(
                 f"The result is over the {_MOST_XCOM_BYTES:,} bytes that go to XCom. Select less,"
-                f" or {_USE_A_MOVER}."
+                " or ",
+                _USE_A_MOVER,
             )
         kept.append(row)
     return kept
 
 
-def first_row_for_xcom(job: Job, rows: list[list[Any]]) -> dict[str, Any]:
+def first_row_for_xcom(job: JobInfo, rows: list[list[Any]]) -> dict[str, Any]:
     """Return the first row by column name, or nothing if there are no rows."""
     if not rows:
         return {}

@@ -5,36 +5,29 @@ A bulk import can neither match rows nor take any out, so what would double one 
 
 from __future__ import annotations
 
-import logging
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.tables.load.pipeline import Pipeline
-from airflow_ferry.core.tables.options import LoadOptions
-from airflow_ferry.core.tables.source import TableSource
-from airflow_ferry.core.tables.store import Sink
+from airflow_ferry.core.errors import ConfigError, Message, Option
+from airflow_ferry.core.tables.rows import Rows, Sink
 from airflow_ferry.core.treasure_data.catalog import Table
 from airflow_ferry.core.treasure_data.columns import Field, by_any_name
-from airflow_ferry.core.treasure_data.jobs import Job
+from airflow_ferry.core.treasure_data.jobs import JobInfo
 from airflow_ferry.core.treasure_data.queries import Query
 from airflow_ferry.core.treasure_data.records import Records
 from airflow_ferry.core.treasure_data.run import Run
 from airflow_ferry.core.treasure_data.sql import quote_name
 from airflow_ferry.core.treasure_data.submissions import QueryOptions
 
-log = logging.getLogger(__name__)
-
 
 def count_keys(
     run: Run, table: Table, fields: Sequence[Field], key: str, options: QueryOptions
-) -> Job | None:
+) -> JobInfo | None:
     """Return a job whose rows are each key that the table has, and how many rows have it."""
     field = by_any_name([*fields, Field("time", "long")]).get(key)
     if field is None:
@@ -49,10 +42,10 @@ def count_keys(
 class HeldKeys:
     """The incremental keys that a table has, on disk, since they may not fit in memory."""
 
-    def __init__(self, table: str, pipeline: Pipeline, records: Records) -> None:
-        self._table, self._pipeline, self._records = table, pipeline, records
-        self._name = str(pipeline.options.incremental_key)
-        self._key = pipeline.renamed(self._name)
+    def __init__(self, table: Table, rows: Rows, records: Records) -> None:
+        self._table, self._rows, self._records = table, rows, records
+        self._name = str(rows.options.incremental_key)
+        self._key = rows.options.renamed(self._name)
         self._lock = threading.Lock()
         self._db = sqlite3.connect("", check_same_thread=False)
         self._db.execute("CREATE TABLE held (key PRIMARY KEY, count) WITHOUT ROWID")
@@ -66,41 +59,42 @@ class HeldKeys:
         if batch[self._key].null_count:
             raise ConfigError(
                 f"Some rows have no {self._name!r}, so every interval would add them to"
-                f" {self._table} again. Leave them out with sql or transform, and load them once in"
-                " a task that has no interval."
+                f" {self._table} again. Leave them out with ",
+                (Option("sql"), " or ", Option("transform")),
+                ", and load them once in a task that has no interval.",
             )
         if not self._is_empty and self._subtract(batch):
             raise ConfigError(
                 f"{self._table} has rows of this interval already, which an append would double."
                 " Delete them first with a query. If they are other rows, and a row's"
-                f" {self._name!r} never changes, pass immutable_key=True."
+                f" {self._name!r} never changes, pass ",
+                (Option("immutable_key", True), "."),
             )
 
-    def refuse_moved_rows(self) -> None:
-        """Each row of the table must still be in the source, with the same incremental key."""
-        pipeline, name = self._pipeline, self._name
-        is_fixed = self._key in pipeline.schema.primary_key
-        if self._is_empty or is_fixed or not isinstance(pipeline.source, TableSource):
+    def refuse_moved_rows(self, remedy: Callable[[str], Message | None]) -> None:
+        """Each row of the table must still be in the source, with the same incremental key.
+
+        :param remedy: for a key that does not fit the table's column.
+        """
+        if self._is_empty or self._key in self._rows.schema.primary_key:
             return
-        log.info("Every %r is read, to see that no row has moved.", name)
 
         def subtract(batches: Iterator[pa.RecordBatch]) -> None:
             for batch in batches:
                 self._subtract(batch)
 
-        types = {
-            key: kind for key, kind in (pipeline.options.column_types or {}).items() if key == name
-        }
-        options = LoadOptions(include_columns=name, column_types=types)
         columns = [c for c in self._records.columns if c.name == self._key]
-        with closing(Pipeline(pipeline.source, options, pipeline.stop)) as keys:
-            keys.write(Sink(columns=columns, writers=[subtract]))
+        with self._rows.source_keys() as keys:
+            if keys is None:
+                return
+            keys.write(Sink(columns=columns, writers=[subtract], remedy=remedy))
         if self._db.execute("SELECT 1 FROM held WHERE count > 0").fetchone():
             raise ConfigError(
-                f"{self._table} has a row whose {name!r} the source no longer has. If that row was"
-                " updated, this load would add it a second time. Use replace without"
-                f" incremental_key. If a row's {name!r} never changes, or each version of a row is"
-                " wanted, pass immutable_key=True."
+                f"{self._table} has a row whose {self._name!r} the source no longer has. If that"
+                " row was updated, this load would add it a second time. Use replace without ",
+                Option("incremental_key"),
+                f". If a row's {self._name!r} never changes, or each version of a row is wanted,",
+                (" pass ", Option("immutable_key", True), "."),
             )
 
     def close(self) -> None:

@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.treasure_data.calls import Call, api_path
 from airflow_ferry.core.treasure_data.errors import JobFailed, scrub, url_secrets
 from airflow_ferry.core.treasure_data.sql import ENGINES, is_write, without_comment
@@ -21,7 +21,7 @@ _REASON_CHARACTERS = 4000
 
 
 @dataclass(frozen=True)
-class Job:
+class JobInfo:
     """A job as it was when TD was last asked."""
 
     id: str
@@ -31,8 +31,9 @@ class Job:
     result_size: int | None = None
     columns: tuple[tuple[str, str], ...] = ()
     """The result's names and SQL types. Names can repeat."""
-    has_rows: bool = False
-    """If so, a missing result was lost. A write has none, whatever its columns and count."""
+    type: str = ""
+    """The engine of a query, or another kind of job."""
+    sql: str = field(default="", repr=False)
     export_job_id: str | None = None
     """The job that writes this one's result elsewhere."""
     query_digest: str = ""
@@ -40,7 +41,7 @@ class Job:
     reason: str = field(default="", repr=False)
 
     @classmethod
-    def from_reply(cls, job_id: str, reply: dict[str, Any], secrets: list[str]) -> Job:
+    def from_reply(cls, job_id: str, reply: dict[str, Any], secrets: list[str]) -> JobInfo:
         debug = reply.get("debug") or {}
         reason = (debug.get("stderr") or "").strip() or (debug.get("cmdout") or "").strip()
         reason = scrub(reason, [*secrets, *url_secrets(str(reply.get("result") or ""))])
@@ -48,19 +49,17 @@ class Job:
             half = _REASON_CHARACTERS // 2
             reason = f"{reason[:half]}\n...\n{reason[-half:]}"
         schema = json.loads(reply.get("hive_result_schema") or "[]")
-        engine, query, count = reply.get("type", ""), reply.get("query"), reply.get("num_records")
-        is_select = bool(schema or (count and engine in ENGINES)) and not (
-            isinstance(query, str) and is_write(engine, query)
-        )
+        query = reply.get("query")
         export = reply.get("linked_result_export_job_id")
         return cls(
             id=job_id,
             status=reply["status"],
             url=reply.get("url") or "",
-            num_records=count,
+            num_records=reply.get("num_records"),
             result_size=reply.get("result_size"),
             columns=tuple((column[0], column[1]) for column in schema),
-            has_rows=is_select and count != 0,
+            type=reply.get("type", ""),
+            sql=query if isinstance(query, str) else "",
             export_job_id=str(export) if export else None,
             query_digest=_digest(reply.get("database"), query) if isinstance(query, str) else "",
             reason=reason,
@@ -69,6 +68,12 @@ class Job:
     @property
     def names(self) -> list[str]:
         return [name for name, _ in self.columns]
+
+    @property
+    def has_rows(self) -> bool:
+        """If so, a missing result was lost. A write has none, whatever its columns and count."""
+        has_result = self.columns or (self.num_records and self.type in ENGINES)
+        return bool(has_result) and self.num_records != 0 and not is_write(self.type, self.sql)
 
     @property
     def is_finished(self) -> bool:
@@ -102,8 +107,10 @@ def check_job_id(job_id: object) -> str:
     text = str(job_id).strip()
     if not (text.isascii() and text.isdecimal()):
         raise ConfigError(
-            f"job_id is {text[:80]!r}, and a job id is a number. Take it from the task that"
-            ' submitted the job: job_id=that_task.output["job_id"].'
+            Option("job_id"),
+            f" is {text[:80]!r}, and a job id is a number. Take it from the task that submitted"
+            " the job: ",
+            (Option("job_id"), '=that_task.output["job_id"].'),
         )
     return text
 

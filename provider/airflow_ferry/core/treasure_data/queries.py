@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.treasure_data import catalog, submissions
 from airflow_ferry.core.treasure_data.catalog import Table
 from airflow_ferry.core.treasure_data.sql import quote_name, store_rows, with_comment
 
 if TYPE_CHECKING:
     from airflow_ferry.core.treasure_data.calls import Call
-    from airflow_ferry.core.treasure_data.jobs import Job
+    from airflow_ferry.core.treasure_data.jobs import JobInfo
     from airflow_ferry.core.treasure_data.run import Run
 
 
@@ -26,10 +25,6 @@ class Query:
     scheduled_time: int | None = None
     origin: dict[str, object] = field(default_factory=dict)
     target: submissions.ResultTarget | None = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.sql, str) or not self.sql.strip():
-            raise ConfigError("sql must be a query's text, or the path of a .sql file.")
 
     def call(self, head: str = "", before: str = "") -> Call:
         """Return the call that runs the query.
@@ -56,7 +51,7 @@ def insertion(run: Run, query: Query, table: Table) -> Call:
     return query.call(f"{verb} {query.quote(table)}")
 
 
-def replace_table(run: Run, query: Query, table: Table) -> Job:
+def replace_table(run: Run, query: Query, table: Table) -> JobInfo:
     """Put a query's rows in a table's place. Readers never find it missing or half full."""
     if query.options.engine == "hive":
         catalog.create_table(run.client, table)

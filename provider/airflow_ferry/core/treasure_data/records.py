@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as is_
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, Message, Option
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.treasure_data.columns import Field, by_any_name, check_new_names
 from airflow_ferry.core.treasure_data.times import LAST_TIME
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _YYYYMMDD = r"^(19[7-9]|2\d\d)\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])$"
 _DIGITS_OF_A_LONG = 18
+_RENAME_TIME = Option("rename_columns", {"time": "source_time"})
 _ARROW_TYPES = {
     "long": pa.int64(),
     "int": pa.int32(),
@@ -56,8 +57,9 @@ class Records:
         check_new_names(self.new, [*known, *schema.names], renames)
         if time_column not in (None, "time") and "time" in schema.names:
             raise ConfigError(
-                f"time_column={time_column!r} would overwrite the source's own column 'time'."
-                ' Keep that under another name: rename_columns={"time": "source_time"}.'
+                Option("time_column", time_column),
+                " would overwrite the source's own column 'time'. Keep that under another name: ",
+                (_RENAME_TIME, "."),
             )
         if time_column and schema.columns:
             schema.column(time_column, "time_column")
@@ -98,11 +100,11 @@ class Records:
             return list(_epoch_seconds(batch[self._time_column], is_only_copy).to_pylist())
         except Misfit as misfit:
             misfit.column = self._time_column
-            misfit.remedy = "Treasure Data's `time` is whole epoch seconds. " + (
-                'Keep this column under another name: rename_columns={"time": "source_time"}.'
-                if is_only_copy
-                else "Make the column a date or a timestamp, or choose another time_column or none."
-            )
+            way_out: Message = ("Keep this column under another name: ", _RENAME_TIME, ".")
+            if not is_only_copy:
+                another = ("choose another ", Option("time_column"), " or none.")
+                way_out = ("Make the column a date or a timestamp, or ", another)
+            misfit.remedy = ("Treasure Data's `time` is whole epoch seconds. ", way_out)
             raise
 
 
@@ -167,7 +169,8 @@ def _arrow_type(name: str, td_type: str) -> pa.DataType:
     if td_type not in _ARROW_TYPES:
         raise ConfigError(
             f"The table's column {name!r} has the type {td_type}, which Ferry cannot write."
-            " Leave it out with exclude_columns."
+            " Leave it out with ",
+            (Option("exclude_columns"), "."),
         )
     return _ARROW_TYPES[td_type]
 
@@ -178,5 +181,11 @@ def _check_distinct(fields: Mapping[str, Field]) -> None:
         if (other := filled_by.setdefault(field.name, name)) != name:
             raise ConfigError(
                 f"{other!r} and {name!r} are the two names of one column in Treasure Data."
-                " Leave one out with exclude_columns, or give it another with rename_columns."
+                " Leave one out with ",
+                (
+                    Option("exclude_columns"),
+                    ", or give it another with ",
+                    Option("rename_columns"),
+                    ".",
+                ),
             )

@@ -23,12 +23,12 @@ if TYPE_CHECKING:
     from urllib3 import BaseHTTPResponse
 
     from airflow_ferry.core.treasure_data.client import Client
-    from airflow_ferry.core.treasure_data.jobs import Job
+    from airflow_ferry.core.treasure_data.jobs import JobInfo
 
 _CHUNK_BYTES = 256 * 1024
 
 
-def check_readable(job: Job) -> None:
+def check_readable(job: JobInfo) -> None:
     job.raise_if_failed()
     if not job.is_finished:
         raise TreasureDataError(
@@ -37,7 +37,7 @@ def check_readable(job: Job) -> None:
         )
 
 
-def read_rows(client: Client, job: Job) -> Generator[list[Any], None, None]:
+def read_rows(client: Client, job: JobInfo) -> Generator[list[Any], None, None]:
     """Yield a job's rows by position, and raise at the end unless they were all there."""
     check_readable(job)
     count = 0
@@ -88,7 +88,7 @@ def unpack(compressed: io.BufferedIOBase) -> Generator[Any, None, None]:
 class _Download(io.RawIOBase):
     """The bytes of a result. After a fault it asks for the range that is still missing."""
 
-    def __init__(self, client: Client, job: Job) -> None:
+    def __init__(self, client: Client, job: JobInfo) -> None:
         self._client = client
         self._job = job
         path = api_path("/v3/job/result", job.id)

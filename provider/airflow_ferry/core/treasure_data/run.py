@@ -1,6 +1,6 @@
 """One try of a task's work on Treasure Data, which never repeats what an earlier try has done.
 
-The work is a plain function of a `Run`. Where it would have to wait it raises `Pending`, and is
+The work is a plain function of a `Run`. Where it would have to wait it raises `MustWait`, and is
 called again from its start afterwards, often in another process. A ledger, saved before each
 act, lets it pass through the steps that it has already taken.
 """
@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.treasure_data.errors import JobFailed, Refused, TreasureDataError
-from airflow_ferry.core.treasure_data.waits import Pending, Wait
+from airflow_ferry.core.treasure_data.waits import MustWait, Wait
 
 if TYPE_CHECKING:
     from airflow_ferry.core.attempt import Attempt
     from airflow_ferry.core.treasure_data.calls import Call
     from airflow_ferry.core.treasure_data.client import Client
-    from airflow_ferry.core.treasure_data.jobs import Job
+    from airflow_ferry.core.treasure_data.jobs import JobInfo
 
 FORMAT_VERSION = 2
 
@@ -57,7 +57,7 @@ class Run:
         max_tries: int,
         ledger: dict[str, Any] | None,
         save: Callable[[dict[str, Any]], None],
-        report: Callable[[Job], None],
+        report: Callable[[JobInfo], None],
     ) -> None:
         self.client = client
         self.attempt = attempt
@@ -81,13 +81,13 @@ class Run:
         self._notes.update(facts)
         self._save()
 
-    def start(self, call: Call) -> Job:
+    def start(self, call: Call) -> JobInfo:
         """Return the job for a call: the one that is already there, or else a new one."""
         self.client.hide(call.secrets)
         latest = self._latest or self._plan(call, 0)
         if latest.spent_until is not None:
             if latest.spent_until > time.time():
-                raise Pending(Wait("time", str(latest.spent_until)))
+                raise MustWait(Wait("time", str(latest.spent_until)))
             latest = self._plan(call, latest.n + 1)
         if latest.job_id is None:
             latest = self._submit(call, latest)
@@ -98,7 +98,7 @@ class Run:
         self._report(job)
         return job
 
-    def complete(self, call: Call) -> Job:
+    def complete(self, call: Call) -> JobInfo:
         """Return the job for a call once it has succeeded."""
         try:
             return self._outcome(self.start(call), owned=True)
@@ -106,7 +106,7 @@ class Run:
             self.spend()
             raise
 
-    def watch(self, job_id: str, owned: bool = False) -> Job:
+    def watch(self, job_id: str, owned: bool = False) -> JobInfo:
         """Return a job that was started elsewhere once it has succeeded."""
         job = self.client.job(job_id)
         self._report(job)
@@ -170,7 +170,7 @@ class Run:
             raise
         if not job.is_finished and (was_cleared or earlier.abandoned):
             self.client.kill(job.id)
-            raise Pending(Wait("job", job.id, owned=True))
+            raise MustWait(Wait("job", job.id, owned=True))
         is_other_work = earlier.attempt_id != self.attempt.id or (
             was_cleared and earlier.fingerprint != call.fingerprint()
         )
@@ -182,16 +182,16 @@ class Run:
         self._save()
         return True
 
-    def _outcome(self, job: Job, owned: bool) -> Job:
+    def _outcome(self, job: JobInfo, owned: bool) -> JobInfo:
         last = self._last_of_chain(job)
         if not last.is_finished:
             if owned and self.recall("owned_job_id") != last.id:
                 self.note(owned_job_id=last.id)
-            raise Pending(Wait("job", last.id, owned))
+            raise MustWait(Wait("job", last.id, owned))
         last.raise_if_failed()
         return job
 
-    def _last_of_chain(self, job: Job) -> Job:
+    def _last_of_chain(self, job: JobInfo) -> JobInfo:
         """A query that sends its result elsewhere is only as done as the job that does so."""
         if job.status == "success" and job.export_job_id:
             return self.client.job(job.export_job_id)

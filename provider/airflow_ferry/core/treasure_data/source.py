@@ -19,7 +19,7 @@ from airflow_ferry.core.tables.settling import Memo
 from airflow_ferry.core.tables.source import BATCH_BYTES, Part, TableSource
 from airflow_ferry.core.tables.window import Window
 from airflow_ferry.core.treasure_data.client import Client
-from airflow_ferry.core.treasure_data.jobs import Job
+from airflow_ferry.core.treasure_data.jobs import JobInfo
 from airflow_ferry.core.treasure_data.results import check_readable, read_rows
 from airflow_ferry.core.treasure_data.values import has_decimals, refuse_rounded
 from airflow_ferry.core.values.misfit import Misfit, in_column
@@ -54,7 +54,7 @@ class ResultSource(TableSource):
         self._job_id = job_id
 
     @cached_property
-    def _job(self) -> Job:
+    def _job(self) -> JobInfo:
         job = self._client.job(self._job_id)
         check_readable(job)
         if not job.columns and job.num_records != 0:
@@ -73,7 +73,7 @@ class ResultSource(TableSource):
         return None, None
 
     def describe(self) -> Schema:
-        return Schema(tuple(_column(*each) for each in self._job.columns), system="treasure_data")
+        return Schema(tuple(column_of(*each) for each in self._job.columns), system="treasure_data")
 
     def estimate(self) -> int | None:
         return self._job.num_records
@@ -97,7 +97,7 @@ class ResultSource(TableSource):
         self._client.close()
 
 
-def _column(name: str, sql_type: str) -> Column:
+def column_of(name: str, sql_type: str) -> Column:
     """Type a column. What has no exact type here, such as a time with a zone, stays TD's text."""
     plain = re.sub(r"\(\d+\)", "", sql_type.lower())
     if sized := re.fullmatch(r"decimal\((\d+)(?:, ?(\d+))?\)", sql_type.lower()):

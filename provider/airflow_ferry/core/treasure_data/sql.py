@@ -8,11 +8,13 @@ from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, Option
+from airflow_ferry.core.sql.script import Statement, parsed
 
-ENGINES = ("trino", "presto", "hive")
+Engine: TypeAlias = Literal["trino", "presto", "hive"]
+ENGINES: tuple[str, ...] = get_args(Engine)
 
 _HIVE_ESCAPES = str.maketrans(
     {"\\": "\\\\", "'": "\\'", "\n": "\\n", "\r": "\\r", "\0": "\\u0000"}
@@ -20,14 +22,14 @@ _HIVE_ESCAPES = str.maketrans(
     | {";": "\\073", "$": "\\044"}
 )
 _COMMENT = r"--[^\r\n]*|/\*.*?\*/"
+# Where a `%` is no placeholder.
 _NOT_CODE = {
     "trino": rf"""{_COMMENT}|'[^']*'|"[^"]*\"""",
     "hive": rf"""{_COMMENT}|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`""",
 }
 # In Hive, an INSERT can follow a WITH or a FROM.
-_WRITE = re.compile(
-    r"^\s*(create|drop|alter|delete|update|merge)\b|\binsert\s+(into|overwrite)\b", re.IGNORECASE
-)
+_WRITE = re.compile(r"^(CREATE|DROP|ALTER|DELETE|UPDATE|MERGE)\b|\bINSERT (INTO|OVERWRITE)\b")
+_PARAMETERS = Option("parameters")
 
 
 def quote_name(engine: str, *parts: str) -> str:
@@ -72,46 +74,59 @@ def literal(engine: str, value: Any) -> str:
     )
 
 
+def check_parameters(parameters: object) -> None:
+    if parameters and isinstance(parameters, str | bytes):
+        raise ConfigError(_PARAMETERS, " is one string. Pass a list or a dict of values.")
+
+
 def bind(engine: str, sql: str, parameters: Sequence[Any] | Mapping[str, Any]) -> str:
     """Fill `%s` or `%(name)s`. Strings and comments are left as they are, `%` and all."""
-    if isinstance(parameters, str | bytes):
-        raise ConfigError("parameters is one string. Pass a list or a dict of values.")
+    check_parameters(parameters)
     unused = [] if isinstance(parameters, Mapping) else list(reversed(parameters))
 
     def fill(match: re.Match[str]) -> str:
         if name := match["name"]:
             if not isinstance(parameters, Mapping) or name not in parameters:
-                raise ConfigError(f"The SQL has %({name})s, but parameters has no {name!r}.")
+                raise ConfigError(
+                    f"The SQL has %({name})s, but ", _PARAMETERS, f" has no {name!r}."
+                )
             return literal(engine, parameters[name])
         if match[0] == "%s":
             if not unused:
-                raise ConfigError("The SQL has more %s than parameters has values.")
+                raise ConfigError("The SQL has more %s than ", _PARAMETERS, " has values.")
             return literal(engine, unused.pop())
         return "%" if match[0] == "%%" else match[0]
 
-    bound = re.sub(rf"{_not_code(engine)}|%\((?P<name>\w+)\)s|%s\b|%%", fill, sql, flags=re.DOTALL)
+    not_code = _NOT_CODE[_dialect(engine)]
+    bound = re.sub(rf"{not_code}|%\((?P<name>\w+)\)s|%s\b|%%", fill, sql, flags=re.DOTALL)
     if unused:
-        raise ConfigError("parameters has more values than the SQL has %s outside of quotes.")
+        raise ConfigError(_PARAMETERS, " has more values than the SQL has %s outside of quotes.")
     return bound
 
 
 def store_rows(engine: str, sql: str, head: str) -> str:
     """Put `head`, such as `INSERT INTO t`, where it takes the rows of the last statement."""
-    code, start = _last_statement(engine, sql)
-    if engine == "hive" and re.match(r"\s*with\b", code[start:], re.IGNORECASE):
+    if (last := _last_statement(engine, sql)) is None:
+        return head
+    start, end = last.start, last.tokens[-1].end + 1
+    if engine == "hive" and last.words.startswith("WITH "):
         depth = 0  # Hive wants the head after the WITH clause.
-        for token in re.compile(r"[()]|\bselect\b", re.IGNORECASE).finditer(code, start):
-            depth += {"(": 1, ")": -1}.get(token[0], 0)
-            if depth == 0 and token[0] != ")":
-                start = token.start()
+        for token in last.tokens:
+            kind = token.token_type.name
+            depth += {"L_PAREN": 1, "R_PAREN": -1}.get(kind, 0)
+            if depth == 0 and kind == "SELECT":
+                start = token.start
                 break
-    return f"{sql[:start]}\n{head}\n{sql[start : len(code)]}".strip()
+    return f"{sql[:start]}\n{head}\n{sql[start:end]}".strip()
 
 
 def is_write(engine: str, sql: str) -> bool:
     """Tell whether the last statement changes a table, and so has no rows to give."""
-    code, start = _last_statement(engine, sql)
-    return bool(_WRITE.search(code[start:]))
+    try:
+        last = _last_statement(engine, sql)
+    except ConfigError:  # TD could read it. Lost rows must not pass for none.
+        return False
+    return bool(last and _WRITE.search(last.words))
 
 
 def with_comment(sql: str, facts: Mapping[str, object]) -> str:
@@ -125,15 +140,9 @@ def without_comment(sql: str) -> str:
     return re.sub(r"\A(--[^\r\n]*\n)+", "", sql)
 
 
-def _last_statement(engine: str, sql: str) -> tuple[str, int]:
-    """Blank what is not code, keeping every position, and find the last statement's start."""
-    code = re.sub(_not_code(engine), _blank, sql, flags=re.DOTALL).rstrip("; \t\r\n")
-    return code, code.rfind(";") + 1
+def _last_statement(engine: str, sql: str) -> Statement | None:
+    return [None, *parsed(sql, _dialect(engine))][-1]
 
 
-def _not_code(engine: str) -> str:
-    return _NOT_CODE["hive" if engine == "hive" else "trino"]
-
-
-def _blank(match: re.Match[str]) -> str:
-    return (" " if match[0][0] in "-/" else "_") * len(match[0])
+def _dialect(engine: str) -> str:
+    return "hive" if engine == "hive" else "trino"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from airflow_ferry.core.errors import ConfigError, suggest
+from airflow_ferry.core.errors import ConfigError, Option, suggest
 from airflow_ferry.core.secrets import secrets_in
 from airflow_ferry.core.treasure_data.calls import Call, api_path
 from airflow_ferry.core.treasure_data.errors import url_secrets
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from airflow_ferry.core.treasure_data.catalog import Table
     from airflow_ferry.core.treasure_data.client import Client
 
-EXPORT_FORMATS = ("jsonl.gz", "tsv.gz", "json.gz", "line-json.gz")
 # Not every name that ends in "key", as in a URI: a `unique_key` says what a job does.
 _SECRET_SETTING = re.compile(
     "pass|pwd|secret|token|credential|authorization|connection_?string"
@@ -41,11 +40,17 @@ class QueryOptions:
     def __post_init__(self) -> None:
         if self.engine not in ENGINES:
             hint = suggest(str(self.engine), ENGINES)
-            raise ConfigError(f"engine is {self.engine!r}. Use one of {', '.join(ENGINES)}.{hint}")
+            raise ConfigError(
+                Option("engine"), f" is {self.engine!r}. Use one of {', '.join(ENGINES)}.{hint}"
+            )
         if self.priority not in range(-2, 3):
-            raise ConfigError(f"priority is {self.priority!r}. Give a number from -2 to 2.")
+            raise ConfigError(
+                Option("priority"), f" is {self.priority!r}. Give a number from -2 to 2."
+            )
         if self.retry_limit is not None and self.retry_limit not in range(33):
-            raise ConfigError(f"retry_limit is {self.retry_limit!r}. Give a number from 0 to 32.")
+            raise ConfigError(
+                Option("retry_limit"), f" is {self.retry_limit!r}. Give a number from 0 to 32."
+            )
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
-from typing import Any
+from datetime import UTC, date, datetime
+from typing import Any, TypeAlias
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, Option
+
+Time: TypeAlias = datetime | date | float | str
 
 LAST_TIME = 253402300799
 
 
-def to_epoch(name: str, moment: datetime | float | str) -> int:
+def to_epoch(name: str, moment: Time) -> int:
     """Read a time: a datetime, epoch seconds, or either as text. Without a zone it is UTC."""
     text = str(int(moment) if isinstance(moment, float) else moment).strip()
     with suppress(ValueError):
@@ -24,8 +26,9 @@ def to_epoch(name: str, moment: datetime | float | str) -> int:
         if 0 <= seconds <= LAST_TIME:
             return seconds
     raise ConfigError(
-        f"{name} is {moment!r}. Give a datetime, ISO 8601 text or epoch seconds, within the years"
-        " 1970 to 9999."
+        Option(name),
+        f" is {moment!r}. Give a datetime, ISO 8601 text or epoch seconds, within the years"
+        " 1970 to 9999.",
     )
 
 

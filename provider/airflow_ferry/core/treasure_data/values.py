@@ -9,7 +9,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
-from airflow_ferry.core.treasure_data.jobs import Job
+from airflow_ferry.core.treasure_data.jobs import JobInfo
 from airflow_ferry.core.values.misfit import Misfit
 
 DIGITS_OF_A_FLOAT = 15
@@ -23,7 +23,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
 }
 
 
-def typed_rows(job: Job, rows: Iterable[list[Any]]) -> Generator[tuple[Any, ...], None, None]:
+def typed_rows(job: JobInfo, rows: Iterable[list[Any]]) -> Generator[tuple[Any, ...], None, None]:
     """Give a job's rows Python's own types."""
     readers = [
         (index, read)
@@ -39,7 +39,7 @@ def typed_rows(job: Job, rows: Iterable[list[Any]]) -> Generator[tuple[Any, ...]
         yield tuple(row)
 
 
-def unrounded(job: Job, rows: Iterable[list[Any]]) -> Generator[list[Any], None, None]:
+def unrounded(job: JobInfo, rows: Iterable[list[Any]]) -> Generator[list[Any], None, None]:
     """Pass a job's rows on as they are, unless a decimal may have been rounded."""
     decimals = [(at, column) for at, column in enumerate(job.columns) if has_decimals(column[1])]
     for row in rows:

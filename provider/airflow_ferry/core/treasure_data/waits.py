@@ -66,7 +66,7 @@ class Wait:
         return min(longest, max(_SHORTEST_PAUSE, (now - since) * _PAUSE_PER_AGE))
 
 
-class Pending(Exception):
+class MustWait(Exception):
     """The work cannot go on yet. Run it again from its start once the wait is over."""
 
     def __init__(self, wait: Wait) -> None:

@@ -7,21 +7,23 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, cast
 
 from airflow.sdk import NEVER_EXPIRE, BaseOperator, BaseOperatorLink  # type: ignore[attr-defined]
 from airflow.sdk.exceptions import AirflowSensorTimeout, AirflowTaskTimeout
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.mover import MoveStopped
-from airflow_ferry.core.treasure_data.catalog import Table
+from airflow_ferry.core.options import Options, option
+from airflow_ferry.core.treasure_data.catalog import Table, check_database
 from airflow_ferry.core.treasure_data.errors import TreasureDataError
 from airflow_ferry.core.treasure_data.run import Run
-from airflow_ferry.core.treasure_data.times import to_epoch
-from airflow_ferry.core.treasure_data.waits import LONGEST_PAUSE, Pending, Wait
+from airflow_ferry.core.treasure_data.times import Time, to_epoch
+from airflow_ferry.core.treasure_data.waits import LONGEST_PAUSE, MustWait, Wait
 from airflow_ferry.hooks.treasure_data_connection import DEFAULT_CONN_ID
+from airflow_ferry.operators.base import Declared
 from airflow_ferry.operators.reporting import ReportingOperator
 from airflow_ferry.reporting.datasets import treasure_data_dataset
 from airflow_ferry.reporting.live import sparing_the_task
@@ -33,7 +35,7 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
     from airflow.sdk.types import TaskInstanceKey
 
-    from airflow_ferry.core.treasure_data.jobs import Job
+    from airflow_ferry.core.treasure_data.jobs import JobInfo
     from airflow_ferry.hooks.treasure_data import TreasureDataHook
 
 _LEDGER_KEY = "ferry_treasure_data"
@@ -54,49 +56,75 @@ class TreasureDataJobLink(BaseOperatorLink):
         return str(XCom.get_value(ti_key=ti_key, key=self.xcom_key) or "")
 
 
+def _check_pause(pause: object) -> None:
+    seconds = pause.total_seconds() if isinstance(pause, timedelta) else pause
+    if not isinstance(seconds, int | float) or seconds <= 0:
+        raise ConfigError(Option("reschedule_time"), f" is {seconds!r}. Give seconds above zero.")
+
+
+class WaitOptions(Options):
+    td_conn_id: str = option(
+        "A connection of type `treasure_data`.", default=DEFAULT_CONN_ID, templated=True
+    )
+    reschedule_time: float | timedelta = option(
+        "The longest pause between polls, in seconds.", default=LONGEST_PAUSE, check=_check_pause
+    )
+    deferrable: bool = option(
+        "Wait in the triggerer. With False the task keeps its worker slot.", default=True
+    )
+
+
+class DatabaseOptions(WaitOptions):
+    database: str | None = option(
+        "By default the connection's.",
+        default=None,
+        templated=True,
+        check=lambda name: name and check_database(str(name)),
+    )
+
+
+class ScheduleOptions(Options):
+    scheduled_time: Time | None = option(
+        "What `TD_SCHEDULED_TIME()` gives. By default the run's logical time.",
+        default=None,
+        templated=True,
+        check=partial(to_epoch, "scheduled_time"),
+    )
+
+    def scheduled_epoch(self, context: Context) -> int:
+        given = self.scheduled_time
+        if given is None:
+            given = context.get("logical_date") or context["dag_run"].run_after
+        return to_epoch("scheduled_time", given)
+
+
 class TreasureDataTask(ReportingOperator):
-    """Calls `work` until it no longer raises `Pending`, and waits in between.
+    """Calls `work` until it no longer raises `MustWait`, and waits in between."""
 
-    :param td_conn_id: A connection of type `treasure_data`.
-    :param reschedule_time: The longest pause between polls, in seconds.
-    :param deferrable: Wait in the triggerer. With False the task keeps its worker slot.
-    """
-
-    template_fields: Sequence[str] = ("td_conn_id",)
+    options = Declared(WaitOptions)
     operator_extra_links: Sequence[BaseOperatorLink] = (TreasureDataJobLink(),)
     ui_color = "#dcecfb"
     report_kind: ClassVar[Kind] = "treasure_data"
     database: str | None = None
+    reschedule_time: float | timedelta
 
-    def __init__(
-        self,
-        *,
-        td_conn_id: str = DEFAULT_CONN_ID,
-        reschedule_time: float | timedelta = LONGEST_PAUSE,
-        deferrable: bool = True,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        if isinstance(reschedule_time, timedelta):
-            reschedule_time = reschedule_time.total_seconds()
-        if not isinstance(reschedule_time, int | float) or reschedule_time <= 0:
-            raise ConfigError(f"reschedule_time is {reschedule_time!r}. Give seconds above zero.")
-        self.td_conn_id = td_conn_id
-        self.reschedule_time = reschedule_time
-        self.deferrable = deferrable
+    @property
+    def longest_pause(self) -> float:
+        pause = self.reschedule_time
+        return pause.total_seconds() if isinstance(pause, timedelta) else pause
 
     @cached_property
     def hook(self) -> TreasureDataHook:
         from airflow_ferry.hooks.treasure_data import TreasureDataHook
 
-        return TreasureDataHook(self.td_conn_id)
+        return TreasureDataHook(self.options.td_conn_id)
 
     def work(self, run: Run, context: Context) -> Any:
         """Do the task's work and return its value. After each wait this starts from the top."""
         raise NotImplementedError
 
     def describe(self, report: Report) -> None:
-        report.source = label(self.td_conn_id, name=self.database)
+        report.source = label(self.options.td_conn_id, name=self.database)
 
     def parse_table(self, name: str) -> Table:
         """Read `database.table`, or `table` in the task's database or else the connection's."""
@@ -143,19 +171,19 @@ class TreasureDataTask(ReportingOperator):
             while True:
                 try:
                     return self._work_once(run, context)
-                except Pending as pending:
-                    wait = pending.wait
+                except MustWait as pause:
+                    wait = pause.wait
                 self.stop_signal.check()
                 self.log.info("Waiting for %s.", wait)
-                if self.deferrable:
+                if self.options.deferrable:
                     self._defer_until(wait, deadline)
-                if not run.client.wait(wait, self.reschedule_time):
+                if not run.client.wait(wait, self.longest_pause):
                     self._time_out()
 
     def _work_once(self, run: Run, context: Context) -> Any:
         value = self.work(run, context)
         finish_attempt(context, run.attempt)
-        self.announce(context, self.td_conn_id)
+        self.announce(context, self.options.td_conn_id)
         return value
 
     def _defer_until(self, wait: Wait, deadline: float | None) -> NoReturn:
@@ -165,8 +193,8 @@ class TreasureDataTask(ReportingOperator):
         self.defer(
             trigger=trigger_for(
                 wait,
-                td_conn_id=self.td_conn_id,
-                reschedule_time=self.reschedule_time,
+                td_conn_id=self.options.td_conn_id,
+                reschedule_time=self.longest_pause,
                 deadline=deadline,
                 handover=handover,
             ),
@@ -209,7 +237,7 @@ class TreasureDataTask(ReportingOperator):
         with self._run(context) as run:
             run.abandon()
 
-    def _report(self, context: Context, job: Job) -> None:
+    def _report(self, context: Context, job: JobInfo) -> None:
         self.log.info("Job %s: %s (%s)", job.id, job.status, job.url)
         self.report.note_job(job)
         facts: dict[str, Any] = {"job_id": job.id, "job_url": job.url, "job_status": job.status}
@@ -217,10 +245,3 @@ class TreasureDataTask(ReportingOperator):
             facts["num_records"] = job.num_records
         for key, value in facts.items():
             context["ti"].xcom_push(key=key, value=value)
-
-
-def scheduled_epoch(given: datetime | int | str | None, context: Context) -> int:
-    """Return what `TD_SCHEDULED_TIME()` is to give: by default, the run's logical time."""
-    if given is None:
-        given = context.get("logical_date") or context["dag_run"].run_after
-    return to_epoch("scheduled_time", given)

@@ -7,7 +7,8 @@ from contextlib import closing
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, Option
+from airflow_ferry.core.options import listed, option
 from airflow_ferry.core.treasure_data.delivery import (
     first_row_for_xcom,
     resolve_callback,
@@ -15,74 +16,78 @@ from airflow_ferry.core.treasure_data.delivery import (
 )
 from airflow_ferry.core.treasure_data.errors import ResultGone
 from airflow_ferry.core.treasure_data.values import unrounded
-from airflow_ferry.operators.treasure_data.base import TreasureDataTask
+from airflow_ferry.operators.base import Declared
+from airflow_ferry.operators.treasure_data.base import TreasureDataTask, WaitOptions
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_ferry.core.treasure_data.calls import Call
-    from airflow_ferry.core.treasure_data.jobs import Job
+    from airflow_ferry.core.treasure_data.jobs import JobInfo
     from airflow_ferry.core.treasure_data.run import Run
 
 _PREVIEW_ROWS = 20
 
 
+class JobOptions(WaitOptions):
+    wait_for_completion: bool = option(
+        "With False, the task ends as soon as the job is submitted.", default=True
+    )
+    callback: Callable[..., Any] | str | None = option(
+        "A callable or its import path. It runs on the worker, after success.", default=None
+    )
+    results: bool = option(
+        "Give the callback the rows, as an iterator of sequences.", default=False
+    )
+    return_rows: bool = option(
+        "Return the rows in place of the job id, for `.expand()`.", default=False
+    )
+    max_rows: int = option("With `return_rows`, a larger result fails the task.", default=1000)
+    store_last_results: bool = option(
+        "Push the first row, by column name, as the XCom `last_results`.", default=False
+    )
+    preview: bool = option(f"Log the first {_PREVIEW_ROWS} rows.", default=False)
+
+    def check_results_have_callback(self) -> None:
+        if self.results and self.callback is None:
+            raise ConfigError(
+                (Option("results", True), " gives the rows to a callback, and there is none."),
+                (" Pass ", Option("callback"), "=, or ", Option("return_rows", True)),
+                " to put them in XCom.",
+            )
+
+    def check_result_is_awaited(self) -> None:
+        readers = ["callback", "return_rows", "store_last_results", "preview"]
+        if not self.wait_for_completion and any(getattr(self, name) for name in readers):
+            raise ConfigError(
+                ("With ", Option("wait_for_completion", False), " there is no result yet. Move "),
+                (listed(readers[:-1], ", "), " and ", Option(readers[-1])),
+                " to a TreasureDataJobSensor.",
+            )
+
+    def check_callback(self) -> None:
+        if callable(self.callback):  # A path is imported on the worker only.
+            resolve_callback(self.callback, self.results)
+
+
 class TreasureDataJobTask(TreasureDataTask):
-    """Gets a job, waits for it and returns its id.
+    """Gets a job, waits for it and returns its id."""
 
-    :param wait_for_completion: With False, the task ends as soon as the job is submitted.
-    :param callback: A callable or its import path. It runs on the worker, after success.
-    :param results: Give the callback the rows, as an iterator of sequences.
-    :param return_rows: Return the rows in place of the job id, for `.expand()`.
-    :param max_rows: With `return_rows`, a larger result fails the task.
-    :param store_last_results: Push the first row, by column name, as the XCom `last_results`.
-    :param preview: Log the first 20 rows.
-    """
-
+    options = Declared(JobOptions)
     # A bound method's object may hold locks and connections, which cannot be copied.
     shallow_copy_attrs: Sequence[str] = ("callback",)
 
-    def __init__(
-        self,
-        *,
-        wait_for_completion: bool = True,
-        callback: Callable[..., Any] | str | None = None,
-        results: bool = False,
-        return_rows: bool = False,
-        max_rows: int = 1000,
-        store_last_results: bool = False,
-        preview: bool = False,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        if results and callback is None:
-            raise ConfigError(
-                "results=True gives the rows to a callback, and there is none. Pass callback=, or"
-                " return_rows=True to put them in XCom."
-            )
-        if not wait_for_completion and (callback or return_rows or store_last_results or preview):
-            raise ConfigError(
-                "With wait_for_completion=False there is no result yet. Move callback, return_rows,"
-                " store_last_results and preview to a TreasureDataJobSensor."
-            )
-        self.wait_for_completion = wait_for_completion
-        self.callback = callback
-        self.results = results
-        self.return_rows = return_rows
-        self.max_rows = max_rows
-        self.store_last_results = store_last_results
-        self.preview = preview
-
-    def job(self, run: Run, context: Context) -> Job:
+    def job(self, run: Run, context: Context) -> JobInfo:
         """Return the task's job, once it is as far along as the task wants it."""
         raise NotImplementedError
 
-    def submit(self, run: Run, call: Call) -> Job:
-        return run.complete(call) if self.wait_for_completion else run.start(call)
+    def submit(self, run: Run, call: Call) -> JobInfo:
+        return run.complete(call) if self.options.wait_for_completion else run.start(call)
 
     def work(self, run: Run, context: Context) -> Any:
         # Resolved first, so that a mistyped path costs no query.
-        callback = None if self.callback is None else resolve_callback(self.callback, self.results)
+        given, results = self.options.callback, self.options.results
+        callback = None if given is None else resolve_callback(given, results)
         job = self.job(run, context)
         if self.report.rows is None and not self.output_datasets:
             self.report.rows = job.num_records
@@ -94,24 +99,25 @@ class TreasureDataJobTask(TreasureDataTask):
             raise
 
     def _deliver(
-        self, run: Run, job: Job, callback: Callable[..., None] | None, context: Context
+        self, run: Run, job: JobInfo, callback: Callable[..., None] | None, context: Context
     ) -> Any:
         from airflow_ferry.core.treasure_data.results import read_rows
 
+        options = self.options
         value: Any = job.id
-        if self.preview or self.store_last_results:
+        if options.preview or options.store_last_results:
             with closing(read_rows(run.client, job)) as rows:
                 head = list(islice(rows, _PREVIEW_ROWS))
-            if self.preview:
+            if options.preview:
                 self.log.info("First rows:\n%s", "\n".join(map(repr, [job.names, *head])))
-            if self.store_last_results:
+            if options.store_last_results:
                 first = first_row_for_xcom(job, list(unrounded(job, head[:1])))
                 context["ti"].xcom_push(key="last_results", value=first)
-        if self.return_rows:
+        if options.return_rows:
             with closing(read_rows(run.client, job)) as rows:
-                value = rows_for_xcom(job.names, unrounded(job, rows), self.max_rows)
+                value = rows_for_xcom(job.names, unrounded(job, rows), options.max_rows)
             context["ti"].xcom_push(key="columns", value=job.names)
-        if callback and self.results:
+        if callback and options.results:
             with closing(read_rows(run.client, job)) as rows:
                 callback(unrounded(job, rows))
         elif callback:

@@ -2,139 +2,195 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, Option
+from airflow_ferry.core.interval import RawBound
+from airflow_ferry.core.mover import ErrorHandler, Transform
+from airflow_ferry.core.options import option, same_as
+from airflow_ferry.core.tables.options import CopyOptions, Names, SchemaContract, TransformFormat
+from airflow_ferry.core.treasure_data.catalog import check_table
 from airflow_ferry.core.treasure_data.submissions import QueryOptions
-from airflow_ferry.operators.source import SourceOperator
-from airflow_ferry.operators.treasure_data.base import TreasureDataTask, scheduled_epoch
+from airflow_ferry.core.treasure_data.times import Time
+from airflow_ferry.core.treasure_data.waits import LONGEST_PAUSE
+from airflow_ferry.hooks.treasure_data_connection import DEFAULT_CONN_ID
+from airflow_ferry.operators.base import Declared, arguments
+from airflow_ferry.operators.source import SourceOperator, SourceOptions
+from airflow_ferry.operators.task_arguments import TaskArguments
+from airflow_ferry.operators.treasure_data.base import (
+    DatabaseOptions,
+    ScheduleOptions,
+    TreasureDataTask,
+)
+from airflow_ferry.operators.treasure_data.sql_task import EngineOptions
 from airflow_ferry.reporting.report import Report, label
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_ferry.core.tables.store import TableDestination
     from airflow_ferry.core.treasure_data.run import Run
-
-
-class TreasureDataLoadOperator(TreasureDataTask, SourceOperator):
-    """Loads any source of the mover by bulk import: all or nothing, and once.
-
-    It uploads on the worker, and defers while TD works. `SourceOperator` describes the source's
-    arguments. The move's stats are returned to XCom.
-
-    :param destination_table: `table` or `database.table`. By default the source's `table`.
-    :param strategy: `append` or `replace`.
-    :param time_column: The column that gives TD's `time`, if the source has none of that name.
-    :param scheduled_time: The `time` of all rows if no column gives it. By default the run's
-        logical time.
-    :param immutable_key: A row's `incremental_key` never changes, so an interval is appended
-        without comparing the table's keys with the source's.
-    :param excluded_values: `keep` lets an interval leave out a column that the table has.
-    :param schema_contract: `evolve` adds new columns to a table; `freeze` fails instead.
-    :param destination_parallelism: How many threads upload.
-    :param priority: With `pool_name`, for the job that checks and converts the rows.
-    """
-
-    template_fields: Sequence[str] = (
-        *SourceOperator.template_fields,
-        "td_conn_id",
-        "database",
-        "destination_table",
-        "strategy",
-        "scheduled_time",
-        "pool_name",
-    )
-
-    def __init__(
-        self,
-        *,
-        strategy: str | None = None,
-        database: str | None = None,
-        destination_table: str | None = None,
-        time_column: str | None = None,
-        scheduled_time: datetime | int | str | None = None,
-        immutable_key: bool = False,
-        excluded_values: str | None = None,
-        schema_contract: str = "evolve",
-        destination_parallelism: int = 1,
-        priority: int = 1,
-        pool_name: str | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        if strategy is None or (isinstance(strategy, str) and "{" not in strategy):
-            _check_strategy(strategy)
-        if destination_table is None and self.table is None:
-            raise ConfigError("Give destination_table: this source has no table to name it after.")
-        if excluded_values not in (None, "keep"):
-            raise ConfigError(
-                f"excluded_values is {excluded_values!r}, but an append to Treasure Data can only"
-                " 'keep' them. A replace clears them."
-            )
-        self.strategy = strategy
-        self.database = database
-        self.destination_table = destination_table
-        self.time_column = time_column
-        self.scheduled_time = scheduled_time
-        self.immutable_key = immutable_key
-        self.excluded_values = excluded_values
-        self.schema_contract = schema_contract
-        self.destination_parallelism = destination_parallelism
-        self.priority = priority
-        self.pool_name = pool_name
-
-    def describe(self, report: Report) -> None:
-        SourceOperator.describe(self, report)
-        report.destination = label(self.td_conn_id, name=self.destination_table or self.table)
-        report.strategy = self.strategy
-
-    def work(self, run: Run, context: Context) -> dict[str, Any]:
-        from airflow_ferry.core.treasure_data.load import Load
-
-        _check_strategy(self.strategy)
-        options = {
-            "strategy": self.strategy,
-            "immutable_key": self.immutable_key,
-            "excluded_values": self.excluded_values,
-            "schema_contract": self.schema_contract,
-            "destination_parallelism": self.destination_parallelism,
-        }
-        key = self.incremental_key
-        if key and not self.load_options(**options).interval:
-            raise ConfigError(
-                "Treasure Data keeps no watermark, so incremental_key needs interval_start or"
-                " interval_end."
-            )
-
-        def move(upload: TableDestination) -> dict[str, Any]:
-            return self.move(context, upload, **options).to_json()
-
-        stored_key = key and (self.rename_columns or {}).get(key, key)
-        name = self.destination_table
-        if name is None:
-            name = str(self.table).rpartition(".")[2]
-        table = self.parse_table(name)
-        stats = Load(
-            run,
-            table,
-            replaces=self.strategy == "replace",
-            move=move,
-            time_column=self.time_column,
-            default_time=scheduled_epoch(self.scheduled_time, context),
-            perform_params={"priority": self.priority, "pool_name": self.pool_name},
-            changing_key=None if self.immutable_key else stored_key,
-            query_options=QueryOptions(self.hook.engine, self.priority),
-        ).carry_out()
-        self.report.note_move(stats)
-        self.wrote(run, table, stats["rows_written"])
-        return stats
 
 
 def _check_strategy(strategy: object) -> None:
     if strategy not in ("append", "replace"):
         raise ConfigError(
-            f"strategy is {strategy!r}. A load into Treasure Data takes 'append' or 'replace'."
+            Option("strategy"),
+            f" is {strategy!r}. A load into Treasure Data takes 'append' or 'replace'.",
         )
+
+
+def _check_excluded_values(choice: object) -> None:
+    if choice != "keep":
+        raise ConfigError(
+            Option("excluded_values"),
+            f" is {choice!r}, but an append to Treasure Data can only 'keep' them. A replace clears"
+            " them.",
+        )
+
+
+class BulkImportOptions(SourceOptions, DatabaseOptions, ScheduleOptions):
+    strategy: Literal["append", "replace"] | None = option(
+        "`append` or `replace`. One is required.",
+        default=None,
+        templated=True,
+        check=_check_strategy,
+    )
+    destination_table: str | None = option(
+        "`table` or `database.table`. By default the source's `table`.",
+        default=None,
+        templated=True,
+        check=check_table,
+    )
+    time_column: str | None = option(
+        "The column that gives TD's `time`, if the source has none of that name.", default=None
+    )
+    scheduled_time: Time | None = same_as(
+        ScheduleOptions,
+        "scheduled_time",
+        default=None,
+        description="The `time` of all rows if no column gives it. By default the run's logical"
+        " time.",
+    )
+    immutable_key: bool = option(
+        "A row's `incremental_key` never changes, so an interval is appended without comparing the"
+        " table's keys with the source's.",
+        default=False,
+    )
+    excluded_values: Literal["keep"] | None = option(
+        "`keep` lets an interval leave out a column that the table has.",
+        default=None,
+        check=_check_excluded_values,
+    )
+    schema_contract: SchemaContract = same_as(
+        CopyOptions,
+        "schema_contract",
+        default="evolve",
+        description="`evolve` adds new columns to a table, and `freeze` fails instead.",
+    )
+    destination_parallelism: int = same_as(CopyOptions, "destination_parallelism", default=1)
+    priority: int = same_as(EngineOptions, "priority", default=1)
+    pool_name: str | None = same_as(
+        EngineOptions,
+        "pool_name",
+        default=None,
+        description="TD's resource pool for the job that checks and converts the rows.",
+    )
+
+    def check_has_strategy(self) -> None:
+        _check_strategy(self.strategy)
+
+    def check_has_table(self) -> None:
+        if not self.given("destination_table", "table"):
+            raise ConfigError(
+                "Give ", Option("destination_table"), ": this source has no table to name it after."
+            )
+
+    def check_strategy_suits_key(self) -> None:
+        CopyOptions(strategy=self.strategy, incremental_key=self.incremental_key)
+
+    def check_key_has_interval(self) -> None:
+        if self.incremental_key and not self.interval:
+            raise ConfigError(
+                ("Treasure Data keeps no watermark, so ", Option("incremental_key"), " needs "),
+                (Option("interval_start"), " or ", Option("interval_end"), "."),
+            )
+
+
+class TreasureDataLoadOperator(TreasureDataTask, SourceOperator):
+    """Loads any source of the mover by bulk import: all or nothing, and once.
+
+    It uploads on the worker, and defers while TD works. The move's stats are returned to XCom.
+    """
+
+    options = Declared(BulkImportOptions)
+
+    def __init__(
+        self,
+        *,
+        strategy: Literal["append", "replace"] | str | None = None,
+        destination_table: str | None = None,
+        time_column: str | None = None,
+        scheduled_time: Time | None = None,
+        immutable_key: bool = False,
+        excluded_values: Literal["keep"] | None = None,
+        schema_contract: SchemaContract = "evolve",
+        destination_parallelism: int = 1,
+        priority: int = 1,
+        pool_name: str | None = None,
+        source: Any = None,
+        sql: str | None = None,
+        job_id: str | int | None = None,
+        table: str | None = None,
+        incremental_key: str | None = None,
+        interval_start: RawBound = None,
+        interval_end: RawBound = None,
+        visible_rows_only: bool = False,
+        exclude_children: Names | None = None,
+        include_columns: Names | None = None,
+        exclude_columns: Names | None = None,
+        rename_columns: Mapping[str, str] | None = None,
+        column_types: Mapping[str, str] | None = None,
+        transform: Transform | None = None,
+        transform_format: TransformFormat = "dicts",
+        source_parallelism: int = 1,
+        source_error_handler: ErrorHandler | None = None,
+        source_conn_id: str | None = None,
+        source_uri: str | None = None,
+        source_hook_params: Mapping[str, Any] | None = None,
+        database: str | None = None,
+        td_conn_id: str = DEFAULT_CONN_ID,
+        reschedule_time: float | timedelta = LONGEST_PAUSE,
+        deferrable: bool = True,
+        **kwargs: Unpack[TaskArguments],
+    ) -> None:
+        super().__init__(**arguments(locals()))
+
+    def describe(self, report: Report) -> None:
+        SourceOperator.describe(self, report)
+        options = self.options
+        name = options.destination_table or options.table
+        report.destination = label(options.td_conn_id, name=name)
+        report.strategy = options.strategy
+
+    def work(self, run: Run, context: Context) -> dict[str, Any]:
+        from airflow_ferry.core.treasure_data.store import TreasureDataStore
+
+        options = self.options
+        table = self.parse_table(options.destination_table or str(options.table).rpartition(".")[2])
+        store = TreasureDataStore(
+            run=run,
+            default_time=options.scheduled_epoch(context),
+            time_column=options.time_column,
+            query_options=QueryOptions(self.hook.engine, options.priority),
+            perform_params={"priority": options.priority, "pool_name": options.pool_name},
+        )
+        stats = store.load_once(
+            self.load_options(destination_table=str(table)),
+            partial(self.move, context, store, destination_table=str(table)),
+        )
+        self.report.note_move(stats)
+        self.wrote(run, table, stats["rows_written"])
+        return stats

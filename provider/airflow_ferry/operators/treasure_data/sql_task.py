@@ -3,57 +3,55 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from airflow_ferry.core.errors import ConfigError, Option
+from airflow_ferry.core.options import option
 from airflow_ferry.core.treasure_data.catalog import check_database
 from airflow_ferry.core.treasure_data.queries import Query
-from airflow_ferry.core.treasure_data.sql import bind
+from airflow_ferry.core.treasure_data.sql import Engine, bind, check_parameters
 from airflow_ferry.core.treasure_data.submissions import QueryOptions, ResultTarget
-from airflow_ferry.operators.treasure_data.base import TreasureDataTask, scheduled_epoch
+from airflow_ferry.operators.base import Declared
+from airflow_ferry.operators.treasure_data.base import (
+    DatabaseOptions,
+    ScheduleOptions,
+    TreasureDataTask,
+)
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
 
+class EngineOptions(DatabaseOptions, ScheduleOptions):
+    engine: Engine | None = option(
+        "By default the connection's, and else `trino`.",
+        default=None,
+        check=lambda engine: QueryOptions(engine=engine),
+    )
+    priority: int = option(
+        "From -2 (very low) to 2 (very high).",
+        default=1,
+        check=lambda priority: QueryOptions(priority=priority),
+    )
+    retry_limit: int | None = option(
+        "How often TD itself retries, inside the same job.",
+        default=None,
+        check=lambda limit: QueryOptions(retry_limit=limit),
+    )
+    pool_name: str | None = option(
+        "TD's resource pool. Airflow's is `pool`.", default=None, templated=True
+    )
+    engine_version: str | None = option("The engine's version, such as `stable`.", default=None)
+
+
 class TreasureDataQueryTask(TreasureDataTask):
-    """The options of every task that sends SQL.
+    """The base of every task that sends SQL."""
 
-    :param database: By default the connection's.
-    :param engine: `trino`, `presto` or `hive`. By default the connection's, and else `trino`.
-    :param priority: From -2 (very low) to 2 (very high).
-    :param retry_limit: How often TD itself retries, inside the same job.
-    :param pool_name: TD's resource pool. Airflow's is `pool`.
-    :param scheduled_time: What `TD_SCHEDULED_TIME()` gives. By default the run's logical time.
-    """
-
-    template_fields: Sequence[str] = ("td_conn_id", "database", "pool_name", "scheduled_time")
-
-    def __init__(
-        self,
-        *,
-        database: str | None = None,
-        engine: str | None = None,
-        priority: int = 1,
-        retry_limit: int | None = None,
-        pool_name: str | None = None,
-        engine_version: str | None = None,
-        scheduled_time: datetime | int | str | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        QueryOptions(engine or "trino", priority, retry_limit)  # Fails at parse time.
-        self.database = database
-        self.engine = engine
-        self.priority = priority
-        self.retry_limit = retry_limit
-        self.pool_name = pool_name
-        self.engine_version = engine_version
-        self.scheduled_time = scheduled_time
+    options = Declared(EngineOptions)
 
     @property
     def query_engine(self) -> str:
-        return self.engine or self.hook.engine
+        return self.options.engine or self.hook.engine
 
     def query(
         self,
@@ -63,43 +61,46 @@ class TreasureDataQueryTask(TreasureDataTask):
         database: str | None = None,
         target: ResultTarget | None = None,
     ) -> Query:
-        options = QueryOptions(
-            self.query_engine, self.priority, self.retry_limit, self.pool_name, self.engine_version
-        )
+        own = self.options
         return Query(
-            check_database(database or self.database or self.hook.database),
+            check_database(database or own.database or self.hook.database),
             sql,
-            options,
-            scheduled_epoch(self.scheduled_time, context),
+            QueryOptions(
+                self.query_engine, own.priority, own.retry_limit, own.pool_name, own.engine_version
+            ),
+            own.scheduled_epoch(context),
             _origin(context),
             target,
         )
 
 
+def _check_sql(sql: object) -> None:
+    if not isinstance(sql, str) or not sql.strip():
+        raise ConfigError(Option("sql"), " must be a query's text, or the path of a .sql file.")
+
+
+class SqlOptions(EngineOptions):
+    sql: str = option(
+        "The query, or the path of a `.sql` or `.hql` file.", templated=True, check=_check_sql
+    )
+    parameters: Sequence[Any] | Mapping[str, Any] | None = option(
+        "Values for `%s` or `%(name)s` in the query, which are escaped.",
+        default=None,
+        templated=True,
+        check=check_parameters,
+    )
+
+
 class TreasureDataSqlTask(TreasureDataQueryTask):
-    """A task whose SQL is the user's own.
+    """A task whose SQL is the user's own."""
 
-    :param sql: The query, or the path of a `.sql` or `.hql` file.
-    :param parameters: Values for `%s` or `%(name)s` in the query, which are escaped.
-    """
-
-    template_fields: Sequence[str] = ("sql", "parameters", *TreasureDataQueryTask.template_fields)
+    options = Declared(SqlOptions)
     template_ext: Sequence[str] = (".sql", ".hql")
     template_fields_renderers: ClassVar[dict[str, str]] = {"sql": "sql"}
 
-    def __init__(
-        self,
-        *,
-        sql: str,
-        parameters: Sequence[Any] | Mapping[str, Any] | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        self.sql = sql
-        self.parameters = parameters
-
     def bound_sql(self) -> str:
-        return bind(self.query_engine, self.sql, self.parameters) if self.parameters else self.sql
+        sql, parameters = self.options.sql, self.options.parameters
+        return bind(self.query_engine, sql, parameters) if parameters else sql
 
 
 def _origin(context: Context) -> dict[str, object]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import gzip
 import hashlib
-import io
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,13 +13,13 @@ import msgpack
 import pyarrow as pa
 from aiohttp import web
 
-from airflow_ferry.core.treasure_data.results import unpack
-from airflow_ferry.core.treasure_data.times import LAST_TIME
-from airflow_ferry.testing.treasure_data.jobs import HOLD_POLL_SECONDS, Job, Jobs
-from airflow_ferry.testing.treasure_data.protocol import ApiError, find, parameters
+from airflow_ferry.testing.treasure_data.jobs import HOLD_POLL_SECONDS, Jobs, ServerJob
+from airflow_ferry.testing.treasure_data.protocol import ApiError, find, parameters, read_msgpack_gz
 from airflow_ferry.testing.treasure_data.warehouse import Warehouse
 
 Record = dict[str, Any]
+
+_LAST_TIME = 253_402_300_799  # The end of the year 9999.
 
 
 @dataclass
@@ -33,7 +32,7 @@ class Session:
     state: str = "uploading"
     is_frozen: bool = False
     parts: dict[str, bytes] = field(default_factory=dict, repr=False)
-    job: Job | None = None
+    job: ServerJob | None = None
     valid: list[pa.Table] = field(default_factory=list, repr=False)
     rejected: list[Any] = field(default_factory=list, repr=False)
     bad_parts: int = 0
@@ -133,7 +132,7 @@ class ImportRoutes:
         params = await parameters(request)
         session = self._session(request, "uploading")
 
-        def work(job: Job) -> None:
+        def work(job: ServerJob) -> None:
             session.valid, session.rejected, session.bad_parts = [], [], 0
             for part in session.parts.values():
                 try:
@@ -185,9 +184,9 @@ class ImportRoutes:
     def _sort(self, part: bytes, rejected: list[Any]) -> pa.Table:
         """Return a part's good records, and add the others to `rejected`."""
         good: list[Record] = []
-        for record in unpack(io.BytesIO(part)):
+        for record in read_msgpack_gz(part):
             when = record.get("time") if isinstance(record, dict) else None
-            is_good = type(when) is int and 0 <= when <= LAST_TIME and not self.rejects(record)
+            is_good = type(when) is int and 0 <= when <= _LAST_TIME and not self.rejects(record)
             (good if is_good else rejected).append(record)
         return pa.Table.from_struct_array(pa.array(good)) if good else pa.table({})
 

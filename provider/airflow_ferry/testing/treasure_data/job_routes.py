@@ -8,20 +8,19 @@ from typing import Any
 
 from aiohttp import web
 
-from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.treasure_data.sql import ENGINES
-from airflow_ferry.core.treasure_data.submissions import EXPORT_FORMATS
-from airflow_ferry.core.treasure_data.times import to_epoch
-from airflow_ferry.testing.treasure_data.jobs import Job, Jobs
+from airflow_ferry.testing.treasure_data.jobs import Jobs, ServerJob
 from airflow_ferry.testing.treasure_data.protocol import (
     ApiError,
     find,
     integer,
+    iso_time,
     parameters,
     required,
     time_text,
 )
 from airflow_ferry.testing.treasure_data.warehouse import Warehouse
+
+_FILE_FORMATS = ("jsonl.gz", "tsv.gz", "json.gz", "line-json.gz")
 
 
 @dataclass
@@ -85,7 +84,7 @@ class JobRoutes:
         if kind == "bulkload":
             self.warehouse.require(database, required(params, "table"))
             return _issued(self.jobs.start(kind, database, required(params, "config"), params))
-        if kind not in ENGINES:
+        if kind not in ("hive", "presto", "trino"):
             raise ApiError(422, f"Unknown job type {kind!r}")
         return _issued(self.jobs.start_query(kind, database, required(params, "query"), params))
 
@@ -103,7 +102,7 @@ class JobRoutes:
         self.warehouse.require(database, table)
         params = await parameters(request)
         required(params, "bucket")
-        if params.get("file_format", EXPORT_FORMATS[0]) not in EXPORT_FORMATS:
+        if "file_format" in params and params["file_format"] not in _FILE_FORMATS:
             raise ApiError(422, "Unknown file_format")
         return _issued(self.jobs.start("export", database, f"{database}.{table}", params))
 
@@ -126,10 +125,7 @@ class JobRoutes:
         by_id = {str(n): saved for n, saved in enumerate(self.saved_queries.values(), start=1)}
         saved = find(by_id, request.match_info["id"], "Saved query")
         params = await parameters(request)
-        try:
-            when = to_epoch("scheduled_time", required(params, "scheduled_time"))
-        except ConfigError as error:
-            raise ApiError(422, str(error)) from None
+        when = iso_time(params, "scheduled_time")
         job = self.jobs.start_query(*saved, {**params, "scheduled_time": when})
         return web.json_response({"id": job.id})
 
@@ -151,12 +147,12 @@ class JobRoutes:
         page = f"<!doctype html><title>Job {job.id}</title><h1>Job {job.id}</h1><dl>{rows}</dl>"
         return web.Response(text=page, content_type="text/html")
 
-    def _job(self, request: web.Request) -> Job:
+    def _job(self, request: web.Request) -> ServerJob:
         return self.jobs.get(request.match_info["id"])
 
-    def _detail(self, job: Job, request: web.Request) -> dict[str, Any]:
+    def _detail(self, job: ServerJob, request: web.Request) -> dict[str, Any]:
         return self.jobs.detail(job, str(request.url.origin()))
 
 
-def _issued(job: Job) -> web.Response:
+def _issued(job: ServerJob) -> web.Response:
     return web.json_response({"job": job.id, "job_id": job.id, "database": job.database})

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from airflow_ferry.core.treasure_data.jobs import FINAL_STATES
 from airflow_ferry.testing.treasure_data.engine import Execution, Result, failure_text
 from airflow_ferry.testing.treasure_data.faults import Quirks
 from airflow_ferry.testing.treasure_data.protocol import ApiError, find, integer, time_text
@@ -25,7 +24,7 @@ HOLD_POLL_SECONDS = 0.05
 
 
 @dataclass
-class Job:
+class ServerJob:
     """A job, with the parameters that it was submitted with."""
 
     id: str
@@ -45,7 +44,7 @@ class Job:
 
     @property
     def is_finished(self) -> bool:
-        return self.status in FINAL_STATES
+        return self.status in ("success", "error", "killed")
 
     def matches(self, pattern: str) -> bool:
         return bool(re.search(pattern, f"{self.type} {self.query}", re.IGNORECASE | re.DOTALL))
@@ -70,8 +69,8 @@ class Jobs:
     """Starts jobs in the event loop, and runs their work in threads."""
 
     def __init__(self, warehouse: Warehouse, folder: Path, quirks: Quirks, seconds: float) -> None:
-        self.by_id: dict[str, Job] = {}
-        self.by_domain_key: dict[str, Job] = {}
+        self.by_id: dict[str, ServerJob] = {}
+        self.by_domain_key: dict[str, ServerJob] = {}
         self.answers: list[Answer] = []
         self.holds: list[str] = []
         self.seconds = seconds
@@ -80,7 +79,7 @@ class Jobs:
         self._folder = folder
         self._ids = itertools.count(_FIRST_ID)
 
-    def get(self, job_id: str) -> Job:
+    def get(self, job_id: str) -> ServerJob:
         return find(self.by_id, job_id, "Job")
 
     def start(
@@ -89,27 +88,29 @@ class Jobs:
         database: str | None,
         query: Any,
         params: dict[str, Any],
-        work: Callable[[Job], Result | None] = lambda job: None,
-    ) -> Job:
+        work: Callable[[ServerJob], Result | None] = lambda job: None,
+    ) -> ServerJob:
         key = params.get("domain_key")
         if (holder := self.by_domain_key.get(key or "")) and (
             self.quirks.failed_jobs_keep_keys or holder.status not in ("error", "killed")
         ):
             raise ApiError(409, "Domain key has already been taken", {"conflicts_with": holder.id})
-        job = Job(str(next(self._ids)), kind, database, query, params)
+        job = ServerJob(str(next(self._ids)), kind, database, query, params)
         self.by_id[job.id] = job
         if key:
             self.by_domain_key[key] = job
         job.task = asyncio.create_task(self._run(job, work))
         return job
 
-    def start_query(self, engine: str, database: str, sql: str, params: dict[str, Any]) -> Job:
+    def start_query(
+        self, engine: str, database: str, sql: str, params: dict[str, Any]
+    ) -> ServerJob:
         self._warehouse.require(database)
         integer(params, "priority", 0, range(-2, 3))
         integer(params, "retry_limit", 0, range(33))
         scheduled_time = integer(params, "scheduled_time", int(time.time()))
 
-        def work(job: Job) -> Result | None:
+        def work(job: ServerJob) -> Result | None:
             execution = Execution(
                 self._warehouse, engine, database, scheduled_time, self.quirks.decimals_as_text
             )
@@ -121,7 +122,7 @@ class Jobs:
 
         return self.start(engine, database, sql, params, work)
 
-    def kill(self, job: Job) -> None:
+    def kill(self, job: ServerJob) -> None:
         """Kill a job. One that is at work ends when that does, perhaps still in success."""
         if interrupt := job.interrupt:
             job.is_interrupted = True
@@ -129,7 +130,7 @@ class Jobs:
         else:
             job.end("killed")
 
-    def describe(self, job: Job) -> dict[str, Any]:
+    def describe(self, job: ServerJob) -> dict[str, Any]:
         """Return the fields that `status` gives."""
         result = job.result if self.quirks.result_sizes and job.status == "success" else None
         return {
@@ -145,7 +146,7 @@ class Jobs:
             "end_at": time_text(job.ended_at),
         }
 
-    def detail(self, job: Job, origin: str) -> dict[str, Any]:
+    def detail(self, job: ServerJob, origin: str) -> dict[str, Any]:
         """Return the fields that `show` and `list` give."""
         result = job.result if job.status == "success" else None
         has_schema = result and (result.rows or self.quirks.empty_schemas)
@@ -165,7 +166,7 @@ class Jobs:
             "result_export_target_job_id": job.params.get("target_job_id"),
         }
 
-    async def _run(self, job: Job, work: Callable[[Job], Result | None]) -> None:
+    async def _run(self, job: ServerJob, work: Callable[[ServerJob], Result | None]) -> None:
         if not job.is_finished:
             job.status = "running"
         own_seconds = _OWN_SECONDS.search(str(job.query))
@@ -191,7 +192,7 @@ class Jobs:
             job.export_job_id = self.start("result_export", job.database, None, target).id
         job.end("success")
 
-    def _canned(self, job: Job) -> Callable[[Job], Result] | None:
+    def _canned(self, job: ServerJob) -> Callable[[ServerJob], Result] | None:
         answer = next(
             (a for a in reversed(self.answers) if a.times != 0 and job.matches(a.pattern)), None
         )
@@ -200,7 +201,7 @@ class Jobs:
         if answer.times:
             answer.times -= 1
 
-        def give(job: Job) -> Result:
+        def give(job: ServerJob) -> Result:
             if answer.error is not None:
                 raise ValueError(answer.error)
             return Result.write(self._folder / job.id, answer.columns, [answer.rows])

@@ -1,10 +1,12 @@
-"""How the API reads requests and writes errors and times."""
+"""How the API reads requests and records, and writes errors and times."""
 
 from __future__ import annotations
 
+import gzip
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+import msgpack
 from aiohttp import web
 
 T = TypeVar("T")
@@ -58,6 +60,31 @@ def integer(params: dict[str, Any], name: str, default: int, allowed: range | No
     if allowed and value not in allowed:
         raise ApiError(422, f"{name} must be from {allowed[0]} to {allowed[-1]}")
     return value
+
+
+def iso_time(params: dict[str, Any], name: str) -> int:
+    """Return a parameter in ISO 8601 as epoch seconds."""
+    try:
+        moment = datetime.fromisoformat(required(params, name))
+    except (TypeError, ValueError):
+        raise ApiError(422, f"{name} must be a time in ISO 8601") from None
+    return int((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
+
+
+def read_msgpack_gz(body: bytes) -> list[Any]:
+    """Return the values in gzip over a run of msgpack, which has no end marker."""
+    plain = gzip.decompress(body)
+    unpacker = msgpack.Unpacker(
+        max_buffer_size=0, strict_map_key=False, unicode_errors="surrogateescape"
+    )
+    unpacker.feed(plain)
+    values = []
+    while unpacker.tell() < len(plain):
+        try:
+            values.append(unpacker.unpack())
+        except msgpack.OutOfData:
+            raise EOFError("The data ends inside a value") from None
+    return values
 
 
 def time_text(epoch: float | None) -> str | None:

@@ -6,15 +6,13 @@ import csv
 import io
 import json
 from dataclasses import dataclass
-from typing import Any
 
 from aiohttp import web
 
-from airflow_ferry.core.treasure_data.results import unpack
 from airflow_ferry.testing.treasure_data.engine import Result
 from airflow_ferry.testing.treasure_data.faults import Fault
 from airflow_ferry.testing.treasure_data.jobs import Jobs
-from airflow_ferry.testing.treasure_data.protocol import ApiError
+from airflow_ferry.testing.treasure_data.protocol import ApiError, read_msgpack_gz
 
 # Newer versions of aiohttp warn of a key that is plain text.
 FAULT = web.RequestKey("fault", Fault) if hasattr(web, "RequestKey") else "fault"
@@ -71,8 +69,7 @@ class ResultRoutes:
 
 
 def _as_text(result: Result, form: str, with_header: bool) -> str:
-    with result.path.open("rb") as file:
-        rows: list[Any] = list(unpack(file))
+    rows = read_msgpack_gz(result.path.read_bytes())
     if with_header:
         rows.insert(0, [name for name, _ in result.columns])
     if form == "json":

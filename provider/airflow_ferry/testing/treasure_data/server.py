@@ -15,12 +15,11 @@ from typing import Any, Self
 import pyarrow as pa
 from aiohttp import web
 
-from airflow_ferry.core.treasure_data.catalog import Table
 from airflow_ferry.testing.treasure_data.faults import Fault, Quirks
 from airflow_ferry.testing.treasure_data.gateway import Gateway, Request
 from airflow_ferry.testing.treasure_data.import_routes import ImportRoutes, Record, Session
 from airflow_ferry.testing.treasure_data.job_routes import JobRoutes
-from airflow_ferry.testing.treasure_data.jobs import Answer, Job, Jobs
+from airflow_ferry.testing.treasure_data.jobs import Answer, Jobs, ServerJob
 from airflow_ferry.testing.treasure_data.result_routes import ResultRoutes
 from airflow_ferry.testing.treasure_data.table_routes import TableRoutes
 from airflow_ferry.testing.treasure_data.warehouse import Warehouse
@@ -99,7 +98,8 @@ class TreasureDataServer:
 
     def seed(self, table: str, rows: Sequence[Mapping[str, Any]] | pa.Table = ()) -> None:
         """Add rows to `database.table`, making both if need be. A missing `time` is now."""
-        database, name = Table.parse(table, DEFAULT_DATABASE)
+        database, _, name = table.rpartition(".")
+        database = database or DEFAULT_DATABASE
         self.create_database(database)
         if name not in self.warehouse.tables(database):
             self.warehouse.create_table(database, name)
@@ -161,7 +161,7 @@ class TreasureDataServer:
     # Looking
 
     @property
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[ServerJob]:
         """Every job, oldest first."""
         return list(self._jobs.by_id.values())
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from aiohttp import web
 
-from airflow_ferry.core.treasure_data.columns import LONGEST_NAME, Field
+from airflow_ferry.testing.treasure_data.names import MOST_CHARACTERS, SchemaEntry
 from airflow_ferry.testing.treasure_data.protocol import ApiError, integer, parameters, time_text
 from airflow_ferry.testing.treasure_data.warehouse import Warehouse
 
@@ -91,7 +91,7 @@ class TableRoutes:
             old = self.warehouse.fields(*_table(request))
             added = [field for field in schema if field.name not in {each.name for each in old}]
             types = {field.name: field.type for field in schema}
-            schema = [*(f._replace(type=types.get(f.name, f.type)) for f in old), *added]
+            schema = [*(replace(f, type=types.get(f.name, f.type)) for f in old), *added]
         self.warehouse.set_schema(*_table(request), schema)
         return _changed(request)
 
@@ -112,15 +112,15 @@ def _table(request: web.Request) -> tuple[str, str]:
     return request.match_info["db"], request.match_info["table"]
 
 
-def _schema(params: dict[str, Any]) -> list[Field]:
+def _schema(params: dict[str, Any]) -> list[SchemaEntry]:
     schema = params.get("schema", [])
     try:
         entries = json.loads(schema) if isinstance(schema, str) else schema
-        fields = [Field(str(name), str(kind), more[:1]) for name, kind, *more in entries]
+        fields = [SchemaEntry(str(name), str(kind), *more[:1]) for name, kind, *more in entries]
     except (TypeError, ValueError):
         raise ApiError(422, "schema must be JSON: [[name, type, alias], ...]") from None
     for field in fields:
-        if field.name in ("v", "time") or len(field.sql_name) > LONGEST_NAME:
+        if field.name in ("v", "time") or len(field.sql_name) > MOST_CHARACTERS:
             raise ApiError(422, f"Column name {field.name!r} is reserved or too long")
     return fields
 

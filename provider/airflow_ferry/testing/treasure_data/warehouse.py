@@ -5,7 +5,6 @@ A column has its name in SQL. If records give it another, that one is the column
 
 from __future__ import annotations
 
-import re
 import threading
 import time
 from collections import defaultdict
@@ -15,9 +14,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import duckdb
+from sqlglot import exp
 
-from airflow_ferry.core.treasure_data.columns import LONGEST_NAME, Field, plain_name
-from airflow_ferry.core.treasure_data.sql import literal, quote_name
+from airflow_ferry.testing.treasure_data.names import SchemaEntry, check_name, with_aliases
 from airflow_ferry.testing.treasure_data.protocol import ApiError
 from airflow_ferry.testing.treasure_data.types import duckdb_type, schema_type
 
@@ -32,7 +31,7 @@ _TRINO_FUNCTIONS = """
 
 
 def quoted(*parts: str) -> str:
-    return quote_name("trino", *parts)
+    return ".".join(exp.to_identifier(part, quoted=True).sql("duckdb") for part in parts)
 
 
 class Warehouse:
@@ -81,7 +80,7 @@ class Warehouse:
             raise ApiError(404, f"Table '{database}.{table}' does not exist")
 
     def create_database(self, database: str) -> None:
-        _check_name(database)
+        check_name(database)
         if database in self.databases():
             raise ApiError(409, f"Database '{database}' already exists")
         self._change(f"CREATE SCHEMA {quoted(database)}")
@@ -91,7 +90,7 @@ class Warehouse:
         self._change(f"DROP SCHEMA {quoted(database)} CASCADE")
 
     def create_table(self, database: str, table: str) -> None:
-        _check_name(table)
+        check_name(table)
         if table in self.tables(database):
             raise ApiError(409, f"Table '{database}.{table}' already exists")
         self._change(f'CREATE TABLE {quoted(database, table)} ("time" BIGINT)')
@@ -104,7 +103,7 @@ class Warehouse:
 
     def rename_table(self, database: str, old: str, new: str, overwrite: bool) -> None:
         self.require(database, old)
-        _check_name(new)
+        check_name(new)
         if new in self.tables(database) and not overwrite:
             raise ApiError(409, f"Table '{database}.{new}' already exists")
         self._change(
@@ -113,7 +112,7 @@ class Warehouse:
         )
         self.expire_days[database, new] = self.expire_days.pop((database, old), None)
 
-    def fields(self, database: str, table: str) -> list[Field]:
+    def fields(self, database: str, table: str) -> list[SchemaEntry]:
         """Return a table's columns, without `time`."""
         self.require(database, table)
         cursor = self.cursor()
@@ -122,18 +121,20 @@ class Warehouse:
         names = dict(cursor.execute(comments, [database, table]).fetchall())
         columns = cursor.execute(f"FROM {quoted(database, table)} LIMIT 0").description
         return [
-            Field(names.get(alias, alias), schema_type(kind), [alias] if alias in names else [])
+            SchemaEntry(
+                names.get(alias, alias), schema_type(kind), alias if alias in names else None
+            )
             for alias, kind, *_ in columns
             if alias != "time"
         ]
 
-    def schema(self, database: str, table: str) -> list[list[str | None]]:
+    def schema(self, database: str, table: str) -> list[list[str]]:
         """Return a table's columns as TD lists them."""
         return [field.to_json() for field in self.fields(database, table)]
 
-    def set_schema(self, database: str, table: str, schema: Sequence[Field]) -> None:
+    def set_schema(self, database: str, table: str, schema: Sequence[SchemaEntry]) -> None:
         old = {field.name: field for field in self.fields(database, table)}
-        new = {field.name: field for field in _with_aliases(schema)}
+        new = {field.name: field for field in with_aliases(schema)}
         target = quoted(database, table)
         dropped = [f"DROP {quoted(old[name].sql_name)}" for name in old if name not in new]
         # By way of a spare name, since two columns may trade their aliases.
@@ -163,15 +164,13 @@ class Warehouse:
         with self.transaction() as cursor:
             old = self.fields(database, table)
             known = {"time", *(field.name for field in old)}
-            new = [Field(name, "") for name in rows.column_names if name not in known]
-            fields = _with_aliases([*old, *new])
+            new = [SchemaEntry(name, "") for name in rows.column_names if name not in known]
+            fields = with_aliases([*old, *new])
             aliases = {field.name: field.sql_name for field in fields}
             renamed = rows.rename_columns([aliases.get(name, name) for name in rows.column_names])
             cursor.register("incoming", renamed)
             insert_by_name(cursor, quoted(database, table), "FROM incoming", int(time.time()))
-            _keep_names(
-                cursor, quoted(database, table), [f for f in fields[len(old) :] if f.details]
-            )
+            _keep_names(cursor, quoted(database, table), [f for f in fields[len(old) :] if f.alias])
 
     def _change(self, sql: str) -> None:
         with self.transaction() as cursor:
@@ -195,25 +194,9 @@ def insert_by_name(cursor: duckdb.DuckDBPyConnection, table: str, query: str, no
     cursor.execute(f"INSERT INTO {table} BY NAME SELECT {columns} FROM ({query})")
 
 
-def _with_aliases(fields: Sequence[Field]) -> list[Field]:
-    """Give an alias to each column that has none, and whose name is taken or unfit for SQL."""
-    taken = [field.sql_name for field in fields if field.details]
-    result = []
+def _keep_names(
+    cursor: duckdb.DuckDBPyConnection, table: str, fields: Sequence[SchemaEntry]
+) -> None:
     for field in fields:
-        alias = field.sql_name if field.details else plain_name(field.name, taken)
-        taken.append(alias)
-        result.append(field._replace(details=[] if alias == field.name else [alias]))
-    return result
-
-
-def _keep_names(cursor: duckdb.DuckDBPyConnection, table: str, fields: Sequence[Field]) -> None:
-    for field in fields:
-        name = literal("trino", field.name if field.details else None)
+        name = exp.convert(field.name if field.alias else None).sql("duckdb")
         cursor.execute(f"COMMENT ON COLUMN {table}.{quoted(field.sql_name)} IS {name}")
-
-
-def _check_name(name: str) -> None:
-    if not re.fullmatch(f"[a-z0-9_]{{3,{LONGEST_NAME}}}", name):
-        raise ApiError(
-            422, f"Name {name!r} must be 3 to {LONGEST_NAME} characters of a-z, 0-9 and _"
-        )
