@@ -21,6 +21,7 @@ plugins:
           options:
             docstring_style: sphinx
             docstring_options: { warnings: false }
+            extensions: [scripts/document_options.py]
             heading_level: 3
             merge_init_into_class: true
             show_root_heading: true

@@ -1,6 +1,5 @@
 """The manual's examples, run as they are written. Other pages' are run beside their own tests."""
 
-import re
 import subprocess
 import sys
 import textwrap
@@ -8,20 +7,50 @@ import textwrap
 import pytest
 from airflow.sdk import DAG
 
+from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.tables.copy import copy_table
 from airflow_ferry.testing.conformance import Collector
 from tests.support.embedded import DuckDbFile, SqliteFile
-from tests.support.programs import ROOT
+from tests.support.manual import blocks
 
 SHOP = """
     CREATE TABLE orders (id INTEGER PRIMARY KEY, updated_at TIMESTAMP);
     INSERT INTO orders VALUES (1, '2026-01-01 09:30:00'), (2, '2026-01-01 10:30:00');
     CREATE TABLE customers (id INTEGER PRIMARY KEY, email TEXT, password_hash TEXT);
     INSERT INTO customers VALUES (7, 'a@example.test', 'x')"""
+CONNECTOR_OF_0_1_0 = """
+import pyarrow as pa
+
+from airflow_ferry.core.connectors import Connector
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.source import TableSource
 
 
-def blocks(page, language="python"):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
+class Numbers(TableSource):
+    name = "numbers"
+
+    def __init__(self, count):
+        self.count = count
+
+    def describe(self):
+        return Schema((Column("n", pa.int64(), nullable=False),), primary_key=("n",))
+
+    def read(self, columns):
+        for start in range(0, self.count, 10_000):
+            yield pa.record_batch({"n": range(start, min(start + 10_000, self.count))})
+
+
+class NumbersConnector(Connector):
+    def __init__(self, uri):
+        self.count = int(uri.removeprefix("numbers://"))
+
+    def source(self, table, sql):
+        return Numbers(self.count)
+
+    def destination(self, table, source):
+        raise ConfigError("numbers:// can only be read.")
+"""
 
 
 @pytest.fixture
@@ -82,13 +111,22 @@ def test_from_generic_transfer(run_page):
 
 
 def test_writing_a_connector(tmp_path):
-    connector, suite = blocks("docs/connectors.md")
+    connector, _, suite = blocks("docs/connectors.md")
     names, collector = {}, Collector()
     exec(connector, names)
     copy_table(names["NumbersConnector"]("numbers://3"), collector)
     assert collector.rows == [{"n": 0}, {"n": 1}, {"n": 2}]
     (tmp_path / "test_mine.py").write_text(suite)
     subprocess.run([sys.executable, "-m", "pytest", "-q", tmp_path], cwd=tmp_path, check=True)
+
+
+def test_a_source_connector_that_was_written_for_0_1_0():
+    names, collector = {}, Collector()
+    exec(CONNECTOR_OF_0_1_0, names)
+    copy_table(names["NumbersConnector"]("numbers://3"), collector)
+    assert collector.rows == [{"n": 0}, {"n": 1}, {"n": 2}]
+    with pytest.raises(ConfigError, match="can only be read"):
+        copy_table([collector.rows], names["NumbersConnector"]("numbers://3"))
 
 
 @pytest.mark.parametrize("page", ["connections", "files", "ingestr", "large-tables"])

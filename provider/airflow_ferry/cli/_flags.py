@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import MISSING
 from typing import Any, Literal, TypeVar
 
 import click
@@ -29,8 +28,9 @@ def flags(options: type[Options], *, raw: Collection[str] = ()) -> Callable[[Fun
                 text = declared.description.replace("`", "")
                 text += " May repeat." if settings.get("multiple") else ""
                 settings |= {"metavar": declared.metavar, "help": text}
-                required = declared.default is MISSING
-                click.option(declared.flag, name, required=required, **settings)(function)
+                click.option(declared.flag, name, required=declared.is_required, **settings)(
+                    function
+                )
         return function
 
     return decorate
@@ -50,7 +50,7 @@ def _settings(declared: Declaration) -> dict[str, Any]:
     elif str not in kinds:
         bounded: Any = click.IntRange if int in kinds else click.FloatRange
         kind = bounded(declared.minimum)
-    if declared.default in (None, MISSING):
+    if declared.is_required or declared.default is None:
         return {"type": kind}
     return {"type": kind, "default": declared.default, "show_default": True}
 

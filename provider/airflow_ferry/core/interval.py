@@ -8,12 +8,14 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import TypeAlias
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, Message, Option
 
 Bound: TypeAlias = datetime | Decimal
 """A time in UTC, or a number."""
 
 RawBound: TypeAlias = str | date | int | float | Decimal | None
+
+_START, _END = Option("interval_start"), Option("interval_end")
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,10 @@ class Interval:
         """Read bounds as users and templates give them. A time without a zone is in UTC."""
         if start is None and end is None:
             return None
-        low, high = _bound("interval_start", start), _bound("interval_end", end)
+        low, high = _bound(_START, start), _bound(_END, end)
         if low is not None and high is not None:
             if type(low) is not type(high):
-                raise ConfigError("interval_start and interval_end must both be times or numbers.")
+                raise ConfigError(_START, " and ", _END, " must both be times or numbers.")
             if not low < high:  # type: ignore[operator]
                 raise ConfigError(
                     f"The interval from {low} to {high} is empty. On Airflow 3 a schedule such as"
@@ -51,7 +53,7 @@ def from_stored(text: str | None) -> Bound | None:
     return _bound("A stored key", text)
 
 
-def _bound(name: str, value: RawBound) -> Bound | None:
+def _bound(name: Message, value: RawBound) -> Bound | None:
     if value is None:
         return None
     text = value.isoformat() if isinstance(value, date) else str(value).strip()
@@ -61,7 +63,8 @@ def _bound(name: str, value: RawBound) -> Bound | None:
         moment = datetime.fromisoformat(text)
     except ValueError:
         raise ConfigError(
-            f"{name} is {text!r}, which is neither an ISO 8601 time nor a number. A run that is"
-            " triggered without a logical date has no data interval."
+            name,
+            f" is {text!r}, which is neither an ISO 8601 time nor a number. A run that is"
+            " triggered without a logical date has no data interval.",
         ) from None
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -33,6 +33,10 @@ class Declaration:
     metavar: str | None = None
     type: Any = Any
 
+    @property
+    def is_required(self) -> bool:
+        return self.default is MISSING
+
 
 def option(
     description: str,

@@ -10,7 +10,7 @@ from airflow.sdk import Connection
 from airflow.sdk.exceptions import AirflowNotFoundException, AirflowRuntimeError, ErrorType
 from airflow.sdk.log import mask_secret
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.secrets import redact, secrets_in
 from airflow_ferry.hooks.connection_errors import (
     ConnectionLookupFailed,
@@ -27,7 +27,6 @@ __all__ = [
     "ConnectionNotFound",
     "EmptyUri",
     "NoUriForm",
-    "RefusesUriSecrets",
     "UnsupportedConnectionType",
     "UnsupportedSetting",
     "for_connection",
@@ -74,26 +73,11 @@ def refuse_password(field_name: str, uri: object) -> None:
     if secrets_in(re.sub(r"\{\{.*?\}\}|\{%.*?%\}", "0", uri, flags=re.DOTALL)):
         mask_secrets(secrets_in(uri))
         raise ConfigError(
-            f"{field_name} holds a password or another secret, which Airflow would store and show "
-            f"as a rendered field. Put it in a connection and pass "
-            f"{field_name.removesuffix('uri')}conn_id instead."
+            Option(field_name),
+            " holds a password or another secret, which Airflow would store and show as a rendered"
+            " field. Put it in a connection and pass ",
+            (Option(f"{field_name.removesuffix('uri')}conn_id"), " instead."),
         )
-
-
-class RefusesUriSecrets:
-    """Put this before `BaseOperator` to check every `*_uri` template field as it is rendered.
-
-    Airflow stores rendered fields before it calls `execute`, which is therefore too late to refuse
-    `source_uri="{{ var.value.uri }}"`. Mapped tasks skip `render_template_fields`, but not this.
-    """
-
-    def _do_render_template_fields(
-        self, parent: Any, template_fields: Iterable[str], *args: Any, **kwargs: Any
-    ) -> None:
-        super()._do_render_template_fields(parent, template_fields, *args, **kwargs)  # type: ignore[misc]
-        for field in template_fields:
-            if field.endswith("_uri"):
-                refuse_password(field, getattr(parent, field))
 
 
 def _look_up(conn_id: str, name: str) -> Connection:

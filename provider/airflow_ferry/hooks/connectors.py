@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Connection, ObjectStoragePath
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.secrets import redact, spellings
 from airflow_ferry.core.tables.connector import Connector
 from airflow_ferry.core.tables.registry import connector_for, has_connector
 from airflow_ferry.core.uri import normalize, parse
 from airflow_ferry.hooks.connections import NoUriForm, UnsupportedSetting, for_connection
+from airflow_ferry.hooks.treasure_data_connection import CONN_TYPE as TREASURE_DATA
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -50,8 +51,10 @@ def job_result(conn_id: str | None, job_id: str) -> SourceEnd:
     from airflow_ferry.hooks.treasure_data import TreasureDataHook
 
     if conn_id is None:
-        raise ConfigError("job_id needs a Treasure Data connection in source_conn_id.")
-    return TreasureDataHook(conn_id).result_source(str(job_id))
+        raise ConfigError(
+            Option("job_id"), " needs a Treasure Data connection in ", Option("source_conn_id"), "."
+        )
+    return TreasureDataHook(conn_id).result_source(job_id)
 
 
 def own_end(end: Any, context: Context) -> Any:
@@ -96,20 +99,22 @@ def _through_hook(
     from airflow_ferry.core.connectors.dbapi import DbApi, database_for
 
     name = f"the {role} connection {connection.conn_id!r}"
-    if connection.conn_type == "treasure_data":
+    if connection.conn_type == TREASURE_DATA:
         raise ConfigError(
-            f"The mover does not wait for Treasure Data, which {name} is. To read, pass the job_id"
-            " of a TreasureDataQueryOperator; to write, use TreasureDataLoadOperator."
+            f"The mover does not wait for Treasure Data, which {name} is. To read, pass the ",
+            Option("job_id"),
+            " of a TreasureDataQueryOperator; to write, use TreasureDataLoadOperator.",
         )
     try:
         hook = connection.get_hook(hook_params=dict(hook_params or {}))  # type: ignore[no-untyped-call]
     except (AirflowException, ImportError):
         hook = None
     if not isinstance(hook, DbApiHook):
-        cause = f" {refusal}" if isinstance(refusal, UnsupportedSetting) else ""
+        cause = (" ", refusal.message) if isinstance(refusal, UnsupportedSetting) else ""
         raise ConfigError(
             f"Ferry's mover cannot open {name}: no installed provider has an SQL hook for the type"
-            f" {connection.conn_type!r}. Install that provider, or use IngestrOperator.{cause}"
+            f" {connection.conn_type!r}. Install that provider, or use IngestrOperator.",
+            cause,
         )
 
     def connect() -> Any:

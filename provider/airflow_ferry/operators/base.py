@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import MISSING
 from typing import Any, Generic, Self, TypeVar, overload
 
 from airflow.sdk import DAG, BaseOperator
@@ -12,7 +11,7 @@ from airflow.sdk.definitions.mappedoperator import MappedOperator, OperatorParti
 
 from airflow_ferry.core.option_types import from_rendered, from_text
 from airflow_ferry.core.options import TEMPLATE, Options, declarations
-from airflow_ferry.hooks.connections import RefusesUriSecrets, refuse_password
+from airflow_ferry.hooks.connections import refuse_password
 
 OptionsT = TypeVar("OptionsT", bound=Options, covariant=True)
 
@@ -43,7 +42,7 @@ def arguments(local_names: Mapping[str, Any]) -> dict[str, Any]:
     return {**named, **local_names["kwargs"]}
 
 
-class OptionsOperator(RefusesUriSecrets, BaseOperator):
+class OptionsOperator(BaseOperator):
     """Keeps each option as an attribute, for Airflow to render, and checks literals at once.
 
     A subclass that sets `options` gets its `template_fields` and the parameters of its docstring
@@ -81,34 +80,47 @@ class OptionsOperator(RefusesUriSecrets, BaseOperator):
         partial: OperatorPartial = super().partial(**kwargs)
         # A user's own `__init__` may add or change arguments before they get here.
         if "options" in vars(next(base for base in cls.__mro__ if "__init__" in vars(base))):
-            partial.__class__ = _CheckedPartial
+            partial.__class__ = CheckedPartial
             _check_literals(cls, partial.kwargs, partial.kwargs["dag"])
         return partial
 
+    def _do_render_template_fields(
+        self, parent: Any, template_fields: Iterable[str], *args: Any, **kwargs: Any
+    ) -> None:
+        # Airflow stores rendered fields before it calls `execute`, which is therefore too late to
+        # refuse `source_uri="{{ var.value.uri }}"`. Mapped tasks skip `render_template_fields`.
+        super()._do_render_template_fields(parent, template_fields, *args, **kwargs)
+        for name in template_fields:
+            if name.endswith("_uri"):
+                refuse_password(name, getattr(parent, name))
 
-class _CheckedPartial(OperatorPartial):
+
+class CheckedPartial(OperatorPartial):
+    """Checks the literals that it is expanded over."""
+
     __slots__ = ()
     operator_class: type[OptionsOperator]
 
     def expand(self, **mapped: Any) -> MappedOperator:
         task = super().expand(**mapped)
         unknown = dict.fromkeys(mapped, TEMPLATE)
-        self._check([unknown])
+        self.check([unknown])
         for name, values in mapped.items():
             if isinstance(values, Sequence):
-                self._check({**unknown, name: value} for value in values)
+                self.check({**unknown, name: value} for value in values)
         return task
 
     def expand_kwargs(self, kwargs: Any, *, strict: bool = True) -> MappedOperator:
         task = super().expand_kwargs(kwargs, strict=strict)
         if isinstance(kwargs, Sequence):
-            self._check(each for each in kwargs if isinstance(each, Mapping))
+            self.check(each for each in kwargs if isinstance(each, Mapping))
         return task
 
-    def _check(self, tasks: Iterable[Mapping[str, Any]]) -> None:
+    def check(self, tasks: Iterable[Mapping[str, Any]]) -> None:
+        """Check the tasks that these mapped arguments would give."""
         dag, group = self.kwargs["dag"], self.kwargs["task_group"]
         declared = declarations(self.operator_class.options.type)
-        shared = {name: it.default for name, it in declared.items() if it.default is not MISSING}
+        shared = {name: it.default for name, it in declared.items() if not it.is_required}
         for parent in filter(None, (dag, group)):
             shared |= parent.default_args or {}
         for own in tasks:
@@ -153,7 +165,7 @@ def _init_naming_options(operator: type[OptionsOperator]) -> Any:
         inspect.Parameter(
             name,
             inspect.Parameter.KEYWORD_ONLY,
-            default=inspect.Parameter.empty if each.default is MISSING else each.default,
+            default=inspect.Parameter.empty if each.is_required else each.default,
             annotation=each.type,
         )
         for name, each in declarations(operator.options.type).items()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow_ferry.core.errors import AttemptTooOld
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from airflow_ferry.core.tables.copy import DestinationEnd, SourceEnd
     from airflow_ferry.core.tables.load.pipeline import Pipeline
+    from airflow_ferry.core.tables.load.table_load import TableLoad
 
 
 class SourceConnection(Options):
@@ -69,19 +70,31 @@ class SourceOperator(ReportingOperator):
     template_fields_renderers = {"sql": "sql", "preoperator": "sql"}  # noqa: RUF012
     report_kind: ClassVar[Kind] = "move"
 
-    def move(self, context: Context, destination: DestinationEnd, **options: Any) -> MoveStats:
-        """Load this operator's source into a destination, with further `LoadOptions`."""
-        from airflow_ferry.core.tables.copy import copy_table
+    def move(
+        self,
+        context: Context,
+        destination: DestinationEnd,
+        *,
+        work: Callable[[TableLoad], object] | None = None,
+        **options: Any,
+    ) -> MoveStats:
+        """Load this operator's source into a destination, with further `LoadOptions`.
+
+        :param work: a part of the load, to do in place of all of it.
+        """
+        from airflow_ferry.core.tables.copy import run_load
+        from airflow_ferry.core.tables.load.table_load import TableLoad
 
         load_options = self.load_options(**options)
         source = self.open_source(context)
         if self.options.source is not None and isinstance(source, str):
             self.report.source = label(None, source, self._source_name())
         try:
-            stats = copy_table(
+            stats = run_load(
                 source,
                 destination,
                 load_options,
+                work or TableLoad.run,
                 stop=self.stop_signal,
                 on_progress=self.on_progress,
                 on_loaded=self.on_loaded,

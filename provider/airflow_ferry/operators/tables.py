@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
-from airflow.sdk import BaseOperator, TaskGroup
+from airflow.sdk import TaskGroup
 
-from airflow_ferry.core.errors import ConfigError, suggest
+from airflow_ferry.core.errors import ConfigError, Option, suggest
 from airflow_ferry.core.jobs.layout import safe_id
+from airflow_ferry.core.options import TEMPLATE, option, require_one
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.options import as_list
-from airflow_ferry.hooks.connections import RefusesUriSecrets, refuse_password
+from airflow_ferry.core.tables.options import Names, as_list
+from airflow_ferry.operators.base import CheckedPartial, Declared, OptionsOperator
 from airflow_ferry.operators.groups import place_group
-from airflow_ferry.operators.mover import DataMoverOperator
-from airflow_ferry.operators.source import require_one
+from airflow_ferry.operators.mover import DataMoverOperator, MoverArguments
+from airflow_ferry.operators.source import SourceConnection
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
+_TABLE, _SCHEMA = Option("destination_table"), Option("destination_schema")
 # The task that lists a schema must reach the source as, where and when the copies do.
 _LISTING_ARGUMENTS = {
     *("source_conn_id", "source_uri", "source_hook_params", "dag", "default_args", "params"),
@@ -31,12 +33,12 @@ _LISTING_ARGUMENTS = {
 def copy_tables(
     group_id: str,
     *,
-    tables: Sequence[str] | None = None,
+    tables: Names | None = None,
     schema: str | None = None,
-    exclude_tables: Sequence[str] = (),
+    exclude_tables: Names = (),
     destination_schema: str | None = None,
-    overrides: Mapping[str, Mapping[str, Any]] | None = None,
-    **arguments: Any,
+    overrides: Mapping[str, MoverArguments] | None = None,
+    **shared: Unpack[MoverArguments],
 ) -> TaskGroup:
     """Make a task group with a `DataMoverOperator` for each table. It opens no database.
 
@@ -46,26 +48,33 @@ def copy_tables(
     :param exclude_tables: tables of `schema` to leave out.
     :param destination_schema: the schema to load them into.
     :param overrides: further or other arguments, by table.
-    :param arguments: the arguments of every `DataMoverOperator`.
+    :param shared: the arguments of every `DataMoverOperator`.
     """
     require_one(tables=tables, schema=schema)
+    arguments: dict[str, Any] = dict(shared)
     overrides = overrides or {}
     named = as_list(tables) if schema is None else list(overrides)
     for name in overrides:
         if name not in named:
             raise ConfigError(
-                f"overrides names {name!r}, which is not in tables.{suggest(name, named)}"
+                Option("overrides"),
+                f" names {name!r}, which is not in ",
+                Option("tables"),
+                f".{suggest(name, named)}",
             )
     if exclude_tables and schema is None:
-        raise ConfigError("exclude_tables goes with schema. Take those tables out of tables.")
+        raise ConfigError(
+            (Option("exclude_tables"), " goes with ", Option("schema")),
+            (". Take those tables out of ", Option("tables"), "."),
+        )
     target = arguments.get("destination_table")
     if target and destination_schema:
-        raise ConfigError("Give destination_table or destination_schema, not both.")
+        raise ConfigError("Give ", _TABLE, " or ", _SCHEMA, ", not both.")
     if schema is not None and target and not _follows_the_table(target):
         raise ConfigError(
-            f"All tables of {schema!r} would be loaded into one table, {target!r}."
-            " Give destination_schema instead, a destination_table in overrides, or a template"
-            " such as '{{ task.table }}_copy'."
+            f"All tables of {schema!r} would be loaded into one table, {target!r}.",
+            (" Give ", _SCHEMA, " instead, a ", _TABLE, " in ", Option("overrides")),
+            ", or a template such as '{{ task.table }}_copy'.",
         )
 
     # A table that inherits from another has its own task, or is excluded.
@@ -74,13 +83,13 @@ def copy_tables(
         loaded: dict[str, str] = {}
         for name in named:
             table = TableName.parse(name) if schema is None else TableName(name, schema)
-            own = {"task_id": safe_id(name), **arguments}
+            own: dict[str, Any] = {"task_id": safe_id(name), **arguments}
             own |= {**_names(table, destination_schema), **overrides.get(name, {})}
             into = own.get("destination_table") or str(table)
             if not _follows_the_table(into) and (other := loaded.setdefault(into, name)) != name:
                 raise ConfigError(
-                    f"{other!r} and {name!r} would be loaded into one table."
-                    " Give one a destination_table in overrides."
+                    f"{other!r} and {name!r} would be loaded into one table.",
+                    (" Give one a ", _TABLE, " in ", Option("overrides"), "."),
                 )
             DataMoverOperator(**own)
         if schema is not None:
@@ -94,50 +103,38 @@ def copy_tables(
                 **rule,
                 **{name: arguments[name] for name in arguments.keys() & _LISTING_ARGUMENTS},
             )
-            DataMoverOperator.partial(
+            copy = DataMoverOperator.partial(
                 task_id="copy", **{"map_index_template": "{{ task.table }}", **arguments}
-            ).expand_kwargs(listing.output)
+            )
+            copy.expand_kwargs(listing.output)
+            listed = dict.fromkeys(_names(TableName("any", schema), destination_schema), TEMPLATE)
+            cast(CheckedPartial, copy).check([listed])
     return group
 
 
-class ListTablesOperator(RefusesUriSecrets, BaseOperator):
-    """Returns the arguments that name each table of a schema, for `expand_kwargs`."""
-
-    template_fields: Sequence[str] = (
-        "source_conn_id",
-        "source_uri",
-        "schema",
-        "destination_schema",
+class ListingOptions(SourceConnection):
+    schema: str = option("The schema to list.", templated=True)
+    exclude_tables: Names = option("The tables to leave out.", default=())
+    destination_schema: str | None = option(
+        "The schema to load them into.", default=None, templated=True
     )
 
-    def __init__(
-        self,
-        *,
-        schema: str,
-        source_conn_id: str | None = None,
-        source_uri: str | None = None,
-        source_hook_params: Mapping[str, Any] | None = None,
-        exclude_tables: Sequence[str] = (),
-        destination_schema: str | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        require_one(source_conn_id=source_conn_id, source_uri=source_uri)
-        refuse_password("source_uri", source_uri)
-        self.schema = schema
-        self.source_conn_id = source_conn_id
-        self.source_uri = source_uri
-        self.source_hook_params = source_hook_params
-        self.exclude_tables = exclude_tables
-        self.destination_schema = destination_schema
+
+class ListTablesOperator(OptionsOperator):
+    """Returns the arguments that name each table of a schema, for `expand_kwargs`."""
+
+    options = Declared(ListingOptions)
 
     def execute(self, context: Context) -> list[dict[str, str]]:
         from airflow_ferry.core.tables.listing import list_tables
         from airflow_ferry.hooks.connectors import named_end
 
-        source = named_end("source", self.source_conn_id, self.source_uri, self.source_hook_params)
-        names = list_tables(source, self.schema, self.exclude_tables)
-        return [_names(TableName(name, self.schema), self.destination_schema) for name in names]
+        options, schema = self.options, self.options.schema
+        source = named_end(
+            "source", options.source_conn_id, options.source_uri, options.source_hook_params
+        )
+        names = list_tables(source, schema, as_list(options.exclude_tables))
+        return [_names(TableName(name, schema), options.destination_schema) for name in names]
 
 
 def _follows_the_table(destination_table: object) -> bool:

@@ -10,6 +10,22 @@ from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.uri import local_path, normalize, parse
 from airflow_ferry.core.uri_syntax import EMBEDDED_SCHEMES, FILE_SCHEMES
 
+
+@dataclass(frozen=True, kw_only=True)
+class Naming:
+    """How one system's tables and files are named."""
+
+    port: int | None = None
+    default_schema: str | None = None
+    schema_is_database: bool = False
+    """`a.b` is the table b in the database a."""
+    is_object_store: bool = False
+    has_bare_namespace: bool = False
+    """OpenLineage's namespace is the system alone, and the rest goes into the name."""
+    extras: tuple[str, str] | None = None
+    """The extras that hold a connection's host and database, if its `schema` really is a schema."""
+
+
 _SYSTEMS = {
     "postgresql": "postgres",
     "mariadb": "mysql",
@@ -17,19 +33,27 @@ _SYSTEMS = {
     "gcs": "gs",
     "s3a": "s3",
 }
-_PORTS = {
-    "postgres": 5432,
-    "mysql": 3306,
-    "mssql": 1433,
-    "oracle": 1521,
-    "redshift": 5439,
-    "trino": 8080,
-    "mongodb": 27017,
+_NAMING = {
+    "bigquery": Naming(schema_is_database=True, has_bare_namespace=True),
+    "clickhouse": Naming(schema_is_database=True),
+    "duckdb": Naming(default_schema="main"),
+    "file": Naming(has_bare_namespace=True),
+    "gs": Naming(is_object_store=True),
+    "mongodb": Naming(port=27017, schema_is_database=True),
+    "mssql": Naming(port=1433, default_schema="dbo"),
+    "mysql": Naming(port=3306, schema_is_database=True),
+    "oracle": Naming(port=1521),
+    "postgres": Naming(port=5432, default_schema="public"),
+    "redshift": Naming(port=5439, default_schema="public"),
+    "s3": Naming(is_object_store=True),
+    "snowflake": Naming(extras=("account", "database")),
+    "treasuredata": Naming(schema_is_database=True),
+    "trino": Naming(port=8080),
 }
-_DEFAULT_SCHEMAS = {"postgres": "public", "redshift": "public", "mssql": "dbo", "duckdb": "main"}
-# Here `a.b` is the table b in the database a.
-_WITHOUT_SCHEMAS = ("mysql", "mongodb", "clickhouse", "bigquery", "treasuredata")
-_OBJECT_STORES = ("s3", "gs")
+
+
+def naming_of(system: str) -> Naming:
+    return _NAMING.get(_SYSTEMS.get(system, system), Naming())
 
 
 @dataclass(frozen=True)
@@ -57,10 +81,8 @@ class Dataset:
     @property
     def lineage_name(self) -> tuple[str, str]:
         """OpenLineage's namespace and name."""
-        if self.system == "file":
-            return "file", self.path
-        if self.system == "bigquery":
-            return "bigquery", ".".join([self.server, *self.names])
+        if naming_of(self.system).has_bare_namespace:
+            return self.system, ".".join([self.server + self.path, *self.names])
         if not self.names:
             return f"{self.system}://{self.server}", self.path.removeprefix("/")
         return f"{self.system}://{self.server}{self.path}", ".".join(self.names)
@@ -88,9 +110,10 @@ def file_dataset(path: str) -> Dataset:
 
 
 def embedded_dataset(system: str, path: str, table: TableName) -> Dataset:
-    schema = table.schema or "main" if system == "duckdb" else None
+    usual = naming_of(system).default_schema
+    schema = usual and (table.schema or usual)
     names = tuple(filter(None, (schema, table.name)))
-    table, is_usual = TableName(table.name, schema), schema == _DEFAULT_SCHEMAS.get(system)
+    table, is_usual = TableName(table.name, schema), schema == usual
     return Dataset(system, path=path, names=names, table=table, in_usual_schema=is_usual)
 
 
@@ -106,11 +129,12 @@ def server_dataset(
         host = f"[{host}]"
     elif ":" in host:
         host, port = host.partition(":")[0], int(host.partition(":")[2])
-    port = port or _PORTS.get(system)
-    if system in _WITHOUT_SCHEMAS:
+    naming = naming_of(system)
+    port = port or naming.port
+    if naming.schema_is_database:
         database, usual = None, database or table.schema
     else:
-        usual = _DEFAULT_SCHEMAS.get(system)
+        usual = naming.default_schema
     table = replace(table, schema=table.schema or usual)
     names = tuple(filter(None, (database, table.schema, table.name)))
     server = f"{host}:{port}" if port else host
@@ -131,7 +155,7 @@ def uri_dataset(uri: str, table: str | None) -> Dataset | None:
         return file_dataset(str(local_path(uri).absolute()))
     if not table or table == "*":
         return None
-    if _SYSTEMS.get(system, system) in _OBJECT_STORES:
+    if naming_of(system).is_object_store:
         return file_dataset(f"{system}://{'/'.join(filter(None, (parts.hostname, table)))}")
     name = TableName.parse(table) if table.count(".") == 1 else TableName(table)
     if system in EMBEDDED_SCHEMES:

@@ -1,4 +1,4 @@
-"""The datasets that a finished load read and wrote, asked of its two open ends."""
+"""The datasets that a finished load read and wrote, asked of its two ends."""
 
 from __future__ import annotations
 
@@ -13,78 +13,96 @@ from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 from sqlglot.optimizer.scope import traverse_scope
 
 from airflow_ferry.core.connectors.embedded import EmbeddedDatabase
-from airflow_ferry.core.connectors.files.destination import FileDestination
 from airflow_ferry.core.connectors.files.source import FileSource
+from airflow_ferry.core.connectors.files.store import FileTable
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.sql.source import SqlSource
+from airflow_ferry.core.sql.table import SqlTable
 from airflow_ferry.core.tables.load.pipeline import Pipeline
-from airflow_ferry.core.tables.load.table_load import SqlDestination
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Schema
+from airflow_ferry.core.tables.source import TableSource
 from airflow_ferry.reporting.datasets import (
     Dataset,
     embedded_dataset,
     file_dataset,
+    naming_of,
     server_dataset,
 )
 
 if TYPE_CHECKING:
-    from airflow_ferry.core.cdc.replica import Replica
+    from airflow_ferry.core.cdc.stats import CapturedTable
 
 _LOCK_SECONDS = 1
 
 
 def inputs_of(pipeline: Pipeline, conn_id: str | None) -> list[Dataset]:
-    source = pipeline.source
-    if isinstance(source, FileSource):
-        return [replace(file_dataset(source.name), columns=columns_of(pipeline.selected))]
-    if not isinstance(source, SqlSource):
-        return []
-    if source.table:
-        dataset = table_dataset(source.db, _look_up(source.db, source.table)[0], conn_id)
-        return [replace(dataset, columns=columns_of(pipeline.selected))]
-    tables = _tables_in(str(source.query), source.db.system)
-    return [table_dataset(source.db, _look_up(source.db, table)[0], conn_id) for table in tables]
+    return _read(pipeline.source, pipeline.selected, conn_id)
 
 
 def outputs_of(pipeline: Pipeline, target: object, conn_id: str | None) -> list[Dataset]:
-    if isinstance(target, SqlDestination):
-        table, schema = _look_up(target.db, target.table)
-        dataset = table_dataset(target.db, table, conn_id)
-        if target.table.schema is None:  # The login's own schema may not be the system's default.
-            dataset = replace(dataset, in_usual_schema=True)
-    elif isinstance(target, FileDestination):
-        dataset, schema = file_dataset(target.name), pipeline.schema
-    else:
+    rows = pipeline.stats.rows_written
+    if isinstance(target, FileTable):
+        return [replace(file_dataset(target.path), columns=columns_of(pipeline.schema), rows=rows)]
+    if not isinstance(target, SqlTable):
         return []
-    return [replace(dataset, columns=columns_of(schema), rows=pipeline.stats.rows_written)]
+    dataset = _written(target, rows, conn_id)
+    # The login's own schema may not be the system's default.
+    return [
+        dataset if _was_given_schema(target, pipeline) else replace(dataset, in_usual_schema=True)
+    ]
 
 
-def captured_from(replica: Replica, conn_id: str | None) -> Dataset:
-    dataset = table_dataset(replica.server.given, replica.source.name, conn_id)
-    return replace(dataset, columns=columns_of(replica.source.schema))
+def captured_from(table: CapturedTable, conn_id: str | None) -> list[Dataset]:
+    return _read(table.source, table.schema, conn_id)
 
 
-def captured_to(replica: Replica, conn_id: str | None) -> Dataset:
-    table, schema = _look_up(replica.db, replica.table)
-    rows = replica.pipeline.stats.rows_written + replica.rows_changed
-    return replace(table_dataset(replica.db, table, conn_id), columns=columns_of(schema), rows=rows)
+def captured_to(table: CapturedTable, conn_id: str | None) -> list[Dataset]:
+    return [_written(table.copy, table.rows, conn_id)] if isinstance(table.copy, SqlTable) else []
+
+
+def _read(source: object, schema: Schema | None, conn_id: str | None) -> list[Dataset]:
+    if isinstance(source, FileSource):
+        return [replace(file_dataset(source.name), columns=columns_of(schema))]
+    if not isinstance(source, SqlSource):
+        return []
+    db = source.db
+    if source.table:
+        dataset = table_dataset(db, _look_up(db, source.table)[0], conn_id)
+        return [replace(dataset, columns=columns_of(schema))]
+    tables = _tables_in(str(source.query), db.dialect.name)
+    return [table_dataset(db, _look_up(db, table)[0], conn_id) for table in tables]
+
+
+def _written(target: SqlTable, rows: int, conn_id: str | None) -> Dataset:
+    table, schema = _look_up(target.db, target.name)
+    return replace(table_dataset(target.db, table, conn_id), columns=columns_of(schema), rows=rows)
+
+
+def _was_given_schema(target: SqlTable, pipeline: Pipeline) -> bool:
+    if named := pipeline.options.destination_table:
+        return TableName.parse(named).schema is not None
+    # A store may drop the schema from the name of the source.
+    source = pipeline.source.table if isinstance(pipeline.source, TableSource) else None
+    schema = source.schema if source else None
+    return schema is not None and schema.lower() == str(target.name.schema).lower()
 
 
 def table_dataset(db: Database, table: TableName, conn_id: str | None) -> Dataset:
     if isinstance(db, EmbeddedDatabase):
-        return embedded_dataset(db.system, str(db.path), table)
+        return embedded_dataset(db.dialect.name, str(db.path), table)
     if place := re.fullmatch(r"(\w+)://(.*?):(\d+)(?:,\d+)*/(.*)", db.location):
         return server_dataset(place[1], place[2], int(place[3]), place[4], table)
     if conn_id is None:
-        return server_dataset(db.system, None, None, None, table)
+        return server_dataset(db.dialect.name, None, None, None, table)
     # It was opened through another provider's hook.
     found = Connection.get(conn_id)
-    system = found.conn_type or db.system
-    if system == "snowflake":  # Its `schema` field really is a schema.
-        extra, table = found.extra_dejson, replace(table, schema=table.schema or found.schema)
-        return server_dataset(system, extra.get("account"), None, extra.get("database"), table)
+    system = found.conn_type or db.dialect.name
+    if extras := naming_of(system).extras:
+        host, database = map(found.extra_dejson.get, extras)
+        table = replace(table, schema=table.schema or found.schema)
+        return server_dataset(system, host, None, database, table)
     return server_dataset(system, found.host or conn_id, found.port, found.schema, table)
 
 
@@ -95,13 +113,18 @@ def columns_of(schema: Schema | None) -> tuple[tuple[str, str], ...]:
 
 def _look_up(db: Database, table: TableName) -> tuple[TableName, Schema | None]:
     """The table's full name and its columns, unless the next load already has the database."""
-    db.lock_timeout = _LOCK_SECONDS
+    settings, had_session = db.settings, db.has_session
+    db.settings = replace(settings, lock_timeout=_LOCK_SECONDS)
     try:
         with db.reporting(f"describe {table}"):
             table = db.resolve(table)
             return table, None if db.settings.is_source else db.describe(table)
     except FerryError:
         return table, None
+    finally:
+        db.settings = settings
+        if not had_session:
+            db.close()
 
 
 def _tables_in(query: str, dialect: str) -> list[TableName]:

@@ -13,7 +13,7 @@ from airflow_ferry.core.uri_syntax import LOCAL_SCHEMES
 
 if TYPE_CHECKING:
     from airflow_ferry.core.cdc.stats import CdcStats
-    from airflow_ferry.core.treasure_data.jobs import Job
+    from airflow_ferry.core.treasure_data.jobs import JobInfo
 
 REPORT_KEY = "ferry_report"
 FORMAT_VERSION = 1
@@ -73,7 +73,7 @@ class Report:
         shown = ("phase", "rows_copied", "inserts", "updates", "deletes", "lag_seconds")
         self.cdc = {name: getattr(stats, name) for name in (*shown, "retained_wal_bytes")}
 
-    def note_job(self, job: Job) -> None:
+    def note_job(self, job: JobInfo) -> None:
         self.job = {"id": job.id, "status": job.status, "url": job.url}
 
 
