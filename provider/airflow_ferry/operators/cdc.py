@@ -118,13 +118,13 @@ class CdcOperator(ReportingOperator):
         return stats
 
     def on_captured(self, changed: list[CapturedTable]) -> None:
-        # A capture runs often, and one that found nothing should start no other DAG.
-        options = self.options
+        """A capture runs often, so a table in which it found nothing starts no other DAG."""
+        source, destination = self.options.source_conn_id, self.options.destination_conn_id
         with sparing_the_task("name the tables' assets"):
             from airflow_ferry.reporting.loads import captured_from, captured_to
 
-            self.output_datasets = [captured_to(t, options.destination_conn_id) for t in changed]
-            self.input_datasets = [captured_from(t, options.source_conn_id) for t in changed]
+            self.output_datasets = [d for t in changed for d in captured_to(t, destination)]
+            self.input_datasets = [d for t in changed for d in captured_from(t, source)]
 
     def on_progress(self, stats: CdcStats) -> None:
         self.report.note_capture(stats)
