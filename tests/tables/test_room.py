@@ -1,5 +1,6 @@
 """Large rows, and the memory and temporary files that they take."""
 
+import random
 import subprocess
 import sys
 
@@ -23,8 +24,10 @@ class Sizes(Destination):
 
 def test_large_rows_go_into_duckdb_and_stay_workable(new_database, load):
     db = new_database("duckdb")
-    rows = [pa.record_batch({"id": range(80), "v": [f"{n:05}" * 1_000_000 for n in range(80)]})]
-    load(rows, db)
+    chance = random.Random(0)  # So that they cannot be compressed.
+    values = [chance.randbytes(2_500_000).hex() for _ in range(80)]
+    for _ in range(2):
+        load(pa.table({"id": range(80), "v": values}).to_batches(1), db, strategy="replace")
     load([[{"id": 0, "v": ""}]], db, strategy="merge", primary_key="id")
     assert db.run("SELECT count(*), sum(strlen(v)) FROM t") == [(80, 79 * 5_000_000)]
 
