@@ -70,6 +70,7 @@ class SlotSubscription(Subscription[PostgresTable]):
         self._start: int | None = None
         """Where the log is read from. None if the slot is to be made, from this run's snapshot."""
         self._snapshot: Snapshot | None = None
+        self._publication_oid: int | None = None
         self._tables: Sequence[PostgresTable] = ()
         self._translator = Translator()
         self._cleanup = ExitStack()
@@ -129,6 +130,7 @@ class SlotSubscription(Subscription[PostgresTable]):
             with self._cleanup:
                 # Before any slot is made, which could not read what was logged without it.
                 self._publication.prepare(found)
+                self._publication_oid = self._publication.oid
                 yield
         except BaseException:
             if self._start is None:
@@ -170,7 +172,7 @@ class SlotSubscription(Subscription[PostgresTable]):
             source=self._identity,
             slot=self.name,
             publication=self.publication,
-            publication_oid=self._publication.oid,
+            publication_oid=self._publication_oid,
             last_commit=self._translator.last_commit,
         ).stored()
 
