@@ -35,7 +35,7 @@ ENOUGH = {
     "TreasureDataQueryOperator": {"sql": "SELECT 1"},
     "TreasureDataSavedQueryOperator": {"query_name": "q"},
     "TreasureDataLoadOperator": {"source_conn_id": "a", "table": "t", "strategy": "append"},
-    "TreasureDataConnectorOperator": {"config": {"in": {}}, "table": "things"},
+    "TreasureDataConnectorOperator": {"name": "daily"},
     "TreasureDataDdlOperator": {"create_tables": ["things"]},
     "TreasureDataTableExportOperator": {"table": "things", "bucket": "b", "assume_role": "r"},
     "TreasureDataResultExportOperator": {"job_id": "1", "result_connection": "c"},

@@ -42,8 +42,9 @@ def sentences(node):
 def test_no_message_names_an_option_in_plain_text():
     names = [name for name in option_names() if "_" in name]
     assert {"primary_key", "soft_delete", "td_conn_id"} <= set(names)
-    # Not a URI's option, nor a part of a longer name.
-    plain = re.compile(rf"(?<![\w?&.'\"-])(?:{'|'.join(names)})(?![\w(])")
+    # Not a URI's option, a part of a longer name, an argument in code or a database's setting.
+    others = r"(?<![\w?&.'\"-])(?<!\w\()(?<!SET LOCAL )(?<!SHOW )"
+    plain = re.compile(rf"{others}(?:{'|'.join(names)})(?![\w(])")
     found = [
         f"{path.relative_to(SOURCE)}:{text.lineno}: {name}"
         for path, tree in TREES.items()

@@ -127,7 +127,7 @@ def make_job(factory: JobFactory, job_id: JobId) -> Job:
     if getattr(job, "id", None) != job_id:
         raise ConfigError(
             f"A job must keep the id that it is made with, and {job_id.type!r} does not. Make a "
-            "new job for each call, and pass job_id on to Job.__init__."
+            "new job for each call, and pass that id on to Job.__init__."
         )
     for name in _LIFE_CYCLE:
         method = getattr(job, name)
