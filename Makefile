@@ -24,7 +24,7 @@ quick: .venv/dev.stamp  ## The tests that need no server
 	$(BIN)/pytest $(PARALLEL) -m "not servers" $(ARGS)
 
 lowest: .venv-lowest/test.stamp  ## The quick tests on the lowest supported versions
-	.venv-lowest/bin/pytest $(PARALLEL) -m "not servers" $(ARGS)
+	.venv-lowest/bin/pytest $(PARALLEL) -m "not servers and not linters" $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check

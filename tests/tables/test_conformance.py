@@ -1,10 +1,12 @@
 import sqlite3
+from functools import partial
 
 import pytest
 
 from airflow_ferry.core.connectors.dbapi import DbApi
 from airflow_ferry.core.tables.copy import copy_table
 from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.core.treasure_data.store import TreasureDataStore
 from airflow_ferry.core.values.misfit import Misfit
 from airflow_ferry.testing.conformance import (
     SOURCES,
@@ -15,6 +17,7 @@ from airflow_ferry.testing.conformance import (
 )
 from tests.support.manual import archive
 from tests.support.mariadb import running_mariadb
+from tests.treasure_data.tables import load_table, table_source
 
 SERVERS = [pytest.param(name, marks=pytest.mark.servers) for name in ("postgres", "mariadb")]
 
@@ -25,16 +28,27 @@ def generic(system, db):
     return DbApi(lambda: db.connect(autocommit=False), "db", dialect=system)
 
 
-class EverySource(ConnectorSuite):
-    @pytest.fixture(params=[*SOURCES, *SERVERS, "generic", "archive"])
+def in_treasure_data(server, rows):
+    load_table(server, [rows], LoadOptions(destination_table="source", strategy="replace"))
+    return table_source(server, "source"), None
+
+
+class AllSources:
+    @pytest.fixture(params=[*SOURCES, *SERVERS, "generic", "archive", "treasure_data"])
     def make_source(self, request, tmp_path_factory, new_database):
         kind, folder = request.param, tmp_path_factory.mktemp("source")
         if kind in SOURCES:
             return source_of(kind, folder)
+        if kind == "treasure_data":
+            return partial(in_treasure_data, request.getfixturevalue("td_server"))
         if kind == "archive":
             return stored_source(lambda: archive(folder), "source")
         db = new_database("sqlite" if kind == "generic" else kind)
         return stored_source(lambda: generic("sqlite", db) if kind == "generic" else db.uri, "rows")
+
+
+class EverySource(AllSources, ConnectorSuite):
+    pass
 
 
 class TestDatabases(EverySource):
@@ -83,6 +97,26 @@ class TestTheManualsStore(EverySource):
 
     def end(self, uri):
         return archive(uri)
+
+
+class TestTreasureData(AllSources):
+    """It has few types and plain names only, which its own tests cover, and it waits for jobs."""
+
+    strategies = tuple(sorted(each.name for each in TreasureDataStore.capabilities.strategies))
+    keys_for = ConnectorSuite.keys_for
+    test_each_strategy_from_a_source = ConnectorSuite.test_each_strategy_from_a_source
+
+    @pytest.fixture
+    def uri(self, td_server):
+        return td_server
+
+    def load(self, server, source, **options):
+        load_table(server, source, LoadOptions(destination_table="conformance", **options))
+
+    def read(self, server, **options):
+        collector = Collector()
+        copy_table(table_source(server, "conformance"), collector, LoadOptions(**options))
+        return sorted(collector.rows, key=lambda row: (row["id"], row["v"]))
 
 
 def test_the_generic_connector_notices_a_changed_value(postgres):

@@ -16,7 +16,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.mover.contracts import Rows
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.extensions import refuse_extension
 from airflow_ferry.core.values.misfit import Misfit, attempt, in_column
@@ -74,7 +73,7 @@ def field_of(name: str, array: pa.Array, meaning: str) -> pa.Field:
     return pa.field(name, array.type, metadata={MEANING: meaning} if meaning else None)
 
 
-def rows_from_batch(batch: pa.RecordBatch) -> Rows:
+def rows_from_batch(batch: pa.RecordBatch) -> list[dict[str, Any]]:
     check_unique(batch.schema.names)
     columns = []
     for field, array in zip(batch.schema, batch.columns, strict=True):

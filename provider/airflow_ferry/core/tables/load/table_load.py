@@ -130,7 +130,8 @@ class TableLoad:
         table, options, strategy = self.table, self.options, self.options.effective_strategy
         if (existing := table.describe()) is None:
             return None
-        if not (options.strategy or options.replaces):
+        # A file is always written anew, so a full refresh says enough there.
+        if not (options.strategy or (options.replaces and self.store.types is None)):
             raise ConfigError(
                 f"The table {str(table.name)!r} already exists in {self.store.name}. Choose a ",
                 (Option("strategy"), f": {self._choices}."),
