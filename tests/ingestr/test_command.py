@@ -13,7 +13,7 @@ import pytest
 from airflow.sdk import DAG
 
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.ingestr import IngestrFailed, Load, Program, Run, process
+from airflow_ferry.core.ingestr import IngestrFailed, Program, Request, Run, process
 from airflow_ferry.core.ingestr.preflight import Preflight
 from airflow_ferry.core.interval import Interval
 from airflow_ferry.operators.ingestr import IngestrOperator
@@ -201,7 +201,7 @@ def test_several_tables_are_refused_when_the_dag_is_parsed():
 
 
 def test_an_exclusion_that_cannot_be_checked_is_logged(stand_in):
-    lines, load = [], Load(table="t", strategy="append", exclude_columns=["email"])
+    lines, load = [], Request(table="t", strategy="append", exclude_columns=["email"])
     Run("x://a", "y://b", load).execute(Program.find(str(stand_in())), lambda *x: lines.append(x))
     assert lines[0][0] == logging.WARNING
     assert "cannot check exclude_columns" in lines[0][1]
@@ -241,7 +241,7 @@ def test_a_missing_or_old_program_says_what_to_install(run, stand_in):
 
 
 def a_run():
-    load = Load(table="t", strategy="append", masks={"a": "hmac"})
+    load = Request(table="t", strategy="append", masks={"a": "hmac"})
     return Run("x://u:p%40ss%20w%2Brd@db", "y://dw", load, MASK_KEY)
 
 
@@ -314,9 +314,9 @@ def test_a_timeout_ends_the_whole_group(stand_in):
 def test_the_group_does_not_outlive_a_task_that_is_killed_outright(stand_in):
     path = stand_in(HANG)
     code = f"""
-from airflow_ferry.core.ingestr import Load, Program, Run, process
+from airflow_ferry.core.ingestr import Program, Request, Run, process
 process.GRACE_SECONDS = 1
-Run("x://a", "y://b", Load(table="t", strategy="append")).execute(Program.find("{path}"), print)
+Run("x://a", "y://b", Request(table="t", strategy="append")).execute(Program.find("{path}"), print)
 """
     with subprocess.Popen([sys.executable, "-c", code]) as task:
         pids = hanging_processes(path)

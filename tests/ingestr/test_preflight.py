@@ -100,7 +100,7 @@ def test_a_signal_ends_a_scan_that_never_leaves_the_driver(ingestr, database, tm
     source = database("sqlite", "CREATE TABLE n (v int); INSERT INTO n VALUES (1)")
     code = """
 import signal, sys
-from airflow_ferry.core.ingestr import Load, Program, Run
+from airflow_ferry.core.ingestr import Program, Request, Run
 from airflow_ferry.core.ingestr.preflight.scan import Scan
 
 def endless(scan, conditions):
@@ -108,7 +108,7 @@ def endless(scan, conditions):
     scan.db.execute("WITH c AS (SELECT 1 UNION ALL SELECT 1 FROM c) SELECT count(*) FROM c")
 
 Scan.first = endless
-run = Run(*sys.argv[1:], Load(table="n", strategy="append"))
+run = Run(*sys.argv[1:], Request(table="n", strategy="append"))
 signal.signal(signal.SIGALRM, lambda *_: run.stop())
 run.execute(Program.find(), print)
 """

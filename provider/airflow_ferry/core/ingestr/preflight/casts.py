@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import types as is_
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, Option
 
 _NAMES = {
     pa.bool_(): "boolean bool",
@@ -94,8 +94,8 @@ class Cast:
             if not self.holds(text):
                 raise ConfigError(
                     f"ingestr would change {text[:60]!r} in {name!r} to make it {self.spelling}, "
-                    'and report success. Give the column a type that holds it, such as "text", '
-                    "in column_types."
+                    'and report success. Give the column a type that holds it, such as "text", ',
+                    ("in ", Option("column_types"), "."),
                 )
 
 
@@ -113,7 +113,7 @@ def is_iso(text: str) -> bool:
     return bool(_MOMENT.fullmatch(text))
 
 
-def is_spelt_as_jsonb(text: str) -> bool:
+def is_written_as_jsonb(text: str) -> bool:
     """jsonb keeps one of each key, shortest first, and has its own spacing."""
 
     def ordered(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

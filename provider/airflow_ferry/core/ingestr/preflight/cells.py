@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
-from airflow_ferry.core.ingestr.load import Load
+from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.ingestr.preflight.casts import Cast, is_iso
+from airflow_ferry.core.ingestr.request import Request
 from airflow_ferry.core.values.misfit import type_option
 
 _DAY_OR_MONTH = "mon|tue|wed|thu|fri|sat|sun|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
@@ -17,9 +18,13 @@ _LIKE_A_DATE = re.compile(
 )
 
 
+class Inexact(FerryError):
+    """Why ingestr cannot load a file exactly. The caller names the file."""
+
+
 class Cells:
-    def __init__(self, load: Load) -> None:
-        self._load = load
+    def __init__(self, request: Request) -> None:
+        self._request = request
         self._casts: dict[str, Cast | None] = {}
         self._settled: set[str] = set()
         """The columns that no value can harm any more, such as those with any plain text."""
@@ -44,13 +49,13 @@ class Cells:
         for name, text in self._guessed.items():
             if name not in self._settled:
                 harm = "guess a date from" if text.strip() else "write NULL for"
-                raise ValueError(
-                    f"it would {harm} {text[:60]!r} in {name!r}. Pass {type_option(name)}, or use "
-                    "DataMoverOperator."
+                raise Inexact(
+                    f"it would {harm} {text[:60]!r} in {name!r}. ",
+                    ("Pass ", type_option(name), ", or use DataMoverOperator."),
                 )
 
     def _meet(self, name: str) -> None:
-        asked = self._load.type_of(name)
+        asked = self._request.type_of(name)
         self._casts[name] = Cast.of(asked)
-        if not self._load.copies(name) or (asked and not self._casts[name]):
+        if not self._request.copies(name) or (asked and not self._casts[name]):
             self._settled.add(name)

@@ -12,25 +12,20 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.ingestr.load import Load
+from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.ingestr.preflight.casts import LARGEST_EXACT_DOUBLE, Cast, survives_as_float
-from airflow_ferry.core.ingestr.preflight.cells import Cells
+from airflow_ferry.core.ingestr.preflight.cells import Cells, Inexact
+from airflow_ferry.core.ingestr.request import Request
 from airflow_ferry.core.uri import local_path, parse
 from airflow_ferry.core.values.text import to_text
 
 
-def check_file(uri: str, load: Load) -> None:
-    parts, path = parse(uri), local_path(uri)
+def check_file(uri: str, request: Request) -> None:
+    path = local_path(uri)
     if not path.is_file():
         raise ConfigError(f"There is no file {path}. ingestr reads one file, and no pattern.")
     try:
-        if parts.scheme == "csv":
-            names = _csv(path, parts.params.get("encoding"), load)
-        elif parts.scheme == "parquet":
-            names = _parquet(path, load)
-        else:
-            names = _json_lines(path, load)
+        names = _READERS.get(parse(uri).scheme, _json_lines)(uri, request)
     except ConfigError:
         raise
     except UnicodeError:
@@ -38,13 +33,16 @@ def check_file(uri: str, load: Load) -> None:
             f"ingestr would garble {path}, which is not in the expected encoding. Save it as "
             "UTF-8, or give a CSV file's encoding, as in ?encoding=windows-1252."
         ) from None
+    except Inexact as error:
+        raise ConfigError(f"ingestr cannot load {path} exactly: ", error.message) from None
     except (ValueError, LookupError, csv.Error) as error:
         raise ConfigError(f"ingestr cannot load {path} exactly: {error}") from None
-    load.check_columns(names)
+    request.refuse_unknown_columns(names)
 
 
-def _csv(path: Path, encoding: str | None, load: Load) -> list[str]:
-    cells, has_rows = Cells(load), False
+def _csv(uri: str, request: Request) -> list[str]:
+    path, encoding = local_path(uri), parse(uri).params.get("encoding")
+    cells, has_rows = Cells(request), False
     with path.open("rb") as file:
         is_utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     csv.field_size_limit(2**31 - 1)
@@ -54,16 +52,16 @@ def _csv(path: Path, encoding: str | None, load: Load) -> list[str]:
         rows = csv.reader(file, strict=True)
         names = next(filter(None, rows), [])
         if len(names) == 1 and set(names[0]) & set(";\t|"):
-            raise ValueError("it splits only at commas. Use DataMoverOperator.")
+            raise Inexact("it splits only at commas. Use DataMoverOperator.")
         for name, count in Counter(names).items():
             if count > 1:
-                raise ValueError(f"{count} columns are named {name!r}. Give each its own name.")
+                raise Inexact(f"{count} columns are named {name!r}. Give each its own name.")
         for name in names:
-            if load.type_of(name) in ("json", "jsonb"):
-                raise ValueError(f"it would make a JSON string of {name!r}. Use DataMoverOperator.")
+            if request.type_of(name) in ("json", "jsonb"):
+                raise Inexact(f"it would make a JSON string of {name!r}. Use DataMoverOperator.")
         for row in rows:
             if any(row[len(names) :]):
-                raise ValueError(
+                raise Inexact(
                     f"line {rows.line_num} has {len(row)} fields, but the header has {len(names)}."
                     " Mend the file, or use DataMoverOperator."
                 )
@@ -71,8 +69,8 @@ def _csv(path: Path, encoding: str | None, load: Load) -> list[str]:
                 continue
             has_rows = True
             for name, text in zip(names, row, strict=False):
-                if text.isspace() and load.copies(name):
-                    raise ValueError(
+                if text.isspace() and request.copies(name):
+                    raise Inexact(
                         f"it would write NULL for the spaces in {name!r} on line {rows.line_num}. "
                         "Delete them, or use DataMoverOperator."
                     )
@@ -80,46 +78,46 @@ def _csv(path: Path, encoding: str | None, load: Load) -> list[str]:
                     cells.see(name, text)
     cells.check_guesses()
     if not has_rows:
-        _check_empty(names, load)
+        _check_empty(names, request)
     return names
 
 
-def _check_empty(names: list[str], load: Load) -> None:
+def _check_empty(names: list[str], request: Request) -> None:
     """With no row to guess the columns from, ingestr does nothing."""
-    if load.replaces and not (load.column_types and all(map(load.type_of, names))):
-        raise ValueError(
-            "it has no rows, and the destination would keep its old ones. Use DataMoverOperator, "
-            "or give every column a type in column_types."
+    if request.replaces and not (request.column_types and all(map(request.type_of, names))):
+        raise Inexact(
+            "it has no rows, and the destination would keep its old ones. Use DataMoverOperator, ",
+            ("or give every column a type in ", Option("column_types"), "."),
         )
 
 
-def _json_lines(path: Path, load: Load) -> list[str]:
-    cells, kinds = Cells(load), defaultdict[str, set[type]](set)
-    with path.open(encoding="utf-8-sig") as file:
+def _json_lines(uri: str, request: Request) -> list[str]:
+    cells, kinds = Cells(request), defaultdict[str, set[type]](set)
+    with local_path(uri).open(encoding="utf-8-sig") as file:
         for number, line in enumerate(file, 1):
             try:
                 row = dict(json.loads(line, parse_float=Decimal)) if line.strip() else {}
             except (ValueError, TypeError):
-                raise ValueError(f"line {number} is not a JSON object.") from None
+                raise Inexact(f"line {number} is not a JSON object.") from None
             for name, value in row.items():
                 seen = kinds[name]
-                if value is None or not load.copies(name):
+                if value is None or not request.copies(name):
                     continue
                 if _outgrows_a_double(value):
-                    raise ValueError(
+                    raise Inexact(
                         f"it would round the number in {name!r} on line {number}. "
                         "Use DataMoverOperator."
                     )
                 seen.add(type(value))
-                if bool in seen and len(seen) > 1 and not load.type_of(name):
-                    raise ValueError(
+                if bool in seen and len(seen) > 1 and not request.type_of(name):
+                    raise Inexact(
                         f"it would respell true and false, which {name!r} mixes with other values "
                         f"on line {number}. Use DataMoverOperator."
                     )
                 cells.see(name, str(value), isinstance(value, str))
     cells.check_guesses()
     if not any(kinds.values()):
-        _check_empty(list(kinds), load)
+        _check_empty(list(kinds), request)
     return list(kinds)
 
 
@@ -131,37 +129,42 @@ def _outgrows_a_double(value: object) -> bool:
     return isinstance(value, int) and abs(value) > LARGEST_EXACT_DOUBLE
 
 
-def _parquet(path: Path, load: Load) -> list[str]:
+def _parquet(uri: str, request: Request) -> list[str]:
+    path = local_path(uri)
     schema = pq.read_schema(path)
     lists = [
         field.name
         for field in schema
         if isinstance(field.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
         and not isinstance(field.type, pa.MapType)
-        and load.copies(field.name)
-        and load.type_of(field.name) != "json"
+        and request.copies(field.name)
+        and request.type_of(field.name) != "json"
     ]
     if lists:
-        raise ValueError(
-            f"it would write NULL for lists. Use DataMoverOperator, or pass exclude_columns={lists}"
-            f" or column_types={dict.fromkeys(lists, 'json')}."
+        raise Inexact(
+            "it would write NULL for lists. Use DataMoverOperator, or pass ",
+            (Option("exclude_columns", lists), " or "),
+            (Option("column_types", dict.fromkeys(lists, "json")), "."),
         )
     for field in schema:
-        if load.copies(field.name):
-            _check_parquet_column(path, field, load)
+        if request.copies(field.name):
+            _check_parquet_column(path, field, request)
     return list(schema.names)
 
 
-def _check_parquet_column(path: Path, field: pa.Field, load: Load) -> None:
+def _check_parquet_column(path: Path, field: pa.Field, request: Request) -> None:
     # Arrow leaves the name in the metadata unless the type's own library has been imported.
     unknown = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
     if getattr(field.type, "extension_name", unknown) == "pandas.period":
-        raise ValueError(
-            f"it would write the periods in {field.name!r} as numbers. Use DataMoverOperator, or "
-            f"pass exclude_columns={[*load.exclude_columns, field.name]}."
+        raise Inexact(
+            f"it would write the periods in {field.name!r} as numbers. Use DataMoverOperator, or ",
+            ("pass ", request.excluding(field.name), "."),
         )
-    cast = Cast.of(load.type_of(field.name))
+    cast = Cast.of(request.type_of(field.name))
     if cast and not cast.holds_all(field.type):
         with pq.ParquetFile(path) as file:
             for batch in file.iter_batches(columns=[field.name]):
                 cast.check(field.name, to_text(batch.column(0)).unique().drop_null().to_pylist())
+
+
+_READERS = {"csv": _csv, "parquet": _parquet}

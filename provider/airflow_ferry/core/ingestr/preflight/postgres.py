@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import time
 
 from pyarrow import types as is_
 
-from airflow_ferry.core.connectors.postgres.catalogue import oid_of
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.connectors.postgres.catalogue import has_row_security, oid_of
+from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.ingestr.preflight.arrays import check_arrays
 from airflow_ferry.core.ingestr.preflight.scan import NAME_THE_DECIMAL, Hazard, Scan
+from airflow_ferry.core.ingestr.request import Request
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column
@@ -32,42 +33,66 @@ _HAS_LONG_NUMBER = """EXISTS (
         WHEN 'number' THEN part::text::numeric <> part::text::float8::text::numeric END)"""
 
 
-def captured_tables(db: Database, publication: str | None) -> list[TableName]:
-    select = _PUBLISHED.format(db.dialect.literal(publication)) if publication else _ELIGIBLE
-    return [TableName(*row) for row in db.execute(f"{select} ORDER BY 2, 1")]
+class PostgresScan(Scan):
+    utc_suffix = "+00"
+    cdc_operator = "CdcOperator"
+
+    def run(self) -> None:
+        db, table = self.db, self.source.table
+        if table and self.request.cdc and has_row_security(db, table):
+            raise ConfigError(
+                f"The row-level security of {table} may hide rows from the snapshot, though not "
+                "from the log. Read as a role that sees every row, such as one with BYPASSRLS."
+            )
+        types = _types(self)
+        arrays = {c.name: types[c.native][1] for c in self.columns if types[c.native][0] == "A"}
+        others = [column for column in self.columns if column.name not in arrays]
+        _check_whole_days(self)
+        db.execute("BEGIN READ ONLY")
+        if table:
+            _check_inheritance(self, table)
+        check_arrays(self, arrays)
+        self.check(hazard for c in others for hazard in _hazards(self, c, types[c.native][0]))
+        # Other connections read next, and would queue behind a writer who waits for this one.
+        db.execute("ROLLBACK")
+        self.check_casts(others)
+
+    @classmethod
+    def as_ingestr_finds(cls, table: str) -> str:
+        """It looks in `public`, whatever the search path is."""
+        return table if "." in table else f"public.{table}"
+
+    @classmethod
+    def captured_tables(cls, db: Database, params: Mapping[str, str]) -> list[TableName]:
+        publication = params.get("publication")
+        select = _PUBLISHED.format(db.dialect.literal(publication)) if publication else _ELIGIBLE
+        return [TableName(*row) for row in db.execute(f"{select} ORDER BY 2, 1")]
+
+    @classmethod
+    def check_destination(cls, db: Database, table: TableName, request: Request) -> None:
+        if children := ", ".join(_heirs(db, table)):
+            raise ConfigError(
+                f"ingestr would delete or overlook the rows of {children}, which inherit from ",
+                (f"{table}. Pass a ", Option("destination_table"), " that nothing inherits from."),
+            )
+        if has_row_security(db, table):
+            # Both truncate the table, which no policy holds back.
+            if request.replaces or request.cdc:
+                raise ConfigError(
+                    f"ingestr would also delete the rows of {table} that row-level security hides "
+                    "from this role. Use DataMoverOperator, or load as a role with BYPASSRLS."
+                )
+            db.check_writable(table, edits=True)
+        if request.strategy == "delete+insert":
+            super().check_destination(db, table, request)
 
 
-def heirs(db: Database, table: TableName) -> list[str]:
+def _heirs(db: Database, table: TableName) -> list[str]:
     """The tables that inherit from this one, other than its partitions."""
     rows = db.execute(f"""
         SELECT inhrelid::regclass::text FROM pg_inherits JOIN pg_class ON pg_class.oid = inhrelid
         WHERE inhparent = {oid_of(db, table)} AND NOT relispartition ORDER BY 1""")
     return [name for (name,) in rows]
-
-
-def is_secured(db: Database, table: TableName) -> bool:
-    return bool(db.execute(f"SELECT row_security_active({oid_of(db, table)})")[0][0])
-
-
-def check_postgres(scan: Scan) -> None:
-    db, table = scan.db, scan.source.table
-    if table and scan.load.cdc and is_secured(db, table):
-        raise ConfigError(
-            f"The row-level security of {table} may hide rows from the snapshot, though not from "
-            "the log. Read as a role that sees every row, such as one with BYPASSRLS."
-        )
-    types = _types(scan)
-    arrays = {c.name: types[c.native][1] for c in scan.columns if types[c.native][0] == "A"}
-    others = [column for column in scan.columns if column.name not in arrays]
-    _check_whole_days(scan)
-    db.execute("BEGIN READ ONLY")
-    if table:
-        _check_inheritance(scan, table)
-    check_arrays(scan, arrays)
-    scan.check(hazard for c in others for hazard in _hazards(scan, c, types[c.native][0]))
-    # Other connections read from here on, and would queue behind a writer who waits for this one.
-    db.execute("ROLLBACK")
-    scan.check_casts(others)
 
 
 def _types(scan: Scan) -> dict[str | None, tuple[str, str]]:
@@ -81,7 +106,7 @@ def _types(scan: Scan) -> dict[str | None, tuple[str, str]]:
 
 
 def _hazards(scan: Scan, column: Column, category: str) -> Iterator[Hazard]:
-    name, type_, cdc = scan.db.dialect.quote(column.name), column.type, scan.load.cdc
+    name, type_, cdc = scan.db.dialect.quote(column.name), column.type, scan.request.cdc
     if is_.is_date(type_) or is_.is_timestamp(type_):
         if not cdc:  # A capture fails on it.
             yield Hazard(column, "write NULL for infinity", f"NOT isfinite({name})")
@@ -91,7 +116,7 @@ def _hazards(scan: Scan, column: Column, category: str) -> Iterator[Hazard]:
         special = f"{name}::text IN ('NaN', 'Infinity', '-Infinity')"
         yield Hazard(column, "write NULL for NaN or infinity", special)
         # ingestr knows a table's declared scale, but not that of a query's column.
-        if column.unbounded or (scan.load.sql and type_.scale > _DEFAULT_SCALE):
+        if column.unbounded or (scan.request.sql and type_.scale > _DEFAULT_SCALE):
             harm = f"round numbers to {_DEFAULT_SCALE} places"
             if cdc:
                 yield Hazard(column, harm, None, "; or declare its scale, as in numeric(20,4)")
@@ -122,10 +147,10 @@ def _check_whole_days(scan: Scan) -> None:
 
 
 def _check_inheritance(scan: Scan, table: TableName) -> None:
-    db, load, relation = scan.db, scan.load, scan.source.relation
-    if not (children := ", ".join(heirs(db, table))):
+    db, request, relation = scan.db, scan.request, scan.source.relation
+    if not (children := ", ".join(_heirs(db, table))):
         return
-    if load.cdc:
+    if request.cdc:
         raise ConfigError(
             f"ingestr's snapshot of {table} would hold the rows of {children}, which inherit from "
             "it, and never get their changes. Use CdcOperator, or capture only the children."
@@ -133,9 +158,13 @@ def _check_inheritance(scan: Scan, table: TableName) -> None:
     names = list(scan.source.describe().primary_key)
     key = ", ".join(map(db.dialect.quote, names))
     repeated = f"SELECT FROM {relation} WHERE {scan.within} GROUP BY {key} HAVING count(*) > 1"
-    if key and not load.primary_key and db.execute(f"{repeated} LIMIT 1"):
+    if key and not request.primary_key and db.execute(f"{repeated} LIMIT 1"):
         raise ConfigError(
-            f"The key of {table} repeats in {children}, which inherit from it, and ingestr would "
-            f"keep one row for each key. Pass sql='SELECT * FROM ONLY {relation}' and "
-            f"primary_key={names}, and load the children by themselves."
+            f"The key of {table} repeats in {children}, which inherit from it, and ingestr would ",
+            (
+                "keep one row for each key. Pass ",
+                Option("sql"),
+                f"='SELECT * FROM ONLY {relation}'",
+            ),
+            (" and ", Option("primary_key"), f"={names}, and load the children by themselves."),
         )

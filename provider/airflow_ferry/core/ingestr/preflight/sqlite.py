@@ -15,10 +15,11 @@ from airflow_ferry.core.tables.schema import Column
 _MISFITS = "change values that do not fit the declared type"
 
 
-def check_sqlite(scan: Scan) -> None:
-    scan.check(hazard for column in scan.columns for hazard in _hazards(scan, column))
-    # What a column declares says nothing of its values.
-    scan.check_casts(replace(column, type=pa.null()) for column in scan.columns)
+class SqliteScan(Scan):
+    def run(self) -> None:
+        self.check(hazard for column in self.columns for hazard in _hazards(self, column))
+        # What a column declares says nothing of its values.
+        self.check_casts(replace(column, type=pa.null()) for column in self.columns)
 
 
 def _hazards(scan: Scan, column: Column) -> Iterator[Hazard]:
