@@ -116,7 +116,7 @@ class TestTreasureData(AllSources):
     def read(self, server, **options):
         collector = Collector()
         copy_table(table_source(server, "conformance"), collector, LoadOptions(**options))
-        return sorted(collector.rows, key=lambda row: (row["id"], row["v"]))
+        return sorted(collector.rows, key=lambda row: (row["id"], row["age"]))
 
 
 def test_the_generic_connector_notices_a_changed_value(postgres):

@@ -12,8 +12,8 @@ from airflow_ferry.core.tables.names import TableName
 from tests.support.manual import archive
 
 
-def rows_in(folder, table="t"):
-    rows = archive(folder).store(None).table(TableName.parse(table)).rows
+def rows_in(folder):
+    rows = archive(folder).store(None).table(TableName("t")).rows
     return sorted((tuple(row.values()) for row in rows.to_pylist()), key=repr)
 
 
@@ -83,11 +83,11 @@ def test_it_receives_changes(postgres, tmp_path, soft_delete):
         postgres.run(change)
         stats = capture_changes(postgres.uri, archive(tmp_path), options)
         assert bool(stats.snapshots) == change.startswith(("SELECT", "ALTER")), change
-        found = rows_in(tmp_path, "public.t")
+        found = rows_in(tmp_path)
         if soft_delete:
             found = [row[:3] for row in found if not row[4]]
         assert found == sorted(postgres.run("TABLE t"), key=repr), change
-    assert len(rows_in(tmp_path, "public.t")) == (4 if soft_delete else 1)
+    assert len(rows_in(tmp_path)) == (4 if soft_delete else 1)
     remove_capture(postgres.uri, archive(tmp_path), options)
     slots = "SELECT 1 FROM pg_replication_slots WHERE database = current_database()"
     assert postgres.run(slots) == []

@@ -143,7 +143,8 @@ class ConnectorSuite:
     def test_each_strategy_from_a_source(self, uri: Any, make_source: MakeSource) -> None:
         more = {"text": 'é, "x"', "day": date(2024, 2, 29), "ratio": 0.1 + 0.2, "none": None}
         types = {"day": "date", "ratio": "double", "none": "bigint"}
-        old, new = ([row | more for row in rows] for rows in (OLD, NEW))
+        old = [{"id": n, "age": "old", "n": n, **more} for n in (1, 2)]
+        new = [{"id": n, "age": "new", "n": n, **more} for n in (2, 3)]
         expected = {"append": [old[0], new[0], old[1], new[1]], "replace": new}
         for strategy in self.strategies:
             for rows, options in ((old, {"strategy": "replace"}), (new, self.keys_for(strategy))):
