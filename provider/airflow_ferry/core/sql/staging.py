@@ -24,7 +24,8 @@ class Staging:
 
     def stage(self, table: TableName, rows: Rows, writers: int = 1) -> Stage:
         writer, db = self._writer, self._writer.db
-        stage = Stage(table, rows.columns, f"{rows.name} {len(self._stages)}", shared=writers > 1)
+        load = f"{rows.name} {len(self._stages)}" if self._stages else rows.name
+        stage = Stage(table, rows.columns, load, shared=writers > 1)
         self._stages.append(stage)
         stage.sql = writer.create_stage(stage)
 
