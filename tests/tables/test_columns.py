@@ -65,7 +65,7 @@ def test_an_excluded_column_is_never_read(postgres, read):
         CREATE TABLE t AS SELECT 1 AS id, 'private' AS mail;
         CREATE ROLE no_mail LOGIN PASSWORD 'no-mail'; GRANT SELECT (id) ON t TO no_mail""")
     uri = re.sub("//.*@", "//no_mail:no-mail@", postgres.uri)
-    with pytest.raises(FerryError, match="permission denied"):
+    with pytest.raises(FerryError, match="may not read the column 'mail'"):
         read(uri, table="t")
     assert read(uri, table="t", exclude_columns=["mail"]) == [{"id": 1}]
 

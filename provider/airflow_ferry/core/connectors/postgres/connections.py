@@ -38,6 +38,7 @@ class PostgresConnections(Connections):
 
     def connect(self) -> psycopg.Connection[Any]:
         connection = self.open()
+        connection.rollback()  # A hook may have begun a transaction.
         connection.autocommit, connection.prepare_threshold = True, None
         connection.row_factory = tuple_row
         # One end idles while the other works. A pooler shows its clients another pid.
