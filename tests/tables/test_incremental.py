@@ -215,7 +215,9 @@ def test_state_in_format_1_opens(tmp_path, monkeypatch, new_database, load):
         each.run("CREATE TABLE t (id INTEGER PRIMARY KEY); INSERT INTO t VALUES (1), (2)")
     monkeypatch.setattr(
         "airflow_ferry.core.connectors.embedded.EmbeddedDatabase.location",
-        property(lambda self: "sqlite:/data/shop.db" if self.settings.is_source else "", lambda *_: None),
+        property(
+            lambda self: "sqlite:/data/shop.db" if self.settings.is_source else "", lambda *_: None
+        ),
         raising=False,
     )
     watermark = {"key": "id", "type": "number", "value": "2", "read": ["id"], "loaded": ["id"]}
