@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from airflow_ferry.core.errors import ConfigError, Option
 
 if TYPE_CHECKING:
-    from sqlglot.tokens import Token
+    from sqlglot.tokens import Token  # type: ignore[attr-defined]
 
 _CONTROLS_TRANSACTION = re.compile(
     r"(BEGIN|COMMIT|END|ABORT|XA|(START|PREPARE) TRANSACTION|SET .*\bAUTOCOMMIT"
