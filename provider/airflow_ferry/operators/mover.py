@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Unpack
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.interval import RawBound
 from airflow_ferry.core.mover import ErrorHandler, MoveStats, Transform
 from airflow_ferry.core.options import Options, option
@@ -205,4 +205,4 @@ class DataMoverOperator(SourceOperator):
 def _require_strategy(strategy: object) -> None:
     # Any default would double or destroy someone's rows.
     if strategy is None:
-        raise ConfigError(f"Give a strategy: {STRATEGY_LIST}.")
+        raise ConfigError("Give a ", Option("strategy"), f": {STRATEGY_LIST}.")

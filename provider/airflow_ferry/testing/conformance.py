@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from pathlib import Path
@@ -14,11 +15,23 @@ import pytest
 
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.mover import Destination, MoveStats, MoveStopped, Rows, StopSignal
-from airflow_ferry.core.tables.copy import copy_table
+from airflow_ferry.core.tables.copy import copy_table, run_load
+from airflow_ferry.core.tables.load.rows import PipelineRows
+from airflow_ferry.core.tables.load.table_load import TableLoad
 from airflow_ferry.core.tables.options import LoadOptions
 from airflow_ferry.core.tables.registry import connector_for
-from airflow_ferry.core.tables.store import Capabilities
-from airflow_ferry.core.tables.strategies import STRATEGIES
+from airflow_ferry.core.tables.schema import Schema
+from airflow_ferry.core.tables.state import StateKey
+from airflow_ferry.core.tables.store import Capabilities, Change, Conflict, Step, commit
+from airflow_ferry.core.tables.strategies import (
+    STRATEGIES,
+    ApplyChanges,
+    MarkDeleted,
+    Mirror,
+    Operation,
+    Replace,
+    Strategy,
+)
 from airflow_ferry.core.values.misfit import Misfit
 
 # For each type of `column_types`, values that careless code changes.
@@ -167,6 +180,49 @@ class ConnectorSuite:
         else:
             with pytest.raises(FerryError, match="interval"):
                 rows_read(OLD)
+
+    def publish(self, uri: Any, rows: Rows, strategy: Strategy, **more: Any) -> None:
+        """Make one change as a capture does, from a stage."""
+
+        def work(load: TableLoad) -> None:
+            load.prepare()
+            load.store.prepare_state(load.table.name)
+            match = load.match(load.describe())
+            stage = load.store.stage(load.table.name, PipelineRows(load.pipeline, match))
+            own = tuple(c for c in match.columns if c.name != ApplyChanges.OPERATION)
+            plan = replace(match.plan, schema=Schema(own), added=())
+            steps = [Step(strategy, None if isinstance(strategy, MarkDeleted) else stage)]
+            commit(load.store, [Change(table=load.table.name, plan=plan, steps=steps, **more)])
+
+        def in_session(load: TableLoad) -> None:
+            with load.store.session("test"):
+                work(load)
+
+        options = LoadOptions(destination_table=self.table, strategy="merge")
+        run_load([rows], self.end(uri), options, in_session)
+
+    def test_a_captures_strategies(self, uri: Any) -> None:
+        if not self.capabilities(uri).strategies >= {Mirror, MarkDeleted, ApplyChanges}:
+            assert "merge" not in self.strategies, "A store that can merge should take CDC too."
+            return
+        old, new = ([{**row, "gone": False} for row in rows] for rows in (OLD, NEW))
+        self.load(uri, [old])
+        self.publish(uri, new, Mirror(key=["id"], is_unique=True))
+        assert self.read(uri, column_types={"gone": "boolean"}) == new
+
+        operations = [Operation.DELETED, Operation.WRITTEN]
+        changes = zip([new[1], old[1]], operations, strict=True)
+        rows = [{**row, ApplyChanges.OPERATION: int(what)} for row, what in changes]
+        self.publish(uri, rows, ApplyChanges(key=["id"], operations=operations))
+        self.publish(uri, new, MarkDeleted(flag="gone", values={"gone": True, "v": "gone"}))
+        marked = [{**old[1], "gone": True, "v": "gone"}]
+        assert self.read(uri, column_types={"gone": "boolean"}) == marked
+
+        with pytest.raises(ZeroDivisionError):
+            self.publish(uri, new, Replace(), guards=[lambda: 1 / 0])
+        with pytest.raises(Conflict):
+            self.publish(uri, new, Replace(), expected={StateKey("test"): {"is": "not there"}})
+        assert self.read(uri, column_types={"gone": "boolean"}) == marked
 
     def test_an_interval_is_half_open_and_keeps_null_keys(self, uri: Any) -> None:
         self.load(uri, [[{"id": n, "n": n or None} for n in range(4)]])

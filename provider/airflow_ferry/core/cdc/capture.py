@@ -17,7 +17,7 @@ from airflow_ferry.core.mover.stop import run_stoppably
 from airflow_ferry.core.tables.connector import Connector
 from airflow_ferry.core.tables.log import LogOptions, no_change_log
 from airflow_ferry.core.tables.registry import connector_for, has_change_log
-from airflow_ferry.core.tables.store import Change, TableStore
+from airflow_ferry.core.tables.store import Change, TableStore, commit
 from airflow_ferry.core.uri import normalize, parse
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ def _remove_one(session: CaptureSession) -> list[str]:
     dropped = session.subscription.remove()
     if tables:
         with session.in_store():
-            session.store.publish([Change(table=table, resets_state=True) for table in tables])
+            commit(session.store, [Change(table=table, resets_state=True) for table in tables])
     for table in tables:
         log.info("%s is no longer captured.", table)
     return dropped
@@ -92,9 +92,9 @@ def _capture(
         destination if isinstance(destination, TableStore) else connector(destination).store(None)
     )
     can = store.capabilities
-    if not (store.types and can.keeps_state and can.strategies >= STRATEGIES):
+    if not (store.types and can.keeps_state and can.strategies >= STRATEGIES) or can.defers_commits:
         raise ConfigError(
-            "Changes can only be applied to an SQL database. For a file, use DataMoverOperator."
+            f"{store.name} cannot take changes, as an SQL database can. Use DataMoverOperator."
         )
     given = LogOptions(**{each.name: getattr(options, each.name) for each in fields(LogOptions)})
     change_log = reader.change_log(given)

@@ -20,7 +20,7 @@ from airflow_ferry.core.tables.log import NeedsFullRefresh, Position, Unreadable
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.refusals import MissingRow
 from airflow_ferry.core.tables.state import Entry
-from airflow_ferry.core.tables.store import Change, Conflict
+from airflow_ferry.core.tables.store import Change, Conflict, commit
 from airflow_ferry.core.values.digits import Digits
 
 log = logging.getLogger(__name__)
@@ -168,8 +168,7 @@ class _Try:
             is_last = replica is self.replicas[-1]  # Its guards follow all others.
             guards = [self.subscription.start] if is_last and not self.start else []
             changes.append(replica.change(checkpoint, shapes[replica], guards))
-        pending = self.store.publish(changes)
-        assert pending is None, "The log must not forget what is yet to be committed."
+        commit(self.store, changes)
         for table in former:
             log.info("%s is no longer captured. Its rows stay as they are.", table)
 

@@ -16,7 +16,7 @@ from airflow_ferry.core.tables.rows import Rows, Sink
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.state import EXTENT, RECEIPT, Entry, StateKey, dated, has_expired
 from airflow_ferry.core.tables.store import Change, StoredTable, TablePlan
-from airflow_ferry.core.tables.strategies import DeleteInsert
+from airflow_ferry.core.tables.strategies import DeleteInsert, Strategy
 from airflow_ferry.core.tables.types import TypeSystem
 from airflow_ferry.core.tables.window import Window, as_bound
 from airflow_ferry.core.values.convert import convert
@@ -88,12 +88,12 @@ class MemoryTable(StoredTable):
     def _apply(self, change: Change[pa.Table]) -> None:
         for step in change.steps:
             rows = collect(step.rows) if isinstance(step.rows, Rows) else step.rows
-            if isinstance(step.strategy, DeleteInsert) and isinstance(step.rows, Rows):
+            if isinstance(step.rows, Rows):
                 self._check_moves(step.strategy, step.rows, rows)
             self.rows = strategies.apply(step.strategy, self.name, self.rows, rows)
         self.rows = strategies.with_nulls(self.rows, change.cleared, self.rows)
 
-    def _check_moves(self, strategy: DeleteInsert, source: Rows, rows: pa.Table) -> None:
+    def _check_moves(self, strategy: Strategy, source: Rows, rows: pa.Table) -> None:
         if (check := strategy.move_check) is None:
             return
         name, state_key = str(strategy.incremental_key), StateKey(EXTENT, check.source or "")
@@ -102,7 +102,9 @@ class MemoryTable(StoredTable):
         if check.has_run and (entry := self.state(state_key)):
             low, high = map(from_stored, entry["ends"])
             is_own = strategies.between(old, low, high, entry["nulls"])
-        stays = pc.invert(strategies.replaced(strategy, old, rows))
+        stays = pa.repeat(False, len(old))
+        if isinstance(strategy, DeleteInsert):
+            stays = pc.invert(strategies.replaced(strategy, old, rows))
         is_staying = pc.and_(is_own, stays)
         if len(rows) and is_staying.true_count and not check.is_waived:
             with source.source_keys() as keys:

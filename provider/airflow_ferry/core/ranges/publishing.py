@@ -14,6 +14,7 @@ from airflow_ferry.core.tables.load.table_load import TableLoad
 from airflow_ferry.core.tables.load.watermark import Mark
 from airflow_ferry.core.tables.options import as_list
 from airflow_ferry.core.tables.state import RECEIPT, StateKey
+from airflow_ferry.core.tables.store import commit
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ def _publish(load: TableLoad, staged: StagedRanges, caught_up: CaughtUp) -> None
     existing = load.describe()
     load.read_watermark(existing)
     match = load.match(existing)
-    store.publish([load.change(match, _stage_or_rows(load, match, staged, caught_up))])
+    commit(store, [load.change(match, _stage_or_rows(load, match, staged, caught_up))])
 
 
 def _stage_or_rows(

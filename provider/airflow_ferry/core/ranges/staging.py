@@ -12,7 +12,7 @@ from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.sql.divisible import FINGERPRINT
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.state import Entry, StateKey
-from airflow_ferry.core.tables.store import Change, TableStore
+from airflow_ferry.core.tables.store import Change, TableStore, commit
 
 log = logging.getLogger(__name__)
 
@@ -167,9 +167,9 @@ class StagedRanges:
                     store.lock(names := self.stage_names())
                     if should_go():  # A range may have committed before the locks were ours.
                         self.stages.drop(names)
-                        store.publish([Change(table=self.name, resets_state=True)])
+                        commit(store, [Change(table=self.name, resets_state=True)])
         except FerryError as error:
             log.warning("Left the staging %s for a later load to drop. %s", self.name, error)
 
     def _commit(self, entries: Mapping[StateKey, Entry]) -> None:
-        self._store.publish([Change(table=self.name, state=lambda table: entries)])
+        commit(self._store, [Change(table=self.name, state=lambda table: entries)])

@@ -15,7 +15,7 @@ from airflow_ferry.core.sql.staging import Staging
 from airflow_ferry.core.sql.table import SqlTable
 from airflow_ferry.core.tables.rows import Rows
 from airflow_ferry.core.tables.store import Change, Step, TablePlan
-from airflow_ferry.core.tables.strategies import Append, DeleteInsert, Mirror, Replace, Strategy
+from airflow_ferry.core.tables.strategies import Append, Mirror, Replace, Strategy
 
 
 class SqlChange:
@@ -98,7 +98,7 @@ class SqlChange:
         if plan.existing and not strategy.key:
             # SQLite and MySQL would number such a row instead.
             rows.refuse_nulls([c for c in rows.columns if c.name in plan.existing.primary_key])
-        if isinstance(strategy, DeleteInsert) and strategy.move_check:
+        if strategy.move_check:
             self._moves.append(MovedRows(self._table, rows, strategy, source))
         return partial(strategies.apply, strategy, rows, self._table, plan)
 

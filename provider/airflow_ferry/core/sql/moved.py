@@ -11,19 +11,20 @@ from airflow_ferry.core.sql.table import SqlTable
 from airflow_ferry.core.tables.refusals import moved_row, repeated_row
 from airflow_ferry.core.tables.rows import Rows
 from airflow_ferry.core.tables.state import EXTENT, StateKey, dated
-from airflow_ferry.core.tables.strategies import DeleteInsert
+from airflow_ferry.core.tables.strategies import DeleteInsert, Strategy
 
 
 class MovedRows:
     """:param source: the rows that were staged, whose source can be asked for all its keys."""
 
     def __init__(
-        self, table: SqlTable, rows: StagedRows, strategy: DeleteInsert, source: Rows | None
+        self, table: SqlTable, rows: StagedRows, strategy: Strategy, source: Rows | None
     ) -> None:
         assert rows.incremental_key and strategy.move_check
         self._table, self._rows, self._source = table, rows, source
         self._db, self._dialect, self._key = table.db, table.db.dialect, rows.incremental_key
-        self._check, self._interval = strategy.move_check, strategy.interval
+        self._check = strategy.move_check
+        self._interval = strategy.interval if isinstance(strategy, DeleteInsert) else None
         self._state_key = StateKey(EXTENT, self._check.source or "")
         self._value = self._dialect.ordered(self._dialect.quote(self._key.name), self._key)
 

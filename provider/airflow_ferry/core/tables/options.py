@@ -13,6 +13,7 @@ from airflow_ferry.core.interval import Interval, RawBound
 from airflow_ferry.core.mover import ErrorHandler, Transform
 from airflow_ferry.core.options import Options, option
 from airflow_ferry.core.tables.strategies import STRATEGIES, Append, DeleteInsert, Replace, Strategy
+from airflow_ferry.core.values.type_names import check_types
 
 STRATEGY_LIST = "append, replace, merge or delete+insert"
 
@@ -37,6 +38,8 @@ def _check_strategy(strategy: object) -> None:
 
 
 def _parse_lookback(given: timedelta | float | str | None) -> timedelta | float | None:
+    if isinstance(given, timedelta | int | float) and given < given * 0:  # type: ignore[operator]
+        raise ConfigError(Option("lookback"), f" is {given!r}. Give one that is not below 0.")
     if not isinstance(given, str):
         return given
     if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd]?)", given.strip())):
@@ -104,6 +107,7 @@ class ReadOptions(Options):
     column_types: Mapping[str, str] | None = option(
         "The type to give a column, such as `text`, `bigint`, `timestamptz` or `decimal(18,2)`.",
         default=None,
+        check=check_types,
         flag="--column-type",
         metavar="NAME=TYPE",
     )

@@ -22,8 +22,8 @@ class MissingRow(FerryError):
 
 def null_key(column: str) -> FerryError:
     return FerryError(
-        f"A row has no value in {column!r}, which is part of the primary key. Leave such rows out"
-        " with sql or a transform, or choose another ",
+        f"A row has no value in {column!r}, which is part of the primary key. Leave such rows out",
+        (" with ", Option("sql"), " or a transform, or choose another "),
         _KEY,
         ".",
     )
@@ -61,11 +61,9 @@ def moved_row(table: TableName, incremental_key: str) -> ConfigError:
 def repeated_row(table: TableName, likely_key: str, incremental_key: str) -> ConfigError:
     return ConfigError(
         f"{table} has a row with the {likely_key!r} of a new one, and another {incremental_key!r}."
-        " If that row was updated, this load would add it a second time. Pass ",
-        _KEY,
-        " to match rows by. If they are different rows, pass ",
-        Option("immutable_key", True),
-        ".",
+        " If they are different rows, as in daily snapshots, pass ",
+        (Option("immutable_key", True), ". If one replaces the other, pass ", _KEY),
+        " to match rows by.",
     )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from dataclasses import field as attribute
@@ -19,27 +18,14 @@ from airflow_ferry.core.values.digits import Digits
 from airflow_ferry.core.values.misfit import attempt, in_column, refuse
 from airflow_ferry.core.values.python import MEANING
 from airflow_ferry.core.values.text import each, refuse_each
+from airflow_ferry.core.values.type_names import parse_type
 from airflow_ferry.core.values.types import (
-    MAX_DECIMAL_DIGITS,
     NAMED_TYPES,
     TEXT,
     decimal,
     plain_type,
     type_name,
 )
-
-_MEANINGS = ("json", "jsonb", "uuid")
-_ALIASES = {
-    "bool": "boolean",
-    "int": "integer",
-    "float": "double",
-    "double precision": "double",
-    "string": "text",
-    "varchar": "text",
-    "datetime": "timestamp",
-    "bytea": "binary",
-    "blob": "binary",
-}
 
 
 @dataclass(frozen=True)
@@ -93,22 +79,14 @@ class Column:
     def with_type(self, spelling: str) -> Column:
         """Apply one entry of `column_types`."""
         column = Column(self.name, TEXT, self.nullable, asked=True)
-        name = " ".join(str(spelling).lower().split())
-        name = _ALIASES.get(name, name)
+        name, sizes = parse_type(self.name, spelling)
+        if name == "varchar":
+            return replace(column, length=sizes[0])
+        if name == "decimal":
+            return replace(column, type=decimal(*sizes))
         if name in NAMED_TYPES:
             return replace(column, type=NAMED_TYPES[name])
-        if name in _MEANINGS:
-            return replace(column, meaning=name)
-        if match := re.fullmatch(r"varchar ?\( ?([1-9]\d*) ?\)", name):
-            return replace(column, length=int(match[1]))
-        if match := re.fullmatch(r"(?:decimal|numeric) ?\( ?([1-9]\d*) ?(?:, ?(\d+) ?)?\)", name):
-            precision, scale = int(match[1]), int(match[2] or 0)
-            if scale <= precision <= MAX_DECIMAL_DIGITS:
-                return replace(column, type=decimal(precision, scale))
-        known = ", ".join([*NAMED_TYPES, *_MEANINGS, "varchar(n)", "decimal(p,s)"])
-        raise ConfigError(
-            Option("column_types"), f" gives {self.name!r} the type {spelling!r}. Use: {known}."
-        )
+        return replace(column, meaning=name)
 
     def fit(self, values: pa.Array, given: Column) -> pa.Array:
         """Return the values of the column `given` as this one holds them, or raise `Misfit`."""

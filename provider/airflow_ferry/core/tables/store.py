@@ -31,7 +31,7 @@ class Pending(Protocol):
     """A commit that the store has accepted and saved, and that takes long."""
 
     def resume(self) -> Any:
-        """Carry it on, in this process or a later one."""
+        """Carry it on to its end, in this process or a later one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +44,8 @@ class Capabilities:
     retypes_keys: bool = True
     """It can give a key another type without making the table again."""
     runs_sql: bool = False
+    defers_commits: bool = False
+    """Its own caller resumes a `Pending`, so that a task can wait without a worker slot."""
 
 
 class StoredTable(ABC):
@@ -200,3 +202,10 @@ class TableStore(ABC, Generic[StageT]):
 
     def interrupt(self) -> None:
         """Wake any call that is blocked. Called from another thread."""
+
+
+def commit(store: TableStore[StageT], changes: Sequence[Change[StageT]]) -> None:
+    """Publish the changes, and see a pending commit through unless the store's caller does."""
+    pending = store.publish(changes)
+    if pending is not None and not store.capabilities.defers_commits:
+        pending.resume()

@@ -13,6 +13,23 @@ from typing import ClassVar
 from airflow_ferry.core.interval import Interval
 
 
+@dataclass(frozen=True)
+class MoveCheck:
+    """Without a key, an updated row would stay behind as its old self, outside the replaced range.
+
+    So each row that a source has loaded must still be in it, with the same incremental key. Its
+    rows are those within its `EXTENT` entry, which the store keeps. Others may come from another
+    file or query, such as one for each day, and can only be told by their column `id`.
+    """
+
+    source: str | None
+    """The name of that entry. None if there can be none."""
+    has_run: bool
+    is_waived: bool
+    likely_key: str | None
+    """If this is unique among the old rows and among the new, none that stays may come again."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Strategy:
     name: ClassVar[str]
@@ -29,6 +46,8 @@ class Strategy:
     """The rows are known to share no key."""
     nulled: Sequence[str] = ()
     """Columns that the rows lack, and that become null in each row that is written."""
+    move_check: MoveCheck | None = None
+    """For `DeleteInsert` without a key, and for the `Replace` that starts it afresh."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,23 +77,6 @@ class Merge(Strategy):
     wins: the last of two transactions to change a row may have been the first to start."""
 
 
-@dataclass(frozen=True)
-class MoveCheck:
-    """Without a key, an updated row would stay behind as its old self, outside the replaced range.
-
-    So each row that a source has loaded must still be in it, with the same incremental key. Its
-    rows are those within its `EXTENT` entry, which the store keeps. Others may come from another
-    file or query, such as one for each day, and can only be told by a column that looks like a key.
-    """
-
-    source: str | None
-    """The name of that entry. None if the source cannot be known again, or has nowhere to be."""
-    has_run: bool
-    is_waived: bool
-    likely_key: str | None
-    """If this is unique among the old rows and among the new, none that stays may come again."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class DeleteInsert(Strategy):
     """Replace a range of the incremental key. Where the interval has no end, the rows' own counts.
@@ -88,7 +90,6 @@ class DeleteInsert(Strategy):
 
     interval: Interval | None = None
     unsettled: Interval | None = None
-    move_check: MoveCheck | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

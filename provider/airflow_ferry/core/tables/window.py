@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as is_
 
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.interval import Bound
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.values.misfit import type_option
@@ -36,7 +36,8 @@ class Window:
                 f"The incremental key {name!r} is {type_name(type_)}, but must be a number, date or"
                 " timestamp. Say which, as in ",
                 type_option(name, "timestamp"),
-                ' or "decimal(38,9)". If some values fit no such type, mend them in sql.',
+                ' or "decimal(38,9)". If some values fit no such type, mend them in ',
+                (Option("sql"), "."),
             )
         for bound in (self.start, self.end):
             is_time = isinstance(bound, datetime)

@@ -51,7 +51,10 @@ class TreasureDataStore(TableStore[None]):
 
     name = "Treasure Data"
     capabilities = Capabilities(
-        strategies=frozenset({Append, Replace}), keeps_receipts=False, keeps_state=False
+        strategies=frozenset({Append, Replace}),
+        keeps_receipts=False,
+        keeps_state=False,
+        defers_commits=True,
     )
     types = None
 
@@ -118,6 +121,8 @@ class TreasureDataStore(TableStore[None]):
                 catalog.copy_retention(run.client, target, stage)
             pending.session.create(stage or target)
             sent, count = upload.send(rows, session)
+            for guard in change.guards:
+                guard()
         except Exception:
             pending.discard()
             raise

@@ -5,11 +5,12 @@ from __future__ import annotations
 import pyarrow as pa
 from pyarrow import types as is_
 
+from airflow_ferry.core.values.type_names import MAX_DECIMAL_DIGITS
+
 TEXT = pa.string()
 TIME = pa.time64("us")
 TIMESTAMP = pa.timestamp("us")
 TIMESTAMPTZ = pa.timestamp("us", "UTC")
-MAX_DECIMAL_DIGITS = 76
 
 _INTEGER_DIGITS = {8: 3, 16: 5, 32: 10, 64: 19}
 _SIGNED = {16: pa.int16(), 32: pa.int32(), 64: pa.int64()}

@@ -9,8 +9,8 @@ import pyarrow as pa
 from pyarrow import types as is_
 
 from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.values.type_names import MAX_DECIMAL_DIGITS
 from airflow_ferry.core.values.types import (
-    MAX_DECIMAL_DIGITS,
     TEXT,
     TIME,
     TIMESTAMP,

@@ -16,8 +16,8 @@ from airflow_ferry.core.tables.types import TypeSystem
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.misfit import refuse
 from airflow_ferry.core.values.text import refuse_each
+from airflow_ferry.core.values.type_names import MAX_DECIMAL_DIGITS
 from airflow_ferry.core.values.types import (
-    MAX_DECIMAL_DIGITS,
     TEXT,
     TIME,
     TIMESTAMP,

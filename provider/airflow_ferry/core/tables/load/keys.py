@@ -27,8 +27,8 @@ def matching_key(match: ColumnMatch, pipeline: Pipeline) -> list[Column]:
             names = own
         elif set(names) < set(own):
             raise ConfigError(
-                f"The key of {match.table} is {', '.join(own)}, but the rows lack part of it."
-                " Add those columns with sql or a transform, or pass ",
+                f"The key of {match.table} is {', '.join(own)}, but the rows lack part of it.",
+                (" Add those columns with ", Option("sql"), " or a transform, or pass "),
                 (Option("primary_key"), "."),
             )
     if names and set(names) <= set(by_name):
@@ -63,7 +63,6 @@ def incremental_key(match: ColumnMatch, pipeline: Pipeline) -> Column | None:
 
 
 def likely_key(match: ColumnMatch, newness: Column) -> str | None:
-    """The column that would be the primary key, if the table is laid out as most are."""
-    column = next((c for c in match.columns if c.name.lower() == "id"), match.columns[0])
-    can_identify = is_.is_integer(column.type) or (column.type == TEXT and not column.is_json)
-    return column.name if can_identify and column not in (newness, *match.added) else None
+    """The column `id`, if the table has it and the load does not go by it."""
+    others = (column for column in match.columns if column not in (newness, *match.added))
+    return next((c.name for c in others if c.name.lower() == "id" and not c.is_json), None)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from airflow_ferry.core.errors import ConfigError, Option
+from airflow_ferry.core.errors import ConfigError, FerryError, Option
 from airflow_ferry.core.tables.load import keys
 from airflow_ferry.core.tables.load.columns import ColumnMatch
 from airflow_ferry.core.tables.load.filled import FilledColumns
@@ -22,11 +22,11 @@ from airflow_ferry.core.tables.state import RECEIPT, Entry, StateKey, dated
 from airflow_ferry.core.tables.store import (
     Change,
     Conflict,
-    Pending,
     Step,
     StoredTable,
     TablePlan,
     TableStore,
+    commit,
 )
 from airflow_ferry.core.tables.strategies import (
     STRATEGIES,
@@ -56,6 +56,7 @@ class TableLoad:
         self.receipt: StateKey | None = None
         if self.options.is_append and self.options.load_id and store.capabilities.keeps_receipts:
             self.receipt = StateKey(RECEIPT, self.options.load_id)
+        self._had_rows = False
         self._expected: dict[StateKey, Entry | None] = {}
         self._tracks_columns = store.capabilities.keeps_state and FilledColumns.applies(pipeline)
 
@@ -63,8 +64,8 @@ class TableLoad:
     def table(self) -> StoredTable:
         return self.store.table(self._name)
 
-    def run(self) -> Pending | None:
-        return self.retrying(self._load)
+    def run(self) -> None:
+        self.retrying(self._load)
 
     def retrying(self, work: Callable[[], T]) -> T:
         """Do the work in a session of the store, and again whenever its plan does not hold."""
@@ -83,6 +84,7 @@ class TableLoad:
                 if (conflicts := conflicts + 1) == _MOST_CONFLICTS:
                     raise
                 log.info("%s Starting over.", conflict)
+            self._had_rows |= bool(self.pipeline.stats.rows_written)
 
     def check(self) -> None:
         """Refuse what this store cannot do."""
@@ -188,30 +190,39 @@ class TableLoad:
             steps=[Step(self._strategy(match, filled), rows)],
             cleared=filled.cleared if filled else (),
             state=state,
+            guards=[self._refuse_spent_source],
         )
 
-    def _load(self) -> Pending | None:
+    def _load(self) -> None:
         store, scripts = self.store, as_list(self.options.preoperator)
         self.check()
-        if self.is_done():
-            return None
         if scripts:
             self.prepare()
             store.lock([self.table.name])
-            for script in scripts:
-                store.run_sql(script)
+        if self.is_done():
+            return
+        for script in scripts:
+            store.run_sql(script)
         existing = self.describe()
         if store.types is None:
-            return store.publish([self._unmatched_change(existing)])
+            commit(store, [self._unmatched_change(existing)])
+            return
         self.read_watermark(existing)
         if not self.pipeline.schema.columns and existing is None:
             log.info("The source had no rows and no columns, so %s was not created.", self._name)
-            return None
+            return
         match = self.match(existing)
         keys.matching_key(match, self.pipeline)  # What it refuses should leave nothing behind.
         if not scripts:
             self.prepare()
-        return store.publish([self.change(match, PipelineRows(self.pipeline, match))])
+        commit(store, [self.change(match, PipelineRows(self.pipeline, match))])
+
+    def _refuse_spent_source(self) -> None:
+        if self._had_rows and not self.pipeline.stats.rows_written:
+            raise FerryError(
+                f"The load of {self._name} had to start over, and its source gave no rows when it"
+                " was read again. Nothing was committed. Try again."
+            )
 
     def _unmatched_change(self, existing: Schema | None) -> Change[Any]:
         """For a store that fits the rows to its columns itself."""
@@ -222,6 +233,7 @@ class TableLoad:
             plan=TablePlan(existing=existing, schema=self.pipeline.schema),
             steps=[Step(self.options.effective_strategy(), PipelineRows(self.pipeline))],
             state=self._receipts,
+            guards=[self._refuse_spent_source],
         )
 
     def _strategy(self, match: ColumnMatch, filled: FilledColumns | None) -> Strategy:
@@ -233,13 +245,14 @@ class TableLoad:
         )
         if isinstance(strategy, Merge | DeleteInsert) and self.watermark:
             strategy = replace(strategy, unsettled=self.watermark.unsettled)
-        if not isinstance(strategy, DeleteInsert):
+        if isinstance(strategy, DeleteInsert):
+            name = match.column(self.pipeline.renamed(str(self.options.incremental_key))).name
+            strategy = replace(strategy, incremental_key=name, interval=self.options.interval)
+        if self.options.strategy != DeleteInsert.name or strategy.key or newness is None:
             return strategy
-        column = match.column(self.pipeline.renamed(str(self.options.incremental_key)))
-        strategy = replace(strategy, incremental_key=column.name, interval=self.options.interval)
-        if strategy.key or newness is None:
-            return strategy
-        is_comparable = match.existing is not None and newness not in match.added
+        is_comparable = (
+            bool(match.existing) and not self.options.replaces and newness not in match.added
+        )
         check = MoveCheck(
             source=self.pipeline.identity if filled else None,
             has_run=bool(is_comparable and filled and filled.has_run_before),

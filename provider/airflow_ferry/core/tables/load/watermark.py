@@ -180,11 +180,9 @@ def _lookback(key: Column, given: timedelta | float | str | None) -> timedelta |
         if is_moment(key.type):
             return timedelta(days=1) if is_.is_date(key.type) else DEFAULT_LOOKBACK
         return Decimal(0)
-    if isinstance(given, timedelta) and not is_number(key.type) and given >= timedelta(0):
+    if isinstance(given, timedelta) and not is_number(key.type):
         return given
-    if isinstance(given, int | float) and not is_moment(key.type) and given >= 0:
+    if isinstance(given, int | float) and not is_moment(key.type):
         return Decimal(str(given))
     kind = "a timedelta or a time such as 2h" if is_moment(key.type) else "a number"
-    raise ConfigError(
-        Option("lookback"), f" is {given!r}. For the key {key.name!r}, give {kind}, not below 0."
-    )
+    raise ConfigError(Option("lookback"), f" is {given!r}. For the key {key.name!r}, give {kind}.")
