@@ -3,8 +3,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode
-# Each worker starts servers of its own, and runs whole files.
-PARALLEL := --numprocesses 2 --dist loadfile
+# Each worker starts servers of its own, and runs whole files. Airflow's tests mostly wait, so two
+# cores keep three workers busy.
+PARALLEL := --numprocesses 3 --dist loadfile
 PINNED := $(INSTALL) --python $(BIN)/python --constraint requirements/pins.txt
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 

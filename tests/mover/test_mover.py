@@ -53,7 +53,9 @@ class Recorder(Collector):
 
 
 def mover_threads():
-    return [thread for thread in threading.enumerate() if thread.name.startswith("ferry")]
+    """Not a connector's read-ahead, which another test's error may hold until it is collected."""
+    own = (thread for thread in threading.enumerate() if thread.name.startswith("ferry"))
+    return [thread for thread in own if thread.name != "ferry_ahead"]
 
 
 @pytest.mark.parametrize(("readers", "writers"), [(1, 1), (4, 1), (1, 4), (8, 8)])

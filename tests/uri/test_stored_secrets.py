@@ -15,7 +15,8 @@ from tests.support.programs import ROOT
 def test_a_credential_of_any_name_is_hidden(name, monkeypatch):
     from airflow.api_fastapi.core_api.datamodels.connections import ConnectionResponse
 
-    secret = f"hunter22+/{name[::-1]}=="
+    # Airflow's masker remembers other tests' secrets, so this one starts with none of them.
+    secret = f"{name[::-1]}+/q7Zk=="
     manual = (ROOT / "docs" / "connections.md").read_text()
     [example] = re.findall(r"""'({"conn_type": "ingestr".*)'""", manual)
     example = example.replace("api_key", name).replace("sk_test_123", secret)
@@ -25,7 +26,7 @@ def test_a_credential_of_any_name_is_hidden(name, monkeypatch):
         | stored
         | {"conn_id": "stored", "extra": json.dumps(stored["extra"])}
     )
-    assert "hunter22" not in shown.model_dump_json()
+    assert "q7Zk" not in shown.model_dump_json()
 
     monkeypatch.setenv("AIRFLOW_CONN_STORED", example)
     assert parse_qsl(for_connection("stored").partition("?")[2]) == [(name, secret)]

@@ -10,7 +10,6 @@ from airflow_ferry.core.ingestr.endpoint import Endpoint
 from airflow_ferry.core.ingestr.request import ALL_TABLES, Request
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.registry import connector_for
 from airflow_ferry.core.uri import parse
 
 if TYPE_CHECKING:
@@ -80,6 +79,8 @@ class Preflight:
         return dict(parse(self._source.ingestr_uri).params)
 
     def _connector(self, endpoint: Endpoint) -> SqlConnector:
+        from airflow_ferry.core.tables.registry import connector_for
+
         connector = cast("SqlConnector", connector_for(endpoint.mover_uri))
         connector.stop, connector.conn_id = self._stop, endpoint.conn_id
         return connector

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
@@ -214,7 +214,7 @@ class Pipeline:
             return replace(column, measure=partial(self.survey.digits, declared.name))
         return column
 
-    def _numbers(self, name: str) -> Iterator[pa.RecordBatch]:
+    def _numbers(self, name: str) -> Generator[pa.RecordBatch, None, None]:
         """The values of one column, and of all those that have no precision."""
         declared, window = self._declared.columns, self._window_of(self._table)
         names = [c.name for c in declared if c.name == name or self._typed(c).unbounded]

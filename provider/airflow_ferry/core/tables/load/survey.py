@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 
 import pyarrow as pa
 
@@ -16,7 +17,7 @@ class Survey:
     :param read: yields a column's values, along with any others that are likely to be asked for.
     """
 
-    def __init__(self, read: Callable[[str], Iterable[pa.RecordBatch]]) -> None:
+    def __init__(self, read: Callable[[str], Generator[pa.RecordBatch, None, None]]) -> None:
         self.known: dict[str, Digits] = {}
         """A caller that has measured a column elsewhere may put that here, to save the reading."""
         self._read = read
@@ -25,8 +26,9 @@ class Survey:
     def digits(self, name: str) -> Digits:
         if name not in self.known:
             found = {name: Digits()}
-            for batch in self._read(name):
-                _include(found, batch.schema.names, batch.columns)
+            with closing(self._read(name)) as batches:
+                for batch in batches:
+                    _include(found, batch.schema.names, batch.columns)
             self.known = found | self.known
         return self.known[name]
 
