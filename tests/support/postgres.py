@@ -89,7 +89,7 @@ def running_postgres(version=None, standby_of=None, **settings):
         initdb = [programs / "initdb", "-D", data, *options.split()]
         if standby_of:
             options = f"-R -N -c fast -d {standby_of.uri}"
-            initdb = [programs / "pg_basebackup", "--checkpoint=fast", "-D", data, *options.split()]
+            initdb = [programs / "pg_basebackup", "-D", data, *options.split()]
         subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, user=user, cwd=folder)
 
         server = PostgresServer(free_port(), "postgres")

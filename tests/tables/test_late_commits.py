@@ -111,19 +111,26 @@ class TestPostgres:
         assert copy.run(ROWS) == [(1, 2)]
 
 
-def test_a_standby(postgres, copy, load):
-    postgres.run("CREATE TABLE t (id serial PRIMARY KEY, v int)")
+@pytest.fixture
+def primary():
+    """A server of its own, since a standby would copy every other test's database."""
+    with running_postgres() as server:
+        yield server.create_database()
+
+
+def test_a_standby(primary, copy, load):
+    primary.run("CREATE TABLE t (id serial PRIMARY KEY, v int)")
     with (
-        running_postgres(standby_of=postgres) as standby,
-        postgres.connect() as quick,
-        postgres.connect() as slow,
+        running_postgres(standby_of=primary) as standby,
+        primary.connect() as quick,
+        primary.connect() as slow,
     ):
-        standby.name = postgres.name
+        standby.name = primary.name
         quick.execute("BEGIN; SELECT txid_current()")  # So the slow one is beyond the snapshot.
         slow.execute("BEGIN; INSERT INTO t (v) VALUES (1)")
         quick.execute("INSERT INTO t (v) VALUES (2)")
         for writer in (quick, slow):
             writer.execute("COMMIT")
-            wait_until(lambda: standby.run(ROWS) == postgres.run(ROWS))
+            wait_until(lambda: standby.run(ROWS) == primary.run(ROWS))
             load(standby, copy, strategy="append", incremental_key="id")
     assert copy.run(ROWS) == [(1, 1), (2, 2)]
