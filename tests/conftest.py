@@ -22,14 +22,15 @@ settings.load_profile("seeded")
 
 SERVER_FIXTURES = {
     *("postgres_server", "postgres13_server", "postgres18_server"),
-    *("mariadb_server", "mysql_server", "make_airflow"),
+    *("mariadb_server", "mysql_server", "pgbouncer_server", "make_airflow"),
 }
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if SERVER_FIXTURES & set(item.fixturenames):
+        system = item.callspec.params.get("system") if hasattr(item, "callspec") else None
+        if SERVER_FIXTURES & {*item.fixturenames, f"{system}_server"}:
             item.add_marker(pytest.mark.servers)
 
 

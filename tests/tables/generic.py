@@ -2,8 +2,6 @@
 
 import sqlite3
 
-import psycopg2
-
 from airflow_ferry.core.connectors.dbapi import DbApi
 
 
@@ -13,5 +11,7 @@ def generic(db, system, dialect=None):
     if system == "sqlite":
         return DbApi(lambda: sqlite3.connect(db.path), "db", dialect=dialect, placeholder="?")
     if system == "postgres":
+        import psycopg2  # `make lowest` has none.
+
         return DbApi(lambda: psycopg2.connect(getattr(db, "uri", db)), "db", dialect=dialect)
     return DbApi(lambda: db.connect(autocommit=False), "db", dialect=dialect)

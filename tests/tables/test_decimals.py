@@ -3,7 +3,6 @@
 import sqlite3
 from decimal import Decimal
 
-import psycopg2
 import pyarrow as pa
 import pytest
 
@@ -196,6 +195,7 @@ def test_the_generic_connector_makes_a_decimal_with_room(postgres, db, system, l
 
 
 def test_postgres_loads_into_the_generic_connector_on_psycopg2(postgres, new_database, load):
+    psycopg2 = pytest.importorskip("psycopg2")
     postgres.run("""
         CREATE TABLE t (id int PRIMARY KEY, v numeric, at timestamptz, tags text[], doc jsonb);
         INSERT INTO t VALUES (1, 1.50, now(), '{a,b}', '{"a": 1}'), (2, 'NaN', null, null, null)""")

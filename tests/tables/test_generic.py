@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from uuid import uuid4
 
-import MySQLdb
 import pytest
 
 from airflow_ferry.core.connectors.dbapi import DbApi
@@ -95,7 +94,8 @@ def test_a_child_that_the_user_cannot_see_survives(mariadb, load, rule):
         INSERT INTO {rule}_db.child VALUES (1);
         CREATE USER {rule}_user; GRANT ALL ON {mariadb.name}.* TO {rule}_user""")
     login = {"host": "127.0.0.1", "port": mariadb.port, "user": f"{rule}_user"}
-    db = DbApi(lambda: MySQLdb.connect(database=mariadb.name, **login), "db", dialect="mysql")
+    connect = pytest.importorskip("MySQLdb").connect
+    db = DbApi(lambda: connect(database=mariadb.name, **login), "db", dialect="mysql")
     with pytest.raises(FerryError, match="foreign key") if rule == "RESTRICT" else nullcontext():
         load([[{"id": 1}]], db, **REPLACE)
     assert list(mariadb.run(f"SELECT id FROM {rule}_db.child JOIN t USING (id)")) == [(1,)]

@@ -1,6 +1,10 @@
 """After a load into an embedded database, the next insert gets a key of its own."""
 
+import duckdb
 import pytest
+
+# Before version 2, DuckDB can move a sequence only step by step.
+FAR = 10**6 if duckdb.__version__.startswith("1.") else 10**12
 
 
 def next_id(db, table="t"):
@@ -23,13 +27,13 @@ def test_it_is_past_the_highest_value_and_never_moves_back(db, system, load):
     db.run(TABLES[system])
     load(rows(1), db, strategy="append")
     assert next_id(db) == 2
-    load(rows(5, 10**12), db, strategy="append")
-    assert next_id(db) == 10**12 + 1
+    load(rows(5, FAR), db, strategy="append")
+    assert next_id(db) == FAR + 1
     load(rows(1), db, strategy="replace")
-    assert next_id(db) == 10**12 + 2
+    assert next_id(db) == FAR + 2
 
 
-@pytest.mark.parametrize("version", ["1.5.0", "2.0.0"])
+@pytest.mark.parametrize("version", sorted({"1.5.0", duckdb.__version__}))
 @pytest.mark.parametrize("name", ['"A b"', 'shop."A b"', 'test.shop."A b"'])
 def test_duckdbs_moves_in_its_own_steps(new_database, load, monkeypatch, name, version):
     monkeypatch.setattr("duckdb.__version__", version)

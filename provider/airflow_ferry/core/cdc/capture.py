@@ -11,7 +11,7 @@ from airflow_ferry.core.cdc.replica import STRATEGIES
 from airflow_ferry.core.cdc.run import run
 from airflow_ferry.core.cdc.session import Capture, CaptureSession
 from airflow_ferry.core.cdc.stats import CdcProgress, CdcStats, OnCaptured
-from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.mover.stop import run_stoppably
 from airflow_ferry.core.tables.connector import Connector
@@ -105,6 +105,15 @@ def _capture(
 def _plain_uri(uri: str) -> str:
     """ingestr marks the scheme of a capture's source, and Ferry takes it either way."""
     scheme = parse(uri).scheme
-    if not has_change_log(plain := scheme.removesuffix("+cdc")):
+    plain = scheme.removesuffix("+cdc")
+    try:
+        can_follow = has_change_log(plain)
+    except ConfigError as no_driver:  # Without it, the connector cannot be asked.
+        raise ConfigError(
+            no_driver.message,
+            "\nFor a system whose changes Ferry does not capture, use IngestrOperator with ",
+            (Option("cdc", True), "."),
+        ) from None
+    if not can_follow:
         raise no_change_log(f"the scheme {scheme!r}")
     return plain + uri.removeprefix(scheme)
