@@ -45,7 +45,7 @@ def begin(source):
 
 @pytest.mark.parametrize(
     ("key", "strategy", "seed"),
-    [("id", "append", 1), ("id", "delete+insert", 2), ("at", "merge", 3)],
+    [("id", "append", 6), ("id", "delete+insert", 2), ("at", "merge", 3)],
 )
 @pytest.mark.parametrize("system", ["postgres", "pgbouncer", "mysql", "mariadb"])
 def test_every_committed_row_arrives(source, system, copy, begin, load, key, strategy, seed):

@@ -25,11 +25,11 @@ class Sizes(Destination):
 def test_large_rows_go_into_duckdb_and_stay_workable(new_database, load):
     db = new_database("duckdb")
     chance = random.Random(0)  # So that they cannot be compressed.
-    values = [chance.randbytes(2_500_000).hex() for _ in range(80)]
+    values = [chance.randbytes(5_000_000) for _ in range(80)]
     for _ in range(2):
         load(pa.table({"id": range(80), "v": values}).to_batches(1), db, strategy="replace")
-    load([[{"id": 0, "v": ""}]], db, strategy="merge", primary_key="id")
-    assert db.run("SELECT count(*), sum(strlen(v)) FROM t") == [(80, 79 * 5_000_000)]
+    load([[{"id": 0, "v": b""}]], db, strategy="merge", primary_key="id")
+    assert db.run("SELECT count(*), sum(octet_length(v)) FROM t") == [(80, 79 * 5_000_000)]
 
 
 @pytest.mark.parametrize("system", ["sqlite", "duckdb"])
