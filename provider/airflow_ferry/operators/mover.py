@@ -12,6 +12,7 @@ from airflow_ferry.core.mover import ErrorHandler, MoveStats, Transform
 from airflow_ferry.core.options import Options, option
 from airflow_ferry.core.tables.options import (
     STRATEGY_LIST,
+    ColumnNames,
     CopyOptions,
     ExcludedValues,
     Names,
@@ -91,7 +92,21 @@ class MoverArguments(TaskArguments, total=False):
     excluded_values: ExcludedValues | None
     rename_columns: Mapping[str, str] | None
     column_types: Mapping[str, str] | None
+    column_names: ColumnNames | None
+    masks: Mapping[str, str] | None
+    mask_key_conn_id: str | None
+    flatten: bool
+    filename_column: str | None
     schema_contract: SchemaContract
+    full_schema: bool
+    soft_delete: bool
+    loaded_at_column: str | None
+    new_files_only: bool
+    partition_by: Names | None
+    min_rows: int | str
+    max_deleted: int | str | None
+    max_bad_rows: int | str
+    dry_run: bool | str
     transform: Transform | None
     transform_format: TransformFormat
     preoperator: Names | None
@@ -143,7 +158,21 @@ class DataMoverOperator(SourceOperator):
         excluded_values: ExcludedValues | None = None,
         rename_columns: Mapping[str, str] | None = None,
         column_types: Mapping[str, str] | None = None,
+        column_names: ColumnNames | None = None,
+        masks: Mapping[str, str] | None = None,
+        mask_key_conn_id: str | None = None,
+        flatten: bool = False,
+        filename_column: str | None = None,
         schema_contract: SchemaContract = "evolve",
+        full_schema: bool = False,
+        soft_delete: bool = False,
+        loaded_at_column: str | None = None,
+        new_files_only: bool = False,
+        partition_by: Names | None = None,
+        min_rows: int | str = 0,
+        max_deleted: int | str | None = None,
+        max_bad_rows: int | str = 0,
+        dry_run: bool | str = False,
         transform: Transform | None = None,
         transform_format: TransformFormat = "dicts",
         preoperator: Names | None = None,
@@ -156,7 +185,7 @@ class DataMoverOperator(SourceOperator):
     ) -> None:
         super().__init__(**arguments(locals()))
 
-    def execute(self, context: Context) -> dict[str, float]:
+    def execute(self, context: Context) -> dict[str, Any]:
         with self.reporting(context):
             stats = self._load(context)
         self.announce(context, self.options.destination_conn_id)

@@ -57,6 +57,11 @@ class SourceOptions(ReadOptions, SourceConnection):
         default=None,
         templated=True,
     )
+    mask_key_conn_id: str | None = option(
+        "The connection whose password is the key of the masks that use `hmac`.",
+        default=None,
+        templated=True,
+    )
 
     def check_one_source(self) -> None:
         self.require_one("source_conn_id", "source_uri", "source")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 
 @dataclass
@@ -19,6 +20,18 @@ class MoveStats:
     destination_errors: int = 0
     duration: float = 0.0
     """Seconds."""
+    rows_inserted: int | None = None
+    rows_updated: int | None = None
+    rows_deleted: int | None = None
+    """What the commit did to the table. These are None where the destination cannot tell."""
+    rows_rejected: int = 0
+    """The bad rows that were set aside."""
+    watermark: str | None = None
+    """The incremental key up to which the source has now been loaded."""
+    schema_changes: list[str] = field(default_factory=list)
+    """A sentence for each change to a table that was there."""
+    not_carried: list[str] = field(default_factory=list)
+    """What a copy of the full schema lacks, such as the source's triggers."""
 
     @property
     def rows_per_second(self) -> float:
@@ -28,7 +41,7 @@ class MoveStats:
     def has_skips(self) -> bool:
         return bool(self.source_errors or self.destination_errors)
 
-    def to_json(self) -> dict[str, float]:
+    def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "rows_per_second": self.rows_per_second}
 
     def __str__(self) -> str:

@@ -1,10 +1,11 @@
-"""Table names, taken as written."""
+"""The names of tables and columns."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass
 from hashlib import sha256
+from unicodedata import category
 
 from airflow_ferry.core.errors import ConfigError
 
@@ -37,6 +38,16 @@ class TableName:
 
 def quoted(name: str, quote: str = '"') -> str:
     return quote + name.replace(quote, quote * 2) + quote
+
+
+def snake_case(name: str) -> str:
+    """`OrderID`, `order-id` and `Order Id` are all `order_id`. Letters of any script are kept."""
+    spelt = ""
+    for before, char, after in zip(f" {name}", name, f"{name[1:]} ", strict=False):
+        ends_word = before.islower() or before.isdigit() or (before.isupper() and after.islower())
+        is_kept = char == "_" or category(char)[0] in "LMN"
+        spelt += " " * (char.isupper() and ends_word) + (char if is_kept else " ")
+    return re.sub("[ _]* [ _]*", "_", spelt.strip()).lower() or name
 
 
 def digest(*parts: object, length: int = 32) -> str:

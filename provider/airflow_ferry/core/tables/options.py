@@ -12,6 +12,7 @@ from airflow_ferry.core.errors import ConfigError, Option, suggest
 from airflow_ferry.core.interval import Interval, RawBound
 from airflow_ferry.core.mover import ErrorHandler, Transform
 from airflow_ferry.core.options import Options, option
+from airflow_ferry.core.tables.names import snake_case
 from airflow_ferry.core.tables.strategies import STRATEGIES, Append, DeleteInsert, Replace, Strategy
 from airflow_ferry.core.values.type_names import check_types
 
@@ -21,6 +22,7 @@ Names: TypeAlias = str | Sequence[str]
 StrategyName: TypeAlias = Literal["append", "replace", "merge", "delete+insert"]
 ExcludedValues: TypeAlias = Literal["clear", "keep"]
 SchemaContract: TypeAlias = Literal["evolve", "freeze"]
+ColumnNames: TypeAlias = Literal["snake_case"]
 TransformFormat: TypeAlias = Literal["dicts", "arrow"]
 
 _KEY = Option("incremental_key")
@@ -104,12 +106,34 @@ class ReadOptions(Options):
         flag="--rename-column",
         metavar="OLD=NEW",
     )
+    column_names: ColumnNames | None = option(
+        "`snake_case` renames every column that `rename_columns` does not name, as `OrderID` to"
+        " `order_id`.",
+        default=None,
+        flag="--column-names",
+    )
     column_types: Mapping[str, str] | None = option(
         "The type to give a column, such as `text`, `bigint`, `timestamptz` or `decimal(18,2)`.",
         default=None,
         check=check_types,
         flag="--column-type",
         metavar="NAME=TYPE",
+    )
+    masks: Mapping[str, str] | None = option(
+        "How to hide a column's values, such as `sha256`, `hmac`, `redact` or `partial:4`.",
+        default=None,
+        flag="--mask",
+        metavar="COLUMN=METHOD",
+    )
+    flatten: bool = option(
+        "Turn nested objects into columns, as `address.city` into `address__city`.",
+        default=False,
+        flag="--flatten",
+    )
+    filename_column: str | None = option(
+        "Add a column of this name, which holds the file that each row came from.",
+        default=None,
+        flag="--filename-column",
     )
     transform: Transform | None = option(
         "Gets each batch, and returns the batch to load.", default=None
@@ -130,7 +154,8 @@ class ReadOptions(Options):
 
     def renamed(self, name: str) -> str:
         """The destination's name for one of the source's columns."""
-        return (self.rename_columns or {}).get(name, name)
+        usual = snake_case(name) if self.column_names else name
+        return (self.rename_columns or {}).get(name, usual)
 
     def check_table_or_sql(self) -> None:
         if self.table and self.sql:
@@ -200,6 +225,56 @@ class CopyOptions(ReadOptions):
         default="evolve",
         flag="--schema-contract",
     )
+    full_schema: bool = option(
+        "Give a new table the source's defaults, sequences, constraints and indexes too.",
+        default=False,
+        flag="--full-schema",
+    )
+    soft_delete: bool = option(
+        "With `mirror`, keep deleted rows, marked in `_cdc_deleted`.",
+        default=False,
+        flag="--soft-delete",
+    )
+    loaded_at_column: str | None = option(
+        "Add a column of this name, which holds the time at which a load last changed each row.",
+        default=None,
+        flag="--loaded-at-column",
+    )
+    new_files_only: bool = option(
+        "Load each of the source's files once.", default=False, flag="--new-files-only"
+    )
+    partition_by: Names | None = option(
+        "The columns by which a folder's files are divided, in Hive's layout.",
+        default=None,
+        templated=True,
+        flag="--partition-by",
+    )
+    min_rows: int = option(
+        "Fail, and change nothing, if the source gives fewer rows than this.",
+        default=0,
+        minimum=0,
+        templated=True,
+        flag="--min-rows",
+    )
+    max_deleted: int | str | None = option(
+        "Fail, and change nothing, if more rows would go: a count, or a share such as `10%`.",
+        default=None,
+        templated=True,
+        flag="--max-deleted",
+    )
+    max_bad_rows: int = option(
+        "How many rows of a file may be set aside because they cannot be parsed or do not fit.",
+        default=0,
+        minimum=0,
+        templated=True,
+        flag="--max-bad-rows",
+    )
+    dry_run: bool = option(
+        "Say what would be read and changed, and change nothing.",
+        default=False,
+        templated=True,
+        flag="--dry-run",
+    )
     preoperator: Names | None = option(
         "SQL to run first in the destination, in the load's transaction.",
         default=None,
@@ -251,6 +326,7 @@ class LoadOptions(CopyOptions):
     load_started: datetime | None = option(
         "When that id was first tried. A destination remembers it for 90 days.", default=None
     )
+    mask_key: str | None = option("The key of the masks that use `hmac`.", default=None)
 
     def __post_init__(self) -> None:
         super().__post_init__()

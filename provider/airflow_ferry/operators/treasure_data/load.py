@@ -11,7 +11,13 @@ from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.interval import RawBound
 from airflow_ferry.core.mover import ErrorHandler, Transform
 from airflow_ferry.core.options import option, same_as
-from airflow_ferry.core.tables.options import CopyOptions, Names, SchemaContract, TransformFormat
+from airflow_ferry.core.tables.options import (
+    ColumnNames,
+    CopyOptions,
+    Names,
+    SchemaContract,
+    TransformFormat,
+)
 from airflow_ferry.core.treasure_data.catalog import check_table
 from airflow_ferry.core.treasure_data.submissions import QueryOptions
 from airflow_ferry.core.treasure_data.times import Time
@@ -153,6 +159,11 @@ class TreasureDataLoadOperator(TreasureDataTask, SourceOperator):
         exclude_columns: Names | None = None,
         rename_columns: Mapping[str, str] | None = None,
         column_types: Mapping[str, str] | None = None,
+        column_names: ColumnNames | None = None,
+        masks: Mapping[str, str] | None = None,
+        mask_key_conn_id: str | None = None,
+        flatten: bool = False,
+        filename_column: str | None = None,
         transform: Transform | None = None,
         transform_format: TransformFormat = "dicts",
         source_parallelism: int = 1,

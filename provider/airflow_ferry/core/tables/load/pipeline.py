@@ -58,6 +58,7 @@ class Pipeline:
         self.options = options
         self.stop = stop or StopSignal()
         self.stats = MoveStats()
+        """The moves set its counts, and the load adds the rest."""
         self.bounds = options.interval
         """The range of the incremental key to read. A watermark sets it before `schema` is read."""
         self.survey = Survey(self._numbers)
@@ -103,7 +104,7 @@ class Pipeline:
             for name in names:
                 declared.column(name, option)
         columns = list(map(self._given, declared.columns))
-        check_unique([column.name for column in columns])
+        self._check_distinct(declared.names)
         return Schema(tuple(columns), tuple(map(self.renamed, key)), declared.system)
 
     @property
@@ -171,7 +172,7 @@ class Pipeline:
     def deliver(self, destination: Destination) -> None:
         """Move every row to a user's own destination, spooling only if an option needs that."""
         needs_schema = self.bounds and not isinstance(self.source, TableSource)
-        if not (needs_schema or self._types or self._renames):
+        if not (needs_schema or self._types or self._renames or self.options.column_names):
             self._move_transformed(destination)
         elif columns := self.schema.columns:
             rows = self._read(columns)
@@ -198,12 +199,22 @@ class Pipeline:
         asked = {name: self._typed(Column(name, TEXT)).type for name in self._types}
         self._spool = Spool(getattr(source, "name", "the source"), self.selected, asked)
         self._move_transformed(self._spool.collector)
-        self._spool_stats = self.stats
+        self._spool_stats = replace(self.stats)
         return self._spool
 
     @cached_property
     def _declared(self) -> Schema:
         return self.selected if self.is_untouched else self._table.describe()
+
+    def _check_distinct(self, names: Sequence[str]) -> None:
+        seen: dict[str, str] = {}
+        for name in names if self.options.column_names else ():
+            if (other := seen.setdefault(self.renamed(name), name)) != name:
+                raise ConfigError(
+                    f"The columns {other!r} and {name!r} would both be {self.renamed(name)!r}.",
+                    (" Give one another name with ", Option("rename_columns"), "."),
+                )
+        check_unique(list(map(self.renamed, names)))
 
     def _typed(self, column: Column) -> Column:
         return column.with_type(self._types[column.name]) if column.name in self._types else column
@@ -295,10 +306,10 @@ class Pipeline:
         is_spooling = bool(self._spool and destination is self._spool.collector)
 
         def report(stats: MoveStats) -> None:
-            self.stats = _after(self._spool_stats, stats)
+            _count(self.stats, self._spool_stats, stats)
             self.stats.duration = self.elapsed()
             if self._on_progress:
-                shown = replace(self.stats, rows_written=0) if is_spooling else self.stats
+                shown = replace(self.stats, rows_written=0 if is_spooling else stats.rows_written)
                 self._on_progress(shown, expected)
 
         DataMover(
@@ -315,15 +326,11 @@ class Pipeline:
         ).move()
 
 
-def _after(spooling: MoveStats | None, stats: MoveStats) -> MoveStats:
-    """The stats of a whole load, from those of its move into the spool and of the one out of it."""
-    if spooling is None:
-        return replace(stats)
-    return MoveStats(
-        rows_read=spooling.rows_read,
-        rows_written=stats.rows_written,
-        rows_filtered=spooling.rows_filtered,
-        rows_skipped=spooling.rows_skipped + stats.rows_skipped,
-        source_errors=spooling.source_errors + stats.source_errors,
-        destination_errors=spooling.destination_errors + stats.destination_errors,
-    )
+def _count(load: MoveStats, spooling: MoveStats | None, move: MoveStats) -> None:
+    """Set a load's counts from those of its last move, and of the one into the spool before it."""
+    first, before = spooling or move, spooling or MoveStats()
+    load.rows_read, load.rows_filtered = first.rows_read, first.rows_filtered
+    load.rows_written = move.rows_written
+    load.rows_skipped = before.rows_skipped + move.rows_skipped
+    load.source_errors = before.source_errors + move.source_errors
+    load.destination_errors = before.destination_errors + move.destination_errors

@@ -1,0 +1,1 @@
+"""Many tables of one database, copied as they were at one moment."""
