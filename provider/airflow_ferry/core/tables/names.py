@@ -43,8 +43,10 @@ def quoted(name: str, quote: str = '"') -> str:
 def snake_case(name: str) -> str:
     """`OrderID`, `order-id` and `Order Id` are all `order_id`. Letters of any script are kept."""
     spelt = ""
-    for before, char, after in zip(f" {name}", name, f"{name[1:]} ", strict=False):
-        ends_word = before.islower() or before.isdigit() or (before.isupper() and after.islower())
+    for place, char in enumerate(name):
+        before, after = name[place - 1 : place], name[place + 1 : place + 2]
+        starts_word = after.islower() and not re.match("s(?![a-z])", name[place + 1 :])  # `IDs`
+        ends_word = before.islower() or before.isdigit() or (before.isupper() and starts_word)
         is_kept = char == "_" or category(char)[0] in "LMN"
         spelt += " " * (char.isupper() and ends_word) + (char if is_kept else " ")
     return re.sub("[ _]* [ _]*", "_", spelt.strip()).lower() or name

@@ -14,6 +14,7 @@ from airflow_ferry.core.mover import ErrorHandler, Transform
 from airflow_ferry.core.options import Options, option
 from airflow_ferry.core.tables.names import snake_case
 from airflow_ferry.core.tables.strategies import STRATEGIES, Append, DeleteInsert, Replace, Strategy
+from airflow_ferry.core.values.mask_names import check_masks
 from airflow_ferry.core.values.type_names import check_types
 
 STRATEGY_LIST = "append, replace, merge or delete+insert"
@@ -122,6 +123,7 @@ class ReadOptions(Options):
     masks: Mapping[str, str] | None = option(
         "How to hide a column's values, such as `sha256`, `hmac`, `redact` or `partial:4`.",
         default=None,
+        check=check_masks,
         flag="--mask",
         metavar="COLUMN=METHOD",
     )
@@ -166,6 +168,13 @@ class ReadOptions(Options):
             raise ConfigError(
                 Option("include_columns"),
                 " is empty. Name the columns, or leave it out for all of them.",
+            )
+
+    def check_key_is_not_masked(self) -> None:
+        if self.incremental_key in (self.masks or ()):
+            raise ConfigError(
+                f"{self.incremental_key!r} cannot have a mask, since it is the ",
+                (_KEY, ", by which rows are put in order. Choose another column for that."),
             )
 
     def check_interval(self) -> None:

@@ -23,6 +23,7 @@ from airflow_ferry.core.mover import (
     as_source,
 )
 from airflow_ferry.core.mover.formats import in_format
+from airflow_ferry.core.tables.load.masking import MaskedSource, Masks
 from airflow_ferry.core.tables.load.reading import as_read, read
 from airflow_ferry.core.tables.load.selection import Selection
 from airflow_ferry.core.tables.load.sink_destination import SinkDestination
@@ -42,7 +43,7 @@ Progress: TypeAlias = Callable[[MoveStats, int | None], None]
 
 
 class Pipeline:
-    """Rows go through the selection, the window, the transform, `column_types`, then the renames.
+    """Rows go through the selection, window, masks, transform, `column_types`, then the renames.
 
     Rows whose columns cannot be known beforehand are spooled when `schema` is first read.
     """
@@ -62,6 +63,9 @@ class Pipeline:
         self.bounds = options.interval
         """The range of the incremental key to read. A watermark sets it before `schema` is read."""
         self.survey = Survey(self._numbers)
+        self.masks = Masks(options)
+        is_masked = self.masks and isinstance(source, TableSource)
+        self._masked = MaskedSource(source, self.masks) if is_masked else source  # type: ignore[arg-type]
         self._on_progress = on_progress
         self._selection = Selection(options.include_columns, options.exclude_columns)
         self._types = dict(options.column_types or {})
@@ -73,12 +77,12 @@ class Pipeline:
     @cached_property
     def selected(self) -> Schema:
         """The source's own columns that are taken. Empty if it does not declare any."""
-        if not isinstance(self.source, TableSource):
+        if not isinstance(self._masked, TableSource):
             return Schema(())
-        schema = self.source.describe()
+        schema = self._masked.describe()
         if schema.is_partial and not self.options.include_columns:
             raise ConfigError(
-                f"The table {self.source.name!r} has columns that this user may not read. Grant"
+                f"The table {self._masked.name!r} has columns that this user may not read. Grant"
                 " SELECT on them, or pass ",
                 Option("include_columns", schema.names),
                 ".",
@@ -105,12 +109,13 @@ class Pipeline:
                 declared.column(name, option)
         columns = list(map(self._given, declared.columns))
         self._check_distinct(declared.names)
+        self.masks.check_key(key)
         return Schema(tuple(columns), tuple(map(self.renamed, key)), declared.system)
 
     @property
     def is_untouched(self) -> bool:
         """The values come straight from the source, so they fit its native types."""
-        return self._table is self.source
+        return self._table is self._masked
 
     @property
     def identity(self) -> str:
@@ -171,7 +176,8 @@ class Pipeline:
 
     def deliver(self, destination: Destination) -> None:
         """Move every row to a user's own destination, spooling only if an option needs that."""
-        needs_schema = self.bounds and not isinstance(self.source, TableSource)
+        # A mistyped mask must show before any row is handed over.
+        needs_schema = (self.bounds or self.masks) and not isinstance(self.source, TableSource)
         if not (needs_schema or self._types or self._renames or self.options.column_names):
             self._move_transformed(destination)
         elif columns := self.schema.columns:
@@ -193,7 +199,7 @@ class Pipeline:
 
     @cached_property
     def _table(self) -> TableSource:
-        source = self.source
+        source = self._masked
         if isinstance(source, TableSource) and self._is_direct:
             return source
         asked = {name: self._typed(Column(name, TEXT)).type for name in self._types}
@@ -272,11 +278,11 @@ class Pipeline:
 
     def _move_transformed(self, destination: Destination) -> None:
         """Move the source's own rows through the selection and the user's transform."""
-        source, options = self.source, self.options
+        source, options = self._masked, self.options
 
         def transform(batch: Batch) -> Batch:
             if not isinstance(source, TableSource):
-                batch = self._selection.of_batch(batch)
+                batch = self._selection.of_batch(self.masks.of_batch(batch))
             if options.transform:
                 batch = options.transform(in_format(batch, options.transform_format))
             return batch
@@ -291,6 +297,7 @@ class Pipeline:
             rows = source
         self._move(rows, destination, transform=transform)
         self._selection.check_names()
+        self.masks.check_names()
 
     def _move(
         self,
