@@ -35,6 +35,12 @@ __all__ = [
 ]
 
 
+class ConnectionUri(str):
+    """Knows its connection, so that a load can be shown and announced under that name."""
+
+    conn_id: str
+
+
 def for_connection(conn_id: str, role: str = "") -> str:
     """Return a connection's URI, with every form of its secrets masked in Airflow's logs.
 
@@ -50,12 +56,13 @@ def for_connection(conn_id: str, role: str = "") -> str:
             "URIs. Put the system's URI in a connection of type 'ingestr'."
         )
     try:
-        uri = form.uri(connection)
+        uri = ConnectionUri(form.uri(connection))
     except UnsupportedSetting as error:
         raise UnsupportedSetting(f"Could not get the URI of the {name}: {error}") from None
     except EmptyUri as error:
         raise EmptyUri(f"The URI of the {name} is empty: {error}") from None
     mask_secrets(secrets_in(uri))
+    uri.conn_id = conn_id
     return uri
 
 

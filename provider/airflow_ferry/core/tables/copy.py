@@ -26,6 +26,7 @@ from airflow_ferry.core.tables.options import LoadOptions, as_list
 from airflow_ferry.core.tables.registry import connector_for
 from airflow_ferry.core.tables.source import TableSource
 from airflow_ferry.core.tables.store import StoredTable, TableStore
+from airflow_ferry.core.tables.watch import Watch, Work, watch
 from airflow_ferry.core.values.misfit import NO_TEXT_REMEDY, Misfit
 
 log = logging.getLogger(__name__)
@@ -70,11 +71,20 @@ def run_load(
     stop: StopSignal | None = None,
     on_progress: Progress | None = None,
     on_loaded: OnLoaded | None = None,
+    watched_by: Watch | None = None,
 ) -> MoveStats:
     """Open both ends, and do a load's work on a thread that a stop can interrupt."""
     signal = stop or StopSignal()
     opened: list[TableSource | TableStore[Any]] = []
     _check_age(options)
+    seen = watched_by or watch(Work.of_load(source, destination, options))
+
+    def report(stats: MoveStats, expected: int | None) -> None:
+        seen.progress(stats, expected)
+        if on_progress:
+            on_progress(stats, expected)
+
+    progress = report if seen.is_wanted else on_progress
 
     def load_until_settled() -> MoveStats:
         # The user's own ends are opened once only.
@@ -92,17 +102,19 @@ def run_load(
             if isinstance(rows, TableSource):
                 opened.append(rows)
                 cleanup.callback(rows.close)
-            pipeline = cleanup.enter_context(closing(Pipeline(rows, options, signal, on_progress)))
+            pipeline = cleanup.enter_context(closing(Pipeline(rows, options, signal, progress)))
             target = _open_destination(destination, pipeline)
             with _naming_the_table(pipeline, target):
                 loaded: StoredTable | Destination
                 if isinstance(target, TableStore):
                     opened.append(target)
-                    work(table_load := TableLoad(target, pipeline))
+                    work(table_load := TableLoad(target, pipeline, seen.committing))
                     loaded = table_load.table
                 else:
+                    seen.committing()  # It may keep each batch at once.
                     pipeline.deliver(loaded := target)
             pipeline.stats.duration = pipeline.elapsed()
+            seen.loaded(pipeline, loaded)
             if on_loaded:
                 on_loaded(pipeline, loaded)
             return pipeline.stats
@@ -111,7 +123,8 @@ def run_load(
         for end in opened:
             end.interrupt()
 
-    return run_stoppably(load_until_settled, signal, interrupt)
+    with seen:
+        return run_stoppably(load_until_settled, signal, interrupt)
 
 
 def _check_age(options: LoadOptions) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar
 
 from airflow_ferry.core.errors import ConfigError, FerryError, Option
@@ -134,6 +134,8 @@ class Change(Generic[StageT]):
     """The source forgets the rows once they are committed, so that must outlast a crash."""
     guards: Sequence[Callable[[], None]] = ()
     """Called after all changes' entries are stored, just before the commit. They may raise."""
+    on_commit: Callable[[], None] = lambda: None
+    """For `commit` to call once all changes' guards have passed. A store passes over it."""
 
     def check(self, table: StoredTable) -> None:
         """Raise `Conflict` unless the table's columns and state are still as planned."""
@@ -206,6 +208,8 @@ class TableStore(ABC, Generic[StageT]):
 
 def commit(store: TableStore[StageT], changes: Sequence[Change[StageT]]) -> None:
     """Publish the changes, and see a pending commit through unless the store's caller does."""
-    pending = store.publish(changes)
+    notices = [change.on_commit for change in changes]
+    last = [replace(change, guards=[*change.guards, *notices]) for change in changes[-1:]]
+    pending = store.publish([*changes[:-1], *last])
     if pending is not None and not store.capabilities.defers_commits:
         pending.resume()

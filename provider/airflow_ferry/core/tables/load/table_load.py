@@ -46,7 +46,12 @@ _MOST_CONFLICTS = 20
 class TableLoad:
     """`run` does it all. A copy in ranges takes the steps one at a time, inside `retrying`."""
 
-    def __init__(self, store: TableStore[Any], pipeline: Pipeline) -> None:
+    def __init__(
+        self,
+        store: TableStore[Any],
+        pipeline: Pipeline,
+        on_commit: Callable[[], None] = lambda: None,
+    ) -> None:
         self.store, self.pipeline, self.options = store, pipeline, pipeline.options
         self._source = pipeline.source if isinstance(pipeline.source, TableSource) else None
         self._name = store.name_for(self.options.destination_table, self._source)
@@ -56,6 +61,7 @@ class TableLoad:
         self.receipt: StateKey | None = None
         if self.options.is_append and self.options.load_id and store.capabilities.keeps_receipts:
             self.receipt = StateKey(RECEIPT, self.options.load_id)
+        self._on_commit = on_commit
         self._had_rows = False
         self._expected: dict[StateKey, Entry | None] = {}
         self._tracks_columns = store.capabilities.keeps_state and FilledColumns.applies(pipeline)
@@ -190,6 +196,7 @@ class TableLoad:
             steps=[Step(self._strategy(match, filled), rows)],
             cleared=filled.cleared if filled else (),
             state=state,
+            on_commit=self._committing,
             guards=[self._refuse_spent_source],
         )
 
@@ -217,6 +224,11 @@ class TableLoad:
             self.prepare()
         commit(store, [self.change(match, PipelineRows(self.pipeline, match))])
 
+    def _committing(self) -> None:
+        self._on_commit()
+        # A load that was stopped and left behind has been reported as having committed nothing.
+        self.pipeline.stop.check()
+
     def _refuse_spent_source(self) -> None:
         if self._had_rows and not self.pipeline.stats.rows_written:
             raise FerryError(
@@ -233,6 +245,7 @@ class TableLoad:
             plan=TablePlan(existing=existing, schema=self.pipeline.schema),
             steps=[Step(self.options.effective_strategy(), PipelineRows(self.pipeline))],
             state=self._receipts,
+            on_commit=self._committing,
             guards=[self._refuse_spent_source],
         )
 
