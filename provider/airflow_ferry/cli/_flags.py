@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, TypeVar
@@ -34,6 +35,11 @@ def flags(options: type[Options], *, raw: Collection[str] = ()) -> Callable[[Fun
         return function
 
     return decorate
+
+
+def mask_key() -> str | None:
+    """It has no flag, which would show in the process list."""
+    return os.environ.get("FERRY_MASK_KEY")
 
 
 def _settings(declared: Declaration) -> dict[str, Any]:

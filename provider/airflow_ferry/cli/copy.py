@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from airflow_ferry.cli._flags import flags
+from airflow_ferry.cli._flags import flags, mask_key
 from airflow_ferry.core.mover import MoveStats, StopSignal
 from airflow_ferry.core.tables.options import LoadOptions
 
@@ -28,7 +28,7 @@ def command(source_uri: str, destination_uri: str, as_json: bool, **options: Any
     """Copy a table, a query or files: exactly, and all or nothing.
 
     To keep passwords out of the process list, give the URIs in FERRY_SOURCE_URI and
-    FERRY_DESTINATION_URI instead.
+    FERRY_DESTINATION_URI instead. The key of hmac masks goes in FERRY_MASK_KEY.
 
     \b
     ferry copy csv:///data/orders.csv duckdb:////data/shop.duckdb
@@ -37,11 +37,11 @@ def command(source_uri: str, destination_uri: str, as_json: bool, **options: Any
 
     stop = StopSignal()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    load = LoadOptions(**options, mask_key=mask_key())
     with _progress_bar() as show:
-        stats = copy_table(
-            source_uri, destination_uri, LoadOptions(**options), stop=stop, on_progress=show
-        )
-    click.echo(json.dumps(stats.to_json()) if as_json else f"Copied {stats}.")
+        stats = copy_table(source_uri, destination_uri, load, stop=stop, on_progress=show)
+    lines = stats.planned or [*stats.schema_changes, f"Copied {stats}."]
+    click.echo(json.dumps(stats.to_json()) if as_json else "\n".join(lines))
 
 
 @contextmanager

@@ -30,6 +30,7 @@ __all__ = [
     "UnsupportedConnectionType",
     "UnsupportedSetting",
     "for_connection",
+    "mask_key",
     "mask_secrets",
     "refuse_password",
 ]
@@ -64,6 +65,11 @@ def for_connection(conn_id: str, role: str = "") -> str:
     mask_secrets(secrets_in(uri))
     uri.conn_id = conn_id
     return uri
+
+
+def mask_key(conn_id: str | None) -> str | None:
+    """The key of `hmac` masks, which is a connection's password. Airflow hides that in logs."""
+    return Connection.get(conn_id).password if conn_id else None
 
 
 def mask_secrets(secrets: Iterable[str]) -> None:

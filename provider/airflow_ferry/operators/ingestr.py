@@ -7,8 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
-from airflow.sdk import BaseHook
-
 from airflow_ferry.core.ingestr import Request, Run
 from airflow_ferry.core.ingestr.options import (
     IngestrContract,
@@ -21,7 +19,7 @@ from airflow_ferry.core.ingestr.systems import reads_changes
 from airflow_ferry.core.interval import RawBound
 from airflow_ferry.core.options import option
 from airflow_ferry.core.tables.options import Names
-from airflow_ferry.hooks.connections import for_connection
+from airflow_ferry.hooks.connections import for_connection, mask_key
 from airflow_ferry.hooks.ingestr import IngestrHook
 from airflow_ferry.operators.base import Declared, arguments
 from airflow_ferry.operators.ingestr_append import AppendGuard
@@ -120,13 +118,11 @@ class IngestrOperator(ReportingOperator):
         source = _uri("source", options.source_conn_id, options.source_uri)
         destination = _uri("destination", options.destination_conn_id, options.destination_uri)
         request = options.to(Request, cdc=options.cdc or reads_changes(source))
-        key_conn_id = options.mask_key_conn_id
-        key = key_conn_id and BaseHook.get_connection(key_conn_id).password
         self._run = run = Run(
             source,
             destination,
             request,
-            mask_key=key,
+            mask_key=mask_key(options.mask_key_conn_id),
             stop=self.stop_signal,
             source_conn_id=options.source_conn_id,
             destination_conn_id=options.destination_conn_id,

@@ -32,6 +32,8 @@ class MoveStats:
     """A sentence for each change to a table that was there."""
     not_carried: list[str] = field(default_factory=list)
     """What a copy of the full schema lacks, such as the source's triggers."""
+    planned: list[str] = field(default_factory=list)
+    """What a dry run would read and do, in sentences."""
 
     @property
     def rows_per_second(self) -> float:
