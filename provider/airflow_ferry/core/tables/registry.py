@@ -11,7 +11,7 @@ from airflow_ferry.core.uri import normalize, parse
 
 ENTRY_POINT_GROUP = "airflow_ferry.connectors"
 
-_WORKBOOKS = ("xlsx", "xls", "xlsm", "excel", "ods")
+_WORKBOOKS = ("xlsm", "excel")
 _EXTRAS = {"psycopg": "postgres", "MySQLdb": "mysql"}
 _found: dict[str, EntryPoint] = {}
 
@@ -35,10 +35,7 @@ def has_change_log(scheme: str) -> bool:
 def _connector_class(scheme: str) -> type[Connector]:
     entry_point = _entry_point(scheme)
     if entry_point is None and scheme in _WORKBOOKS:
-        raise ConfigError(
-            "Ferry neither reads nor writes workbooks. Save the sheet as CSV, and name that file,"
-            " as in csv:///data/x.csv."
-        )
+        raise ConfigError("A workbook's scheme is xlsx, as in xlsx:///data/book.xlsx?sheet=Sales.")
     if entry_point is None:
         known = sorted(_found)
         raise ConfigError(
