@@ -37,7 +37,8 @@ class BatchFile:
         self._lock = threading.Lock()
         self._end = 0
 
-    def add(self, batch: Any) -> None:
+    def add(self, batch: Any) -> int:
+        """Return its position."""
         is_arrow = isinstance(batch, pa.RecordBatch)
         with self._lock, needing_room():
             self._file.seek(self._end)
@@ -46,21 +47,28 @@ class BatchFile:
                 with pa.ipc.new_stream(self._file, batch.schema) as writer:
                     writer.write_batch(batch)
             self._file.flush()
-            self._end = self._file.tell()
+            position, self._end = self._end, self._file.tell()
+        return position
 
     def add_all(self, batches: Iterator[Any]) -> None:
         for batch in batches:
             self.add(batch)
 
+    def at(self, position: int) -> Any:
+        return self._read(position)[0]
+
     def __iter__(self) -> Iterator[Any]:
         position = 0
         while position < self._end:
-            with self._lock:
-                self._file.seek(position)
-                if (batch := pickle.load(self._file)) is None:
-                    [batch] = pa.ipc.open_stream(self._file)
-                position = self._file.tell()
+            batch, position = self._read(position)
             yield batch
+
+    def _read(self, position: int) -> tuple[Any, int]:
+        with self._lock:
+            self._file.seek(position)
+            if (batch := pickle.load(self._file)) is None:
+                [batch] = pa.ipc.open_stream(self._file)
+            return batch, self._file.tell()
 
     def close(self) -> None:
         with suppress(OSError):  # It tries once more to write what found no room.

@@ -180,7 +180,14 @@ def _open_destination(
         return _connector(destination, options, pipeline.stop).store(source)
     if isinstance(destination, TableStore):
         return destination
-    names = ("strategy", "destination_table", "primary_key", "preoperator", "full_refresh")
+    names: tuple[str, ...] = (
+        "strategy",
+        "destination_table",
+        "primary_key",
+        "preoperator",
+        "full_refresh",
+    )
+    names += ("partition_by",)
     unused: list[Message] = [Option(name) for name in names if getattr(options, name)]
     if options.incremental_key and not options.interval:
         unused.append((Option("incremental_key"), " without an interval"))

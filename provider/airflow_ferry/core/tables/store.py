@@ -43,6 +43,10 @@ class Capabilities:
     """It stores entries of every kind, and so has watermarks."""
     retypes_keys: bool = True
     """It can give a key another type without making the table again."""
+    replaces_columns: bool = False
+    """A replace makes the table anew, with just the load's columns, unless they are frozen."""
+    partitions: bool = False
+    """It takes `partition_by`."""
     runs_sql: bool = False
     defers_commits: bool = False
     """Its own caller resumes a `Pending`, so that a task can wait without a worker slot."""

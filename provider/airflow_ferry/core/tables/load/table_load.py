@@ -98,6 +98,11 @@ class TableLoad:
         store.check(self.table.name, options, self._source)
         if options.strategy and options.effective_strategy not in can.strategies:
             raise ConfigError(f"{store.name} cannot take {options.strategy}. Use {self._choices}.")
+        if options.partition_by and not can.partitions:
+            raise ConfigError(
+                (Option("partition_by"), f" divides a folder of files, which {store.name} is not."),
+                " Leave it out.",
+            )
         if options.preoperator and not can.runs_sql:
             raise ConfigError(Option("preoperator"), f" is SQL, which {store.name} cannot run.")
         if Watermark.applies(self.pipeline) and not can.keeps_state:
@@ -139,7 +144,8 @@ class TableLoad:
         if (existing := table.describe()) is None:
             return None
         # A file is always written anew, so a full refresh says enough there.
-        if not (options.strategy or (options.replaces and self.store.types is None)):
+        is_anew = self.store.types is None or self.store.capabilities.replaces_columns
+        if not (options.strategy or (options.replaces and is_anew)):
             raise ConfigError(
                 f"The table {str(table.name)!r} already exists in {self.store.name}. Choose a ",
                 (Option("strategy"), f": {self._choices}."),
@@ -165,6 +171,8 @@ class TableLoad:
             columns = tuple(column for column in existing.columns if not column.generated)
             key = tuple(map(self.pipeline.renamed, as_list(self.options.primary_key)))
             incoming = Schema(columns, key, existing.system)
+        elif self._replaces_columns:
+            existing = None
         return ColumnMatch(
             self.store,
             self.table,
@@ -178,6 +186,8 @@ class TableLoad:
     def change(self, match: ColumnMatch, rows: object) -> Change[Any]:
         """What to publish, for rows or a stage of the matched columns."""
         watermark, plan = self.watermark, match.plan
+        if self._replaces_columns and match.existing is None:
+            plan = replace(plan, existing=self.table.describe(), rebuilds=True)
         filled = FilledColumns(self.table, match, self.pipeline) if self._tracks_columns else None
         newness = keys.incremental_key(match, self.pipeline)
 
@@ -277,6 +287,11 @@ class TableLoad:
     def _receipts(self, table: StoredTable) -> dict[StateKey, Entry]:
         rows = self.pipeline.stats.rows_written
         return {self.receipt: dated({"rows": rows})} if self.receipt else {}
+
+    @property
+    def _replaces_columns(self) -> bool:
+        options, can = self.options, self.store.capabilities
+        return can.replaces_columns and options.replaces and options.schema_contract == "evolve"
 
     @property
     def _choices(self) -> str:
