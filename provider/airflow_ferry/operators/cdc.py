@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Unpack
 
 from airflow_ferry.core.cdc.options import CdcOptions, MappingByTable, NameByTable, NamesByTable
-from airflow_ferry.core.cdc.stats import CapturedTable, CdcStats
+from airflow_ferry.core.cdc.stats import CdcStats
 from airflow_ferry.core.options import same_as
 from airflow_ferry.core.tables.options import ExcludedValues, Names, as_list
 from airflow_ferry.hooks.connections import NoUriForm, for_connection
@@ -16,8 +16,8 @@ from airflow_ferry.operators.mover import DestinationConnection
 from airflow_ferry.operators.reporting import ReportingOperator
 from airflow_ferry.operators.source import SourceConnection
 from airflow_ferry.operators.task_arguments import TaskArguments
-from airflow_ferry.reporting.live import sparing_the_task
 from airflow_ferry.reporting.report import Report, label
+from airflow_ferry.reporting.watches import OwnWatch
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -79,11 +79,8 @@ class CdcOperator(ReportingOperator):
         super().__init__(**arguments(locals()))
 
     def execute(self, context: Context) -> dict[str, Any]:
-        with self.reporting(context) as report:
-            stats = self._capture()
-            report.note_capture(stats)
-        self.announce(context, self.options.destination_conn_id)
-        return stats.to_json()
+        with self.reporting(context):
+            return self._capture().to_json()
 
     def describe(self, report: Report) -> None:
         options = self.options
@@ -112,22 +109,12 @@ class CdcOperator(ReportingOperator):
             options.to(CdcOptions),
             stop=self.stop_signal,
             on_progress=self.on_progress,
-            on_captured=self.on_captured,
+            watched_by=OwnWatch(self.live, options.source_conn_id, options.destination_conn_id),
         )
         self.log.info("Applied %s.", stats)
         return stats
 
-    def on_captured(self, changed: list[CapturedTable]) -> None:
-        """A capture runs often, so a table in which it found nothing starts no other DAG."""
-        source, destination = self.options.source_conn_id, self.options.destination_conn_id
-        with sparing_the_task("name the tables' assets"):
-            from airflow_ferry.reporting.loads import captured_from, captured_to
-
-            self.output_datasets = [d for t in changed for d in captured_to(t, destination)]
-            self.input_datasets = [d for t in changed for d in captured_from(t, source)]
-
     def on_progress(self, stats: CdcStats) -> None:
-        self.report.note_capture(stats)
         if stats.phase != "done":
             self.log_progress(f"So far ({stats.phase}): {stats}.")
 

@@ -26,8 +26,8 @@ from airflow_ferry.operators.ingestr_append import AppendGuard
 from airflow_ferry.operators.reporting import ReportingOperator
 from airflow_ferry.operators.task_arguments import TaskArguments
 from airflow_ferry.reporting.datasets import uri_dataset
-from airflow_ferry.reporting.live import sparing_the_task
 from airflow_ferry.reporting.report import Report, label
+from airflow_ferry.reporting.sparing import sparing_the_task
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -97,7 +97,6 @@ class IngestrOperator(ReportingOperator):
         with self.reporting(context) as report:
             result = self._ingest(context)
             report.note_rows(result["rows"], result["duration"])
-        self.announce(context, self.options.destination_conn_id)
         return result
 
     def describe(self, report: Report) -> None:
@@ -133,8 +132,10 @@ class IngestrOperator(ReportingOperator):
             request = run.request
             read = None if request.sql else uri_dataset(source, request.table)
             written = uri_dataset(destination, request.destination_table or request.table)
-            self.input_datasets = [read] if read else []
-            self.output_datasets = [replace(written, rows=result["rows"])] if written else []
+            self.live.inputs = [read] if read else []
+            if written:
+                conn_id = options.destination_conn_id
+                self.live.outputs.append(replace(written, rows=result["rows"], conn_id=conn_id))
         return result
 
     def _log_line(self, level: int, line: str) -> None:

@@ -23,7 +23,6 @@ from airflow_ferry.core.tables.options import (
 from airflow_ferry.operators.base import Declared, arguments
 from airflow_ferry.operators.source import SourceOperator, SourceOptions
 from airflow_ferry.operators.task_arguments import TaskArguments
-from airflow_ferry.reporting.live import sparing_the_task
 from airflow_ferry.reporting.report import Report, label
 from airflow_ferry.task_state import begin_attempt, finish_attempt
 
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_ferry.core.tables.copy import DestinationEnd
-    from airflow_ferry.core.tables.load.pipeline import Pipeline
 
 
 class DestinationConnection(Options):
@@ -187,9 +185,7 @@ class DataMoverOperator(SourceOperator):
 
     def execute(self, context: Context) -> dict[str, Any]:
         with self.reporting(context):
-            stats = self._load(context)
-        self.announce(context, self.options.destination_conn_id)
-        return stats.to_json()
+            return self._load(context).to_json()
 
     def describe(self, report: Report) -> None:
         super().describe(report)
@@ -197,14 +193,7 @@ class DataMoverOperator(SourceOperator):
         end = options.destination if options.destination_uri is None else options.destination_uri
         name = options.destination_table or (options.destination_conn_id and options.table)
         report.destination = label(options.destination_conn_id, end, name)
-        report.strategy = options.strategy
-
-    def on_loaded(self, pipeline: Pipeline, target: object) -> None:
-        super().on_loaded(pipeline, target)
-        with sparing_the_task("name the destination's asset"):
-            from airflow_ferry.reporting.loads import outputs_of
-
-            self.output_datasets = outputs_of(pipeline, target, self.options.destination_conn_id)
+        report.strategy, report.dry_run = options.strategy, options.dry_run
 
     def _load(self, context: Context) -> MoveStats:
         destination = self._open_destination(context)

@@ -10,14 +10,16 @@ from airflow_ferry.core.cdc.options import CdcOptions
 from airflow_ferry.core.cdc.replica import STRATEGIES
 from airflow_ferry.core.cdc.run import run
 from airflow_ferry.core.cdc.session import Capture, CaptureSession
-from airflow_ferry.core.cdc.stats import CdcProgress, CdcStats, OnCaptured
+from airflow_ferry.core.cdc.stats import CdcProgress, CdcStats
 from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.mover.stop import run_stoppably
 from airflow_ferry.core.tables.connector import Connector
 from airflow_ferry.core.tables.log import LogOptions, no_change_log
+from airflow_ferry.core.tables.options import as_list
 from airflow_ferry.core.tables.registry import connector_for, has_change_log
 from airflow_ferry.core.tables.store import Change, TableStore, commit
+from airflow_ferry.core.tables.watch import Watch, Work, watch
 from airflow_ferry.core.uri import normalize, parse
 
 log = logging.getLogger(__name__)
@@ -32,16 +34,15 @@ def capture_changes(
     *,
     stop: StopSignal | None = None,
     on_progress: CdcProgress | None = None,
-    on_captured: OnCaptured | None = None,
+    watched_by: Watch | None = None,
 ) -> CdcStats:
-    """Bring the tables' copies up to the state that the source has now, all or nothing.
-
-    :param on_captured: called after the commit with both ends still open, to tell what changed.
-    """
-    capture = _capture(source, destination, options, stop or StopSignal())
-    return run_stoppably(
-        lambda: run(capture, on_progress, on_captured), capture.stop, capture.interrupt
-    )
+    """Bring the tables' copies up to the state that the source has now, all or nothing."""
+    work = Work("cdc", source, destination, ", ".join(as_list(options.tables)))
+    with watched_by or watch(work) as seen:
+        capture = _capture(source, destination, options, stop or StopSignal())
+        return run_stoppably(
+            lambda: run(capture, on_progress, seen), capture.stop, capture.interrupt
+        )
 
 
 def remove_capture(

@@ -14,13 +14,14 @@ from airflow_ferry.core.cdc.bookmark import BOOKMARK, Bookmark
 from airflow_ferry.core.cdc.follower import follow
 from airflow_ferry.core.cdc.replica import Outgrown, Replica
 from airflow_ferry.core.cdc.session import Capture, CaptureSession
-from airflow_ferry.core.cdc.stats import CapturedTable, CdcProgress, CdcStats, OnCaptured
+from airflow_ferry.core.cdc.stats import CdcProgress, CdcStats
 from airflow_ferry.core.errors import FerryError, SourceChanged
 from airflow_ferry.core.tables.log import NeedsFullRefresh, Position, UnreadableLog
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.refusals import MissingRow
 from airflow_ferry.core.tables.state import Entry
 from airflow_ferry.core.tables.store import Change, Conflict, commit
+from airflow_ferry.core.tables.watch import CapturedTable, Watch
 from airflow_ferry.core.values.digits import Digits
 
 log = logging.getLogger(__name__)
@@ -39,14 +40,12 @@ class _Findings:
     """By copy."""
 
 
-def run(
-    capture: Capture, on_progress: CdcProgress | None, on_captured: OnCaptured | None
-) -> CdcStats:
+def run(capture: Capture, on_progress: CdcProgress | None, watch: Watch) -> CdcStats:
     started, findings, tries = time.monotonic(), _Findings(), 1
     while True:
         try:
             with capture.session() as session:
-                return _Try(session, findings, started, on_progress).run(on_captured)
+                return _Try(session, findings, started, on_progress, watch).run()
         except UnreadableLog as reason:
             findings.unreadable.add(reason.table)
         except Outgrown as reason:
@@ -74,16 +73,17 @@ class _Try:
         findings: _Findings,
         started: float,
         on_progress: CdcProgress | None,
+        watch: Watch,
     ) -> None:
         self.session, self.store, self.subscription = session, session.store, session.subscription
         self.findings, self.started, self.on_progress = findings, started, on_progress
         self.stats = CdcStats(
             slot=self.subscription.name, publication=self.subscription.publication
         )
-        self.reported = 0.0
+        self.watch, self.reported = watch, 0.0
         self.replicas: list[Replica] = []
 
-    def run(self, on_captured: OnCaptured | None) -> CdcStats:
+    def run(self) -> CdcStats:
         session, subscription, stats = self.session, self.subscription, self.stats
         with session.in_store():
             self._plan()
@@ -101,9 +101,9 @@ class _Try:
         stats.lag_seconds = (datetime.now(UTC) - self.now).total_seconds()
         stats.retained_wal_bytes = subscription.retained_bytes()
         self._report("done")
-        if on_captured:
+        if self.watch.is_wanted:
             with session.in_store():
-                on_captured([self._captured(r) for r in self.replicas if r.has_changed])
+                self.watch.captured([self._captured(r) for r in self.replicas if r.has_changed])
         return stats
 
     def _plan(self) -> None:
@@ -168,9 +168,13 @@ class _Try:
             is_last = replica is self.replicas[-1]  # Its guards follow all others.
             guards = [self.subscription.start] if is_last and not self.start else []
             changes.append(replica.change(checkpoint, shapes[replica], guards))
-        commit(self.store, changes)
+        commit(self.store, [replace(change, on_commit=self._committing) for change in changes])
         for table in former:
             log.info("%s is no longer captured. Its rows stay as they are.", table)
+
+    def _committing(self) -> None:
+        self.watch.committing()
+        self.session.stop.check()
 
     def _release(self, table: TableName, mark: Bookmark) -> Change[Any]:
         released = replace(mark, checkpoint=self.subscription.released(mark.checkpoint))
@@ -192,5 +196,6 @@ class _Try:
             self.reported = now
             stats.phase, stats.duration = phase or stats.phase, now - self.started
             stats.rows_copied = sum(replica.rows_copied for replica in self.replicas)
+            self.watch.progress(stats)
             if self.on_progress:
                 self.on_progress(deepcopy(stats))

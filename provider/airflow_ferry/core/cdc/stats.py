@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
-
-if TYPE_CHECKING:
-    from airflow_ferry.core.tables.schema import Schema
-    from airflow_ferry.core.tables.source import TableSource
-    from airflow_ferry.core.tables.store import StoredTable
+from typing import Any, TypeAlias
 
 
 @dataclass
@@ -54,17 +49,3 @@ class CdcStats:
 
 CdcProgress: TypeAlias = Callable[[CdcStats], None]
 """Gets a copy of the stats at each phase, and a few times a second while rows move."""
-
-
-@dataclass(frozen=True)
-class CapturedTable:
-    """A table whose copy a run has changed."""
-
-    source: TableSource
-    schema: Schema
-    """The captured columns."""
-    copy: StoredTable
-    rows: int
-
-
-OnCaptured: TypeAlias = Callable[[list[CapturedTable]], None]
