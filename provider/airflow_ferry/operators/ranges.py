@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_ferry.core.tables.copy import DestinationEnd
-    from airflow_ferry.core.tables.load.pipeline import Pipeline
     from airflow_ferry.core.tables.load.table_load import TableLoad
+    from airflow_ferry.reporting.report import Report
 
 MAX_RANGES = 256
 DEFAULT_RANGES = 8
@@ -157,7 +157,8 @@ class PlanRangesOperator(DataMoverOperator):
             )
 
         source, load_options = self.open_source(context), self.load_options(**_ageless(options))
-        stats = run_load(source, destination, load_options, plan, stop=self.stop_signal)
+        stop, watch = self.stop_signal, self.own_watch()
+        stats = run_load(source, destination, load_options, plan, stop=stop, watched_by=watch)
         store.set(_LAST_PLAN, self._key_ranges[0].to_json(), retention=NEVER_EXPIRE)
         return stats
 
@@ -174,11 +175,9 @@ class CopyRangeOperator(DataMoverOperator):
         work = partial(copy_range, key_range=KeyRange.from_json(self.options.key_range))
         return super().move(context, destination, work=work, **_ageless(options))
 
-    def on_progress(self, stats: MoveStats, expected: int | None) -> None:
-        super().on_progress(stats, self.options.key_range["rows"])
-
-    def on_loaded(self, pipeline: Pipeline, target: object) -> None:
-        """The rows are only staged, so there is no asset event and no lineage."""
+    def describe(self, report: Report) -> None:
+        super().describe(report)
+        report.rows_expected = self.options.key_range["rows"]
 
 
 class PublishRangesOperator(DataMoverOperator):
@@ -193,9 +192,7 @@ class PublishRangesOperator(DataMoverOperator):
         if not (plan := self.options.plan):
             raise ConfigError("The plan task gave no ranges. Clear it, with its downstream.")
         work = partial(publish_ranges, staging_id=KeyRange.from_json(plan[0]).staging)
-        stats = super().move(context, destination, work=work, **options)
-        self.on_progress(stats, stats.rows_read)  # Staged rows do not pass through the mover.
-        return stats
+        return super().move(context, destination, work=work, **options)
 
 
 def _ageless(options: dict[str, Any]) -> dict[str, Any]:

@@ -11,15 +11,14 @@ from airflow_ferry.core.options import Options, option, same_as
 from airflow_ferry.core.tables.options import LoadOptions, ReadOptions
 from airflow_ferry.operators.base import Declared
 from airflow_ferry.operators.reporting import ReportingOperator
-from airflow_ferry.reporting.live import sparing_the_task
 from airflow_ferry.reporting.report import Kind, Report, label
+from airflow_ferry.reporting.watches import OwnWatch
 from airflow_ferry.task_state import begin_attempt, finish_attempt
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_ferry.core.tables.copy import DestinationEnd, SourceEnd
-    from airflow_ferry.core.tables.load.pipeline import Pipeline
     from airflow_ferry.core.tables.load.table_load import TableLoad
 
 
@@ -101,13 +100,12 @@ class SourceOperator(ReportingOperator):
                 load_options,
                 work or TableLoad.run,
                 stop=self.stop_signal,
-                on_progress=self.on_progress,
-                on_loaded=self.on_loaded,
+                on_progress=self._log_counts,
+                watched_by=self.own_watch(),
             )
         except AttemptTooOld:
             finish_attempt(context, begin_attempt(context))  # So that a clear starts a new one.
             raise
-        self.report.note_move(stats.to_json())
         self.log.info("Moved %s.", stats)
         return stats
 
@@ -131,16 +129,12 @@ class SourceOperator(ReportingOperator):
         end = options.source if options.source_uri is None else options.source_uri
         report.source = label(options.source_conn_id, end, self._source_name())
 
-    def on_loaded(self, pipeline: Pipeline, target: object) -> None:
-        """Called after the commit, while the source is open."""
-        with sparing_the_task("name the source for lineage"):
-            from airflow_ferry.reporting.loads import inputs_of
+    def own_watch(self) -> OwnWatch:
+        destination = getattr(self.options, "destination_conn_id", None)
+        return OwnWatch(self.live, self.options.source_conn_id, destination)
 
-            self.input_datasets = inputs_of(pipeline, self.options.source_conn_id)
-
-    def on_progress(self, stats: MoveStats, expected: int | None) -> None:
-        self.report.note_move(stats.to_json())
-        self.report.rows_expected = expected
+    def _log_counts(self, stats: MoveStats, _: int | None) -> None:
+        expected = self.report.rows_expected
         of = f" of about {expected:,}" if expected else ""
         self.log_progress(f"Read {stats.rows_read:,}{of} rows, and wrote {stats}.")
 

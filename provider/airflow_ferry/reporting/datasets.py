@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 from airflow_ferry.core.tables.names import TableName
@@ -72,6 +74,15 @@ class Dataset:
     """Names and types."""
     rows: int | None = None
     """How many the load wrote."""
+    effects: Mapping[str, Any] = field(default_factory=dict)
+    """What that did to the table."""
+    conn_id: str | None = None
+    """The connection that it was written through."""
+
+    @property
+    def counts(self) -> dict[str, Any]:
+        """What its asset event says."""
+        return {**({} if self.rows is None else {"row_count": self.rows}), **self.effects}
 
     @property
     def uri(self) -> str:

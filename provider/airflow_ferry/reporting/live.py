@@ -3,87 +3,116 @@
 from __future__ import annotations
 
 import logging
-import re
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk.exceptions import AirflowRescheduleException, TaskDeferred
-
-from airflow_ferry.core.errors import FerryError
-from airflow_ferry.core.secrets import redact
-from airflow_ferry.reporting.report import FAILURE, REPORT_KEY, Report
+from airflow_ferry.reporting.datasets import Dataset
+from airflow_ferry.reporting.events import AssetEvents
+from airflow_ferry.reporting.pages import stored_parts, stored_values
+from airflow_ferry.reporting.report import FAILURE, REPORT_KEY, Kind, Report
+from airflow_ferry.reporting.sparing import error_text, sparing_the_task
 
 if TYPE_CHECKING:
-    from airflow.sdk import Context
+    from airflow.sdk import BaseOperator, Context
 
 log = logging.getLogger(__name__)
 
 SHORTEST_PAUSE = 1.0
 _LONGEST_PAUSE = 10.0
-_LONGEST_ERROR = 4000
 
 
-@contextmanager
-def sparing_the_task(action: str) -> Iterator[None]:
-    """Turn an error into a warning."""
-    try:
-        yield
-    except Exception as error:
-        log.warning("Could not %s, which does not affect the load. %s", action, error_text(error))
+class LiveReport:
+    """All that one try of a task has to tell: its report, the parts of that, and its datasets."""
 
+    def __init__(self, task: BaseOperator, context: Context, kind: Kind) -> None:
+        self.report = Report(kind)
+        self.parts: list[Report] = []
+        self.inputs: list[Dataset] = []
+        self.outputs: list[Dataset] = []
+        """Add one when its rows are committed, and it gets an asset event."""
+        self._context = context
+        self._events = AssetEvents(task, context, is_ferrys=kind != "task")
+        self._announced = 0
+        self._saved: dict[str, Any] = {}
+        self._lock = threading.Lock()
+        self._at_work = 0
+        self._stop_following = lambda: None
+        with sparing_the_task("describe the task"):
+            self.report.try_number = context["ti"].try_number
+            self.report.max_tries = context["ti"].max_tries
 
-@contextmanager
-def kept_current(context: Context, report: Report) -> Iterator[None]:
-    """Store the report whenever it has changed, from a thread, and at the end."""
-    done = threading.Event()
-    saved: dict[str, Any] | None = None
+    def resume(self) -> bool:
+        """Carry on the report that this try left before it waited, if it left one."""
+        with sparing_the_task("read the task's report"):
+            get = self._context["task_state_store"].get
+            if stored := Report.from_json(get(REPORT_KEY)):
+                self.report.job_urls = stored.job_urls
+                if stored.try_number == self.report.try_number:
+                    self.report, self.parts = stored, stored_parts(stored, get)
+                    return True
+        return False
 
-    def save() -> None:
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Store the report as it changes, from a thread. Blocks may overlap, on any threads."""
+        with self._lock:
+            self._at_work += 1
+            if self._at_work == 1:
+                self._follow()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._at_work -= 1
+                if not self._at_work:
+                    self._settle()
+
+    def _follow(self) -> None:
+        done = threading.Event()
+
+        def follow() -> None:
+            started, pause = time.monotonic(), SHORTEST_PAUSE / 10
+            while not done.wait(pause):
+                self._save()
+                pause = min(max((time.monotonic() - started) / 60, SHORTEST_PAUSE), _LONGEST_PAUSE)
+
+        if self.report.kind == "task":
+            self.report.ended_at = self.report.error = None
+        with sparing_the_task("update the Ferry tab"):
+            if threads_may_call_airflow():
+                follower = threading.Thread(target=follow, name="ferry_report", daemon=True)
+                follower.start()
+                self._stop_following = partial(_stop, follower, done)
+
+    def _settle(self) -> None:
+        self._stop_following()
+        if self.report.kind == "task":  # Nothing says whether more loads will come.
+            errors = [part.error for part in self.parts]
+            self.report.error = errors[-1] if errors and all(errors) else None
+            self.report.ended_at = time.time()
+        self._save()
+        fresh, self._announced = self.outputs[self._announced :], len(self.outputs)
+        self._events.announce(fresh)
+
+    def _save(self) -> None:
         from airflow.sdk.execution_time.context import NEVER_EXPIRE
 
-        nonlocal saved
         with sparing_the_task("update the Ferry tab"):
-            if (value := report.to_json()) != saved:
-                context["task_state_store"].set(REPORT_KEY, value, retention=NEVER_EXPIRE)
-                saved = value
-
-    def follow() -> None:
-        started, pause = time.monotonic(), SHORTEST_PAUSE
-        while not done.wait(pause):
-            save()
-            pause = min(max((time.monotonic() - started) / 60, SHORTEST_PAUSE), _LONGEST_PAUSE)
-
-    follower = threading.Thread(target=follow, name="ferry_report", daemon=True)
-    with sparing_the_task("update the Ferry tab"):
-        if threads_may_call_airflow():
-            follower.start()
-    report.ended_at = None
-    try:
-        yield
-        report.ended_at = time.time()
-    except (TaskDeferred, AirflowRescheduleException):
-        raise
-    except BaseException as error:
-        report.ended_at, report.error = time.time(), type(error).__name__
-        log.error("%s%s", FAILURE, error_text(error))
-        raise
-    finally:
-        done.set()
-        if follower.is_alive():
-            follower.join()
-        save()
+            parts = list(self.parts)
+            self.report.note_parts(parts)
+            for key, value in stored_values(self.report, parts).items():
+                if value != self._saved.get(key):
+                    self._context["task_state_store"].set(key, value, retention=NEVER_EXPIRE)
+                    self._saved[key] = value
 
 
-def stored_report(context: Context) -> Report | None:
-    """Return the report that this try left before it waited."""
-    with sparing_the_task("read the task's report"):
-        report = Report.from_json(context["task_state_store"].get(REPORT_KEY))
-        if report and report.try_number == context["ti"].try_number:
-            return report
-    return None
+def log_failure(error: BaseException) -> None:
+    """The message may quote data, so the tab gets it from the log."""
+    log.error("%s%s", FAILURE, error_text(error))
 
 
 def threads_may_call_airflow() -> bool:
@@ -93,17 +122,6 @@ def threads_may_call_airflow() -> bool:
     return isinstance(getattr(task_runner, "SUPERVISOR_COMMS", None), comms.CommsDecoder)
 
 
-def error_text(error: BaseException) -> str:
-    """The message as the log would show it, less the secrets of any URI in it."""
-    from airflow.sdk.log import redact as mask  # type: ignore[attr-defined]
-
-    try:
-        text = str(error)
-        if not isinstance(error, FerryError):
-            text = f"{type(error).__name__}: {text}".removesuffix(": ")
-        # Masked before it is cut, since half a secret would not be recognised.
-        text = str(mask(text))[: _LONGEST_ERROR * 2]
-        text = re.sub(r"\b[\w+]+://\S+", lambda uri: redact(uri[0]), text)
-    except Exception:
-        return type(error).__name__
-    return text[:_LONGEST_ERROR].encode(errors="replace").decode()
+def _stop(follower: threading.Thread, done: threading.Event) -> None:
+    done.set()
+    follower.join()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import sqlglot
 from airflow.sdk import Connection
@@ -23,6 +22,7 @@ from airflow_ferry.core.tables.load.pipeline import Pipeline
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Schema
 from airflow_ferry.core.tables.source import TableSource
+from airflow_ferry.core.tables.watch import CapturedTable
 from airflow_ferry.reporting.datasets import (
     Dataset,
     embedded_dataset,
@@ -30,39 +30,36 @@ from airflow_ferry.reporting.datasets import (
     naming_of,
     server_dataset,
 )
-
-if TYPE_CHECKING:
-    from airflow_ferry.core.cdc.stats import CapturedTable
+from airflow_ferry.reporting.report import effects_of
 
 _LOCK_SECONDS = 1
 
 
 def inputs_of(pipeline: Pipeline, conn_id: str | None) -> list[Dataset]:
-    return _read(pipeline.source, pipeline.selected, conn_id)
+    return read_from(pipeline.source, pipeline.selected, conn_id)
 
 
 def outputs_of(pipeline: Pipeline, target: object, conn_id: str | None) -> list[Dataset]:
-    rows = pipeline.stats.rows_written
     if isinstance(target, FileTable):
-        return [replace(file_dataset(target.path), columns=columns_of(pipeline.schema), rows=rows)]
-    if not isinstance(target, SqlTable):
+        dataset = replace(file_dataset(target.path), columns=columns_of(pipeline.schema))
+    elif isinstance(target, SqlTable):
+        dataset = _written(target, conn_id)
+        # The login's own schema may not be the system's default.
+        if not _was_given_schema(target, pipeline):
+            dataset = replace(dataset, in_usual_schema=True)
+    else:
         return []
-    dataset = _written(target, rows, conn_id)
-    # The login's own schema may not be the system's default.
-    return [
-        dataset if _was_given_schema(target, pipeline) else replace(dataset, in_usual_schema=True)
-    ]
-
-
-def captured_from(table: CapturedTable, conn_id: str | None) -> list[Dataset]:
-    return _read(table.source, table.schema, conn_id)
+    stats = pipeline.stats
+    return [replace(dataset, rows=stats.rows_written, effects=effects_of(stats.to_json()))]
 
 
 def captured_to(table: CapturedTable, conn_id: str | None) -> list[Dataset]:
-    return [_written(table.copy, table.rows, conn_id)] if isinstance(table.copy, SqlTable) else []
+    if not isinstance(table.copy, SqlTable):
+        return []
+    return [replace(_written(table.copy, conn_id), rows=table.rows)]
 
 
-def _read(source: object, schema: Schema | None, conn_id: str | None) -> list[Dataset]:
+def read_from(source: object, schema: Schema | None, conn_id: str | None) -> list[Dataset]:
     if isinstance(source, FileSource):
         return [replace(file_dataset(source.name), columns=columns_of(schema))]
     if not isinstance(source, SqlSource):
@@ -75,9 +72,10 @@ def _read(source: object, schema: Schema | None, conn_id: str | None) -> list[Da
     return [table_dataset(db, _look_up(db, table)[0], conn_id) for table in tables]
 
 
-def _written(target: SqlTable, rows: int, conn_id: str | None) -> Dataset:
+def _written(target: SqlTable, conn_id: str | None) -> Dataset:
     table, schema = _look_up(target.db, target.name)
-    return replace(table_dataset(target.db, table, conn_id), columns=columns_of(schema), rows=rows)
+    dataset = table_dataset(target.db, table, conn_id)
+    return replace(dataset, columns=columns_of(schema), conn_id=conn_id)
 
 
 def _was_given_schema(target: SqlTable, pipeline: Pipeline) -> bool:

@@ -1,10 +1,14 @@
-"""Adds the Ferry tab to DAGs and DAG runs. Every Airflow process imports this, so it is light."""
+"""Adds the Ferry tab, and what feeds it. Every Airflow process imports this, so it is light."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 from airflow.sdk.plugins_manager import AirflowPlugin
+
+from airflow_ferry.reporting.listener import TaskListener
+from airflow_ferry.ui.assets import AssetMiddleware
+from airflow_ferry.ui.links import JobLinkByTry
 
 if TYPE_CHECKING:
     from starlette.types import Receive, Scope, Send
@@ -22,6 +26,9 @@ async def _serve(scope: Scope, receive: Receive, send: Send) -> None:
 class FerryPlugin(AirflowPlugin):
     name = "ferry"
     fastapi_apps = [{"name": "Ferry", "app": _serve, "url_prefix": "/ferry"}]  # noqa: RUF012
+    fastapi_root_middlewares = [{"name": "Ferry's assets", "middleware": AssetMiddleware}]  # noqa: RUF012
+    listeners = [TaskListener()]  # noqa: RUF012
+    operator_extra_links = [JobLinkByTry()]  # noqa: RUF012
     # Not an external view, whose sandbox lets no link open Treasure Data's console.
     react_apps = [  # noqa: RUF012
         {**_TAB, "destination": "dag_run", "url_route": "ferry"},

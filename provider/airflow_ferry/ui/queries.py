@@ -1,49 +1,57 @@
-"""Reads the tasks' reports from Airflow's database."""
+"""What the tab shows of a run, and of a DAG's latest runs."""
 
 from __future__ import annotations
 
-import json
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from airflow.models.dagrun import DagRun
-from airflow.models.task_state_store import TaskStateStoreModel as Stored
-from airflow.models.taskinstance import TaskInstance as Task
-from sqlalchemy import func, select
+from sqlalchemy import select
 
-from airflow_ferry.reporting.report import REPORT_KEY, Report
-from airflow_ferry.ui.failures import message_of
+from airflow_ferry.reporting.report import Report
+from airflow_ferry.ui.failures import reason_for
+from airflow_ferry.ui.reports import Instance, instances
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
 _MOST_LOGS_READ = 50
+_NOT_SHOWN = ("version", "max_tries", "job_urls", "part_count", "error")
 
 
 def run(session: Session, dag_id: str, run_id: str, with_errors: bool) -> dict[str, Any] | None:
     state = session.scalar(select(DagRun.state).filter_by(dag_id=dag_id, run_id=run_id))
     if state is None:
         return None
-    counting = select(Task.task_id, func.count()).filter_by(dag_id=dag_id, run_id=run_id)
-    instances = dict(session.execute(counting.group_by(Task.task_id)).tuples().all())
-    reports = sorted(_reports(session, dag_id, [run_id]), key=lambda pair: pair[1].started_at)
-    failed = [task for task, report in reports if report.error and with_errors]
-    messages = {task.id: message_of(task.id, task.try_number) for task in failed[:_MOST_LOGS_READ]}
+    found = instances(session, dag_id, [run_id], with_parts=True)
+    failed = [each for each in found if each.task.state in ("failed", "up_for_retry")]
+    reasons = {
+        each.task.id: reason_for(each, may_read_log=number < _MOST_LOGS_READ)
+        for number, each in enumerate(failed if with_errors else [])
+    }
     tasks = [
         {
-            **report.to_json(),
-            "error": (messages.get(task.id) or report.error) if with_errors else None,
-            "task_id": task.task_id,
-            "map_index": task.map_index,
-            "map_label": task.map_label,
-            "map_count": instances.get(task.task_id, 1),
-            "state": task.state,
+            **_shown(each.report),
+            "parts": [_shown(part) for part in each.parts],
+            "task_id": each.task.task_id,
+            "map_index": each.task.map_index,
+            "map_label": each.task.map_label,
+            "state": each.task.state,
+            "try_number": each.task.try_number,
+            "has_run_before": each.has_run_before,
+            "seconds": each.seconds,
+            "error": reasons.get(each.task.id),
         }
-        for task, report in reports
+        for each in found
     ]
     return {"state": state, "now": time.time(), "tasks": tasks}
+
+
+def _shown(report: Report) -> dict[str, Any]:
+    facts = {**vars(report), "outcome": report.outcome}
+    return {name: fact for name, fact in facts.items() if fact is not None and name not in _NOT_SHOWN}
 
 
 def history(session: Session, dag_id: str, limit: int) -> dict[str, Any]:
@@ -55,76 +63,40 @@ def history(session: Session, dag_id: str, limit: int) -> dict[str, Any]:
         .limit(limit)
     ).all()[::-1]
     # The instances of a mapped task count as one, unless they have labels, such as their tables.
-    grouped: dict[tuple[str, str | None], dict[str, list[tuple[Any, Report]]]] = {}
-    for task, report in _reports(session, dag_id, [each.run_id for each in latest]):
-        if report.kind != "plan":
-            by_run = grouped.setdefault((task.task_id, task.map_label), defaultdict(list))
-            by_run[task.run_id].append((task, report))
+    grouped: dict[tuple[str, str | None], dict[str, list[Instance]]] = {}
+    for each in instances(session, dag_id, [run.run_id for run in latest]):
+        by_run = grouped.setdefault((each.task.task_id, each.task.map_label), defaultdict(list))
+        by_run[each.task.run_id].append(each)
     series = []
     for (task_id, map_label), by_run in grouped.items():
-        points = [_point(by_run.get(each.run_id, [])) for each in latest]
-        newest = next(by_run[each.run_id] for each in latest[::-1] if each.run_id in by_run)[0][1]
-        facts = {name: getattr(newest, name) for name in ("kind", "source", "destination")}
-        if any(points):
-            shown = {"task_id": task_id, "map_label": map_label, **facts, "points": points}
-            series.append((newest.started_at, shown))
+        points = [_point(by_run[run.run_id]) for run in latest]
+        reports = [each.report for run in latest[::-1] for each in by_run[run.run_id]]
+        newest = next((report for report in reports if report.started_at), reports[0])
+        # A plan moves no rows, but when it fails, no other task of its copy has anything to show.
+        if any(point and (point["fault"] or newest.kind != "plan") for point in points):
+            facts = {name: getattr(newest, name) for name in ("kind", "source", "destination")}
+            series.append({"task_id": task_id, "map_label": map_label, **facts, "points": points})
     return {
-        "runs": [{"run_id": each.run_id, "run_after": each.run_after} for each in latest],
-        "series": [shown for _, shown in sorted(series, key=lambda pair: pair[0])],
+        "runs": [{"run_id": run.run_id, "run_after": run.run_after} for run in latest],
+        "series": series,
     }
 
 
-def _point(instances: Sequence[tuple[Any, Report]]) -> dict[str, Any] | None:
-    states = {task.state for task, _ in instances}
-    if not states or not states <= {"success", "failed"}:
+def _point(group: Sequence[Instance]) -> dict[str, Any] | None:
+    states = {each.task.state for each in group}
+    begun = [each for each in group if each.report.started_at]
+    if not states <= {"success", "failed", "skipped"} or any(e.report.dry_run for e in group):
         return None
-    reports = [report for _, report in instances]
-    counts = [report.rows for report in reports if report.rows is not None]
-    ended_at = max(report.ended_at or report.started_at for report in reports)
-    failed = "failed" in states
+    if "failed" in states:
+        fault = "failed"
+    elif not begun or "success" not in states:
+        return None
+    else:  # A task may have been stopped, and then marked a success.
+        fault = "" if all(each.report.outcome == "done" for each in begun) else "unfinished"
+    counts = [each.report.rows for each in begun if each.report.rows is not None]
+    spans = [(each.report.started_at or 0, each.seconds or 0) for each in begun] or [(0, 0)]
     return {
-        "failed": failed,
-        "rows": sum(counts) if counts and not failed else None,
-        "seconds": ended_at - min(report.started_at for report in reports),
+        "fault": fault,
+        "rows": sum(counts) if counts and not fault else None,
+        "seconds": max(map(sum, spans)) - min(start for start, _ in spans),
     }
-
-
-def _reports(session: Session, dag_id: str, run_ids: list[str]) -> Iterator[tuple[Any, Report]]:
-    rows = session.execute(
-        select(
-            Task.id,
-            Task.run_id,
-            Task.task_id,
-            Task.map_index,
-            Task._rendered_map_index.label("map_label"),
-            Task.state,
-            Task.try_number,
-            Task.end_date,
-            Stored.value,
-        )
-        .join(
-            Stored,
-            (Stored.dag_id == Task.dag_id)
-            & (Stored.run_id == Task.run_id)
-            & (Stored.task_id == Task.task_id)
-            & (Stored.map_index == Task.map_index),
-        )
-        .where(Stored.dag_id == dag_id, Stored.run_id.in_(run_ids), Stored.key == REPORT_KEY)
-    )
-    for task in rows:
-        if not (report := Report.from_json(json.loads(task.value))):
-            continue
-        if task.state is None or report.try_number != task.try_number:
-            # It is to run again, or has only just begun to: the counts are an earlier try's.
-            report = Report(
-                report.kind,
-                try_number=task.try_number,
-                started_at=report.started_at,
-                ended_at=report.started_at,
-                source=report.source,
-                destination=report.destination,
-                strategy=report.strategy,
-            )
-        elif report.ended_at is None and task.end_date and task.state != "up_for_reschedule":
-            report.ended_at = task.end_date.timestamp()  # It was killed, or marked.
-        yield task, report

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeAlias
 
 from airflow_ferry.core.tables.names import TableName
 
@@ -77,6 +78,9 @@ class Stats(Protocol):
 class Watch:
     """Is told of one piece of work, inside its block and from any thread. It never raises."""
 
+    is_wanted = False
+    """If not, nothing need be looked up for it."""
+
     def __enter__(self) -> Self:
         return self
 
@@ -99,9 +103,22 @@ class Watch:
         """Likewise for a comparison, with the two sources that it read."""
 
 
-observer: Callable[[Work], Watch] = lambda work: Watch()  # noqa: E731
-"""The whole process's, since a task's own threads would inherit no context variable."""
+Observer: TypeAlias = Callable[[Work], Watch]
+
+# The whole process's, since a task's own threads would inherit no context variable.
+_observer: Observer | None = None
+
+
+def observe(observer: Observer | None) -> Observer | None:
+    """Have all further work watched by this observer, and return the one before it."""
+    global _observer
+    before, _observer = _observer, observer
+    return before
 
 
 def watch(work: Work) -> Watch:
-    return observer(work)
+    return _observer(work) if _observer else Watch()
+
+
+# A child would talk over its parent on the task's one line to Airflow.
+os.register_at_fork(after_in_child=lambda: observe(None))

@@ -1,6 +1,6 @@
 // One DAG: each task's rows and duration over the latest runs.
 import { Empty, KINDS, Link, Problem, Route } from "./parts.js";
-import { count, duration, h, runPath, usePolled } from "./parts.js";
+import { count, duration, h, runPath, useMoment, usePolled } from "./parts.js";
 
 const FEWEST_SLOTS = 12;
 const FEWEST_TO_COMPARE = 3;
@@ -58,11 +58,12 @@ const median = (values) => {
 };
 
 const Plot = ({ title, measure, spell, isOdd, points, runs, dagId }) => {
-  const good = points.filter((point) => point && !point.failed).map((point) => point[measure] ?? 0);
+  const spellMoment = useMoment();
+  const good = points.filter((point) => point && !point.fault).map((point) => point[measure] ?? 0);
   const usual = good.length >= FEWEST_TO_COMPARE ? median(good) : undefined;
   const top = Math.max(...points.map((point) => point?.[measure] ?? 0)) || 1;
-  const tone = (point) => (point.failed ? "failed" : isOdd(point[measure], usual) ? "odd" : "");
-  const text = (point) => (point.failed ? "failed" : spell(point[measure]));
+  const tone = (point) => (point.fault ? "failed" : isOdd(point[measure], usual) ? "odd" : "");
+  const text = (point) => point.fault || spell(point[measure] ?? 0);
   const last = points.findLast(Boolean);
   const columns = `repeat(${Math.max(runs.length, FEWEST_SLOTS)}, 1fr)`;
   return h(
@@ -81,7 +82,7 @@ const Plot = ({ title, measure, spell, isOdd, points, runs, dagId }) => {
       runs.map(({ run_id: key, run_after }, index) => {
         const point = points[index];
         if (!point) return h("span", { key });
-        const label = `${new Date(run_after).toLocaleString()}: ${text(point)}`;
+        const label = `${spellMoment(run_after)}: ${text(point)}`;
         const to = `${runPath(dagId, key)}/plugin/ferry`;
         const style = { height: `${(100 * (point[measure] ?? 0)) / top}%` };
         return h(

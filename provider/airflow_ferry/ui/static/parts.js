@@ -1,6 +1,7 @@
 // What both views share.
-const { createElement, useEffect, useState } = globalThis.React;
+const { createElement, useEffect, useState, useSyncExternalStore } = globalThis.React;
 
+export { useState };
 export const h = createElement;
 export const { Link } = globalThis.ReactRouterDOM;
 
@@ -12,15 +13,26 @@ export const KINDS = {
   cdc: "Change capture",
   ingestr: "ingestr",
   treasure_data: "Treasure Data",
+  sync: "Database sync",
+  diff: "Comparison",
+  task: "Loads",
 };
 
 export const count = (number) => Math.round(number).toLocaleString("en-US");
 
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
 export const sum = (numbers) => numbers.reduce((total, number) => total + (number ?? 0), 0);
 
+/** As exactly as `duration` shows them, so that a rate fits the time beside it. */
+export const rounded = (seconds) => {
+  if (seconds < 59.95) return Math.max(0, Math.round(seconds * 10) / 10);
+  return seconds < 3599.5 ? Math.round(seconds) : Math.round(seconds / 60) * 60;
+};
+
 export const duration = (seconds) => {
-  if (seconds < 59.95) return `${Math.max(0, seconds).toFixed(1)} s`;
-  const whole = Math.round(seconds);
+  const whole = rounded(seconds);
+  if (whole < 60) return `${whole.toFixed(1)} s`;
   if (whole < 3600) return `${Math.floor(whole / 60)} min ${whole % 60} s`;
   return `${Math.floor(whole / 3600)} h ${Math.floor(whole / 60) % 60} min`;
 };
@@ -63,6 +75,19 @@ export const usePolled = (dagId, route, pause) => {
   return result;
 };
 
+const onChoice = (changed) => {
+  const events = ["local-storage", "storage"]; // From this window, and from the others.
+  events.forEach((name) => addEventListener(name, changed));
+  return () => events.forEach((name) => removeEventListener(name, changed));
+};
+
+/** Spells a moment as Airflow does, in the time zone that the user has chosen there. */
+export const useMoment = () => {
+  const chosen = useSyncExternalStore(onChoice, () => localStorage.getItem("timezone"));
+  const timeZone = JSON.parse(chosen) ?? undefined;
+  return (moment) => new Date(moment).toLocaleString("sv-SE", { timeZone });
+};
+
 export const Problem = ({ text }) => text && h("p", { className: "problem", role: "alert" }, text);
 
 export const Empty = ({ title, children }) =>
@@ -82,12 +107,7 @@ DataMoverOperator(task_id="orders", source_conn_id="shop", table="orders",
   );
 
 const End = ({ place, name }) =>
-  h(
-    "span",
-    { className: "end", title: `${place} ${name}` },
-    h("span", { className: "muted" }, place),
-    name && ` ${name}`,
-  );
+  h("span", { className: "end" }, h("span", { className: "muted" }, place), name && ` ${name}`);
 
 export const Route = ({ source, destination }) =>
   h(
