@@ -85,6 +85,8 @@ class TableSource(ABC):
     """The default name for the destination table."""
     knows_types = True
     """If not, its columns have the null type and each batch has the types of its own values."""
+    keeps_zones = True
+    """If not, its system stores a time that had a zone in UTC, in a column without one."""
 
     @abstractmethod
     def describe(self) -> Schema:
