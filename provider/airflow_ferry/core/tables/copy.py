@@ -98,7 +98,7 @@ def run_load(
 
     def load() -> MoveStats:
         with ExitStack() as cleanup:
-            rows = _open_source(source, options, signal)
+            rows = open_source(source, options, signal)
             if isinstance(rows, TableSource):
                 opened.append(rows)
                 cleanup.callback(rows.close)
@@ -159,7 +159,7 @@ def _connector(end: str | Connector, options: LoadOptions, stop: StopSignal) -> 
     return connector
 
 
-def _open_source(source: SourceEnd, options: LoadOptions, stop: StopSignal) -> TableSource | Source:
+def open_source(source: SourceEnd, options: LoadOptions, stop: StopSignal) -> TableSource | Source:
     if isinstance(source, str | Connector):
         return _connector(source, options, stop).source(options.table, options.sql)
     if options.table or options.sql:
