@@ -14,6 +14,7 @@ from typing import Any, ClassVar, TypeVar
 from airflow_ferry.core.errors import FerryError, Message, Option
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.secrets import scrub
+from airflow_ferry.core.sql.recall import Recall
 
 T = TypeVar("T")
 
@@ -59,6 +60,7 @@ class Settings:
     lock_timeout: float = 600.0
     visible_rows_only: bool = False
     exclude_children: Sequence[str] = ()
+    only_looks: bool = False
     conn_id: str | None = None
 
 
@@ -82,6 +84,7 @@ class Connections(ABC):
     def __init__(self, settings: Settings) -> None:
         self.settings, self.stop = settings, settings.stop
         self.secrets: set[str] = set()
+        self.recall = Recall()
         self._open: list[Any] = []
         self._session: Any = None
         self._guard = threading.Lock()

@@ -9,14 +9,17 @@ from typing import ClassVar
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.sql.connections import Settings
 from airflow_ferry.core.sql.database import Database
+from airflow_ferry.core.sql.snapshot import SqlSnapshot
 from airflow_ferry.core.sql.source import SqlSource
 from airflow_ferry.core.sql.store import SqlStore
 from airflow_ferry.core.tables.connector import Connector
+from airflow_ferry.core.tables.snapshot import Snapshot
 from airflow_ferry.core.tables.source import TableSource
 
 
 class SqlConnector(Connector):
     source_class: ClassVar[type[SqlSource]]
+    snapshot_class: ClassVar[type[SqlSnapshot] | None] = None
 
     @abstractmethod
     def database(self, settings: Settings) -> Database:
@@ -27,6 +30,11 @@ class SqlConnector(Connector):
 
     def source(self, table: str | None, sql: str | None) -> TableSource:
         return self.source_class(self.database(self.settings(is_source=True)), table, sql)
+
+    def snapshot(self) -> Snapshot:
+        if self.snapshot_class is None:
+            return super().snapshot()
+        return self.snapshot_class(self.database(self.settings(is_source=True)), self.source_class)
 
     def tables(self, schema: str) -> list[str]:
         db = self.database(self.settings(is_source=True))
@@ -43,5 +51,6 @@ class SqlConnector(Connector):
             lock_timeout=self.lock_timeout,
             visible_rows_only=self.visible_rows_only,
             exclude_children=self.exclude_children,
+            only_looks=self.only_looks,
             conn_id=self.conn_id,
         )

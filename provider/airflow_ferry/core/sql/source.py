@@ -6,8 +6,9 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
+from typing import Any, Protocol
 
-from airflow_ferry.core.errors import ConfigError, Option, suggest
+from airflow_ferry.core.errors import ConfigError, Option, SourceChanged, suggest
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.sql.script import statements
 from airflow_ferry.core.tables.names import TableName
@@ -16,7 +17,21 @@ from airflow_ferry.core.tables.source import Part, TableSource
 from airflow_ferry.core.tables.window import Window
 
 
+class Lender(Protocol):
+    """A snapshot, as the sources that read in it know it."""
+
+    is_taken: bool
+
+    def lend(self, source: SqlSource) -> AbstractContextManager[Any]: ...
+    def cut(self, source: SqlSource) -> None: ...
+
+
 class SqlSource(TableSource):
+    lender: Lender | None = None
+    """Set if it shares its database with other sources, and reads on borrowed connections."""
+    only = ""
+    """What stands before the relation, to keep to its own rows."""
+
     def __init__(self, db: Database, table: str | None, sql: str | None) -> None:
         self.db = db
         self.computed: dict[str, str] = {}
@@ -39,7 +54,7 @@ class SqlSource(TableSource):
     @cached_property
     def identity(self) -> str:  # type: ignore[override]
         with self.reporting():
-            return f"{self.db.location} {self.relation}{self.db.scope()}"
+            return f"{self.db.location} {self.relation}{self.db.recall.once('scope', self.db.scope)}"
 
     @abstractmethod
     def describe_query(self, query: str) -> Schema: ...
@@ -47,6 +62,14 @@ class SqlSource(TableSource):
     @abstractmethod
     def fetch(self, select: str, columns: Sequence[Column], native: bool) -> Part:
         """Run a statement on a connection of its own, and yield its rows in batches."""
+
+    def reading(self) -> AbstractContextManager[Any]:
+        """A connection for one read."""
+        return self.lender.lend(self) if self.lender else self.db.connection()
+
+    def check_unaltered(self) -> None:
+        if self.table and self.describe_table(self.table) != self._schema:
+            raise SourceChanged(f"The columns of {self.name!r} changed just before it was read.")
 
     def expression(self, column: Column, native: bool) -> str:
         """What to select for a column. It is wanted as text if its type is text."""
@@ -83,6 +106,7 @@ class SqlSource(TableSource):
         readers: int = 1,
         native: bool = False,
     ) -> list[Part]:
+        assert self.lender is None or self.lender.is_taken
         with self.reporting():
             ranges = self.ranges(readers, window) if readers > 1 else []
         return [
@@ -111,16 +135,21 @@ class SqlSource(TableSource):
             self.computed.get(c.name) or self.expression(c, native) for c in columns
         )
         where = " AND ".join(f"({condition})" for condition in conditions if condition)
-        return f"SELECT {selected} FROM {self.relation}" + (f" WHERE {where}" if where else "")
+        rows = f"FROM {self.only}{self.relation}" + (f" WHERE {where}" if where else "")
+        return f"SELECT {selected} {rows}"
 
     def interrupt(self) -> None:
-        self.db.interrupt()
+        if self.lender:
+            self.lender.cut(self)
+        else:
+            self.db.interrupt()
 
     def release(self) -> None:
         self.close()
 
     def close(self) -> None:
-        self.db.close()
+        if not self.lender:
+            self.db.close()
 
     @cached_property
     def _schema(self) -> Schema:

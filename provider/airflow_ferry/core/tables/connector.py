@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.tables.log import ChangeLog, LogOptions, no_change_log
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.patterns import Relation
+from airflow_ferry.core.tables.snapshot import Snapshot
 from airflow_ferry.core.tables.source import TableSource
 from airflow_ferry.core.tables.store import TableStore
 
@@ -24,6 +28,8 @@ class Connector(ABC):
     """Whether a source may be read although row-level security hides rows, set likewise."""
     exclude_children: Sequence[str] = ()
     """The tables whose rows to leave out of one that they inherit from, set likewise."""
+    only_looks = False
+    """Whether its store will change nothing, and so may not even create a file; set likewise."""
     conn_id: str | None = None
     """The Airflow connection that it was made from, for messages."""
 
@@ -38,6 +44,26 @@ class Connector(ABC):
     def change_log(self, options: LogOptions) -> ChangeLog:
         """Return the log that a capture follows."""
         raise no_change_log(getattr(self, "name", "this source"))
+
+    def snapshot(self) -> Snapshot:
+        """Return what reads many tables at one moment."""
+        raise ConfigError(
+            "This source cannot show many tables at one moment, as PostgreSQL, MySQL, SQLite and"
+            " DuckDB can. Take its tables one by one, as with copy_tables."
+        )
+
+    def relations(self) -> list[Relation]:
+        """Return all tables and views, for patterns to choose from."""
+        with closing(self.snapshot()) as snapshot:
+            return snapshot.relations()
+
+    def place_of(self, table: TableName) -> Connector | None:
+        """Where one of many tables goes, if each needs a store of its own, as in a folder."""
+        return None
+
+    def views(self, schema: str) -> list[str]:
+        """Return the names of a schema's views, and of all else that is read like a table."""
+        return []
 
     def tables(self, schema: str) -> list[str]:
         """Return the names of a schema's tables, without its views."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from airflow_ferry.core.connectors.duckdb.database import DuckDbDatabase
+from airflow_ferry.core.connectors.duckdb.snapshot import DuckDbSnapshot
 from airflow_ferry.core.connectors.duckdb.source import DuckDbSource
 from airflow_ferry.core.connectors.duckdb.types import DuckDbTypes
 from airflow_ferry.core.connectors.duckdb.writer import DuckDbWriter
@@ -15,6 +16,7 @@ from airflow_ferry.core.tables.store import Capabilities
 
 class DuckDb(SqlConnector):
     source_class = DuckDbSource
+    snapshot_class = DuckDbSnapshot
 
     def __init__(self, uri: str) -> None:
         self._uri = uri

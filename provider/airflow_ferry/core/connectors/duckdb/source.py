@@ -36,7 +36,7 @@ class DuckDbSource(SqlSource):
         return f"CAST({name} AS VARCHAR)" if is_text else name
 
     def fetch(self, select: str, columns: Sequence[Column], native: bool) -> Part:
-        with self.db.connection() as connection:
+        with self.reading() as connection:
             for batch in _evened(connection.sql(select).to_arrow_reader(VECTOR_ROWS)):
                 yield batch_of(columns, _checked, batch.columns)
 

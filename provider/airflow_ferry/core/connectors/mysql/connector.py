@@ -10,6 +10,7 @@ from MySQLdb.cursors import Cursor
 
 from airflow_ferry.core.connectors.mysql.connections import Opener
 from airflow_ferry.core.connectors.mysql.database import MySqlDatabase
+from airflow_ferry.core.connectors.mysql.snapshot import MySqlSnapshot
 from airflow_ferry.core.connectors.mysql.source import MySqlSource
 from airflow_ferry.core.connectors.mysql.types import MySqlTypes
 from airflow_ferry.core.connectors.mysql.writer import MySqlWriter
@@ -22,6 +23,7 @@ from airflow_ferry.core.tables.source import TableSource
 
 class MySql(SqlConnector):
     source_class = MySqlSource
+    snapshot_class = MySqlSnapshot
 
     def __init__(self, uri: str, opener: Opener | None = None) -> None:
         self._uri, self._opener = uri, opener

@@ -54,6 +54,7 @@ _KINDS = {
 
 class MySqlSource(DivisibleSource):
     range_dialect = MySqlRangeDialect()
+    keeps_zones = False
     _shape: list[Any] | None = None
     """The columns as the server told of them when they were described."""
     _charsets: dict[str, str]
@@ -110,7 +111,7 @@ class MySqlSource(DivisibleSource):
         return key, memo if is_replica or key != highest else None
 
     def estimate(self) -> int | None:
-        if self.table is None:
+        if self.table is None or self.lender:  # Its threads must keep off the shared session.
             return None
         with self.reporting():
             table, literal = self.db.resolve(self.table), self.db.dialect.literal
@@ -134,7 +135,7 @@ class MySqlSource(DivisibleSource):
         def as_bytes(rows: Any) -> pa.RecordBatch:
             return pa.RecordBatch.from_struct_array(pa.array(rows, row_type))
 
-        with self._reading() as connection:
+        with self.reading() as connection:
             # The result takes its converters now, so it has none and gives bytes.
             converter, connection.converter = connection.converter, {}
             try:
@@ -146,9 +147,12 @@ class MySqlSource(DivisibleSource):
                 yield batch_of(columns, _cast, pa.concat_batches(run).columns, declared)
 
     @contextmanager
-    def _reading(self) -> Iterator[Any]:
+    def reading(self) -> Iterator[Any]:
         try:
-            if self._holds_snapshot:
+            if self.lender:
+                with self.lender.lend(self) as connection:
+                    yield connection
+            elif self._holds_snapshot:
                 yield self.db.session
             else:
                 with self.db.connection() as connection:
@@ -162,6 +166,10 @@ class MySqlSource(DivisibleSource):
     def _begin(self, connection: Any) -> None:
         """Lock the tables against DDL before the first read takes the snapshot."""
         self.db.execute("START TRANSACTION READ ONLY", connection)
+        self.check_shape(connection)
+
+    def check_shape(self, connection: Any) -> None:
+        """This also keeps DDL out until the connection's transaction ends."""
         if self._shape_on(connection) != self._shape:
             raise self._changed()
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from airflow_ferry.core.connectors.postgres.columns import column_of
@@ -39,25 +41,57 @@ def oid_of(db: Database, table: TableName) -> str:
         ORDER BY array_position({schemas}, n.nspname) LIMIT 1)"""
 
 
+def each_of(db: Database, tables: Sequence[TableName]) -> str:
+    """A relation `asked`, with the `place` of each table in the list and its `oid`."""
+    if len(tables) == 1:
+        return f"(SELECT 0 AS place, {oid_of(db, tables[0])} AS oid) asked"
+    literal = db.dialect.literal
+    rows = (f"({n}, {literal(t.name)}, {literal(t.schema)}::text)" for n, t in enumerate(tables))
+    return f"""(
+        SELECT place, (
+            SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+            WHERE c.relname = given.name AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND coalesce(
+                n.nspname = given.schema, n.nspname = ANY(current_schemas(true)))
+            ORDER BY array_position(current_schemas(true), n.nspname) LIMIT 1)
+        FROM (VALUES {", ".join(rows)}) given(place, name, schema) OFFSET 0) asked(place, oid)"""
+
+
 def about(db: Database, table: TableName, expression: str) -> Any:
     """An expression's value for the table's row `c` of `pg_class`, or None if it has none."""
-    rows = db.execute(
-        f"SELECT {expression} FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace"
-        f" WHERE c.oid = {oid_of(db, table)}"
-    )
-    return rows[0][0] if rows else None
+
+    def ask(tables: Sequence[TableName]) -> dict[TableName, Any]:
+        rows = db.execute(
+            f"SELECT place, {expression} FROM {each_of(db, tables)}"
+            " JOIN pg_class c ON c.oid = asked.oid JOIN pg_namespace n ON n.oid = relnamespace"
+        )
+        return {tables[place]: value for place, value in rows}
+
+    return db.recall.about(table, expression, ask)
+
+
+def is_partitioned(db: Database, table: TableName) -> bool:
+    return bool(about(db, table, "relkind = 'p'"))
 
 
 def describe_table(db: Database, table: TableName) -> Schema | None:
+    return db.recall.about(table, describe_table, lambda tables: _describe_tables(db, tables))
+
+
+def _describe_tables(db: Database, tables: Sequence[TableName]) -> dict[TableName, Schema]:
     rows = db.execute(f"""
-        SELECT a.attname, format_type(a.atttypid, a.atttypmod), {_BASE_TYPE},
-            {_IS_NULLABLE}, a.attgenerated <> '', array_position(k.conkey, a.attnum)
-        FROM pg_attribute a
-        LEFT JOIN pg_constraint k ON k.conrelid = a.attrelid AND k.contype = 'p'
-        WHERE a.attrelid = {oid_of(db, table)} AND a.attnum > 0 AND NOT a.attisdropped
-        ORDER BY a.attnum""")
-    if not rows:
-        return None
+        SELECT place, a.attname, format_type(a.atttypid, a.atttypmod), {_BASE_TYPE},
+            {_IS_NULLABLE}, a.attgenerated <> '', (
+                SELECT array_position(conkey, a.attnum) FROM pg_constraint
+                WHERE conrelid = a.attrelid AND contype = 'p')
+        FROM {each_of(db, tables)} JOIN pg_attribute a ON a.attrelid = asked.oid
+        WHERE a.attnum > 0 AND NOT a.attisdropped ORDER BY place, a.attnum""")
+    return {
+        tables[place]: _schema_of(db, [row[1:] for row in own])
+        for place, own in groupby(rows, itemgetter(0))
+    }
+
+
+def _schema_of(db: Database, rows: Sequence[tuple[Any, ...]]) -> Schema:
     columns = tuple(
         replace(column_of(name, native, base), nullable=nullable, generated=generated)
         for name, native, base, nullable, generated, _ in rows
@@ -104,6 +138,8 @@ def children_among(db: Database, table: TableName, names: Sequence[str]) -> list
 
 def cascades(db: Database, table: TableName) -> list[TableName]:
     """A foreign key may point at one partition, and may come from one."""
+    if not about(db, table, "relhastriggers OR relhassubclass"):  # A foreign key is triggers.
+        return []
     oid = oid_of(db, table)
     family = f"(SELECT relid FROM pg_partition_tree({oid}) UNION SELECT {oid})"
     rows = db.execute(f"""

@@ -10,6 +10,7 @@ from airflow_ferry.core.connectors.postgres.connections import Opener
 from airflow_ferry.core.connectors.postgres.database import PostgresDatabase
 from airflow_ferry.core.connectors.postgres.log.change_log import PostgresLog
 from airflow_ferry.core.connectors.postgres.ranges import PostgresSharedStages
+from airflow_ferry.core.connectors.postgres.shared_snapshot import PostgresSnapshot
 from airflow_ferry.core.connectors.postgres.source import PostgresSource
 from airflow_ferry.core.connectors.postgres.types import PostgresTypes
 from airflow_ferry.core.connectors.postgres.writer import PostgresWriter
@@ -22,6 +23,7 @@ from airflow_ferry.core.tables.source import TableSource
 
 class Postgres(SqlConnector):
     source_class = PostgresSource
+    snapshot_class = PostgresSnapshot
 
     def __init__(self, uri: str, opener: Opener | None = None) -> None:
         self._uri, self._opener = uri, opener

@@ -15,7 +15,8 @@ class PostgresDatabase(PostgresConnections, Database):
     dialect = PostgresDialect()
 
     def default_schema(self) -> str | None:
-        return self.execute("SELECT current_schema()")[0][0]  # type: ignore[no-any-return]
+        [(schema,)] = self.recall.once("schema", lambda: self.execute("SELECT current_schema()"))
+        return schema  # type: ignore[no-any-return]
 
     def scope(self) -> str:
         """The search path decides what a name means, and the role what row security shows."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from itertools import pairwise
@@ -22,6 +23,7 @@ from airflow_ferry.core.interval import Bound
 from airflow_ferry.core.mover import NativeBatch
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.sql.divisible import DivisibleSource
+from airflow_ferry.core.tables.lines import LineSource
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.settling import Memo
@@ -36,7 +38,8 @@ log = logging.getLogger(__name__)
 _RANGES_FOR_EACH_READER = 4
 
 
-class PostgresSource(DivisibleSource):
+class PostgresSource(DivisibleSource, LineSource):
+    line_form = "postgres"
     range_dialect = PostgresRangeDialect()
     snapshot: str | None = None
     """A snapshot that was exported elsewhere, to read in."""
@@ -53,7 +56,9 @@ class PostgresSource(DivisibleSource):
         super().close()
 
     def describe_table(self, table: TableName) -> Schema | None:
-        if self.db.describe(table):
+        if self.lender:
+            self.only = "" if catalogue.is_partitioned(self.db, table) else "ONLY "
+        elif self.db.describe(table):
             self.db.execute(f"SELECT FROM {self.relation} LIMIT 0")  # Waits out an ALTER.
         self._described = self.db.describe(table)
         return self._described
@@ -101,6 +106,9 @@ class PostgresSource(DivisibleSource):
     def ranges(self, readers: int, window: Window | None) -> list[str]:
         if self.table is None or self._readers:
             return []
+        if self.lender:
+            with self.reading() as reader:
+                return self._divide(self.table, reader, readers * _RANGES_FOR_EACH_READER, window)
         with self._leader() as leader:
             ranges = self._divide(self.table, leader, readers * _RANGES_FOR_EACH_READER, window)
             if self._share(leader, min(readers, len(ranges))):
@@ -109,10 +117,12 @@ class PostgresSource(DivisibleSource):
         return []
 
     def fetch(self, select: str, columns: Sequence[Column], native: bool) -> Part:
-        db, natives = self.db, {str(column.native) for column in columns}
+        db, natives = self.db, frozenset(str(column.native) for column in columns)
         with self._naming_the_column(columns), self._reader(select) as connection:
             is_binary = native and not self._encoding.is_recoded
-            is_binary = is_binary and catalogue.has_portable_binary(db, natives, connection)
+            is_binary = is_binary and db.recall.once(
+                natives, lambda: catalogue.has_portable_binary(db, set(natives), connection)
+            )
             form = "binary" if is_binary else "text"
             chunks = copy_out(connection, select, form)
             if native:
@@ -122,9 +132,27 @@ class PostgresSource(DivisibleSource):
             with closing(read_ahead(chunks, lambda: db.cut(connection))) as ahead:
                 yield from (decode(data, columns) for data, _ in ahead)
 
+    def read_lines(
+        self, columns: Sequence[Column], window: Window | None, flags: Mapping[str, bool]
+    ) -> Generator[list[bytes], None, None]:
+        db = self.db
+        wanted = (f"coalesce({db.dialect.quote(n)}::boolean, false) = {v}" for n, v in flags.items())
+        select = self.select(columns, self.condition(window), *wanted)
+        with self.reporting(), self._naming_the_column(columns), self._reader(select) as connection:
+            chunks = copy_out(connection, select, "text")
+            with closing(read_ahead(chunks, lambda: db.cut(connection))) as ahead:
+                yield from (io.BytesIO(data).readlines() for data, _ in ahead)
+
+    def parse_lines(self, lines: Sequence[bytes], columns: Sequence[Column]) -> pa.RecordBatch:
+        return decode(bytearray().join(lines), columns)
+
     @contextmanager
     def _reader(self, select: str) -> Iterator[Any]:
         """A connection in a transaction that holds the statement's locks."""
+        if self.lender:
+            with self.reading() as connection:
+                yield connection
+            return
         if self._readers:
             connection = self._readers.pop()
             yield connection

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from airflow_ferry.core.connectors.sqlite.database import SqliteDatabase
+from airflow_ferry.core.connectors.sqlite.snapshot import SqliteSnapshot
 from airflow_ferry.core.connectors.sqlite.source import SqliteSource
 from airflow_ferry.core.connectors.sqlite.types import SqliteTypes
 from airflow_ferry.core.connectors.sqlite.writer import SqliteWriter
@@ -15,6 +16,7 @@ from airflow_ferry.core.tables.store import Capabilities
 
 class Sqlite(SqlConnector):
     source_class = SqliteSource
+    snapshot_class = SqliteSnapshot
 
     def __init__(self, uri: str) -> None:
         self._uri = uri

@@ -62,7 +62,7 @@ class SqliteSource(SqlSource):
             return NativeBatch("rows", rows, len(rows))
 
         try:
-            with self.db.connection() as connection, closing(connection.execute(select)) as cursor:
+            with self.reading() as connection, closing(connection.execute(select)) as cursor:
                 yield from fetched(cursor.fetchmany, as_they_are if native else to_batch)
         except sqlite3.OperationalError as error:
             if found := re.match("Could not decode to UTF-8 column '(.*?)' with", str(error)):
