@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar
@@ -76,6 +76,14 @@ class StoredTable(ABC):
         """The lowest and the highest number in a column. Needed if columns can be widened."""
         raise NotImplementedError
 
+    def has_readable_state(self) -> bool:
+        """False if this role may not ask for `state`. Called before the load's transaction."""
+        return True
+
+    def source(self) -> TableSource | None:
+        """Its rows, for a store without state to show whether they are masked."""
+        return None
+
     def generation(self) -> str:
         """Changes when the table is dropped and made again, in stores that can tell."""
         return ""
@@ -127,6 +135,8 @@ class Change(Generic[StageT]):
     expected: Mapping[StateKey, Entry | None] = field(default_factory=dict)
     resets_state: bool = False
     """All entries but the receipts go, because the table's rows are new."""
+    forgets: Collection[str] = ()
+    """The entries of these kinds go."""
     plan: TablePlan | None = None
     """None if only the state changes."""
     steps: Sequence[Step[StageT]] = ()
@@ -167,6 +177,10 @@ class TableStore(ABC, Generic[StageT]):
     @abstractmethod
     def publish(self, changes: Sequence[Change[StageT]]) -> Pending | None:
         """Make all the changes, or none. Once no other writer can come between, `check` each."""
+
+    def states(self) -> Iterable[tuple[TableName, str, Entry]]:
+        """Every entry that it has, with its table and its kind."""
+        return ()
 
     def stage(self, table: TableName, rows: Rows) -> StageT:
         """Keep rows out of sight until they are published or the session ends. CDC needs this."""
