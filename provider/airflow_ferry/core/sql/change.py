@@ -21,9 +21,16 @@ from airflow_ferry.core.tables.strategies import Append, Mirror, Replace, Strate
 class SqlChange:
     def __init__(self, table: SqlTable, change: Change[Stage], staging: Staging) -> None:
         self.change = change
+        self.may_refill = True
         self._table, self._writer, self._staging = table, table.writer, staging
         self._actions: list[Callable[[], None]] = []
         self._moves: list[MovedRows] = []
+
+    @property
+    def refills(self) -> bool:
+        """Whether the table will be emptied and filled again, which keeps its readers out."""
+        plan = self.change.plan
+        return bool(plan and any(self._can_refill(s.strategy, plan) for s in self.change.steps))
 
     def stage(self, may_share: bool) -> None:
         """Do all that needs no lock. Rows skip the stage where that is faster, and as safe."""
@@ -111,7 +118,7 @@ class SqlChange:
         return isinstance(strategy, Append) and not plan.alters
 
     def _can_refill(self, strategy: Strategy, plan: TablePlan) -> bool:
-        is_plain = isinstance(strategy, Replace) and not _compares(strategy)
+        is_plain = self.may_refill and isinstance(strategy, Replace) and not _compares(strategy)
         return is_plain and not plan.is_new and self._writer.can_refill(self._table.name)
 
     def _refill(self, rows: Rows) -> Callable[[], None]:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Sequence
 
 from airflow_ferry.core.sql.connections import Connections
 from airflow_ferry.core.sql.dialect import Dialect
+from airflow_ferry.core.sql.foreign_key import ForeignKey
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Schema
 
@@ -14,6 +16,9 @@ class Database(Connections):
     dialect: Dialect
     location: str
     """Equal for two databases only if they are the same one. Holds no credentials."""
+
+    loosened: Sequence[ForeignKey] = ()
+    """The foreign keys that are off while the rows of a sync are applied."""
 
     @abstractmethod
     def default_schema(self) -> str | None: ...
@@ -27,6 +32,13 @@ class Database(Connections):
             "SELECT table_name FROM information_schema.tables WHERE table_type = 'BASE TABLE'"
             f" AND table_schema = {self.dialect.literal(schema or self.default_schema())}"
             " ORDER BY 1"
+        )
+        return [name for (name,) in rows]
+
+    def views(self, schema: str) -> list[str]:
+        rows = self.execute(
+            "SELECT table_name FROM information_schema.tables WHERE table_type = 'VIEW'"
+            f" AND table_schema = {self.dialect.literal(schema)} ORDER BY 1"
         )
         return [name for (name,) in rows]
 

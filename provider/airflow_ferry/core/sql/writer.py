@@ -42,6 +42,9 @@ class SqlWriter(ABC, Generic[DatabaseT]):
         finally:
             self.db.close()
 
+    def lock_out_readers(self, *tables: TableName) -> None:
+        """Take at once the locks that refilling or altering these tables will need."""
+
     def follow_log(self) -> None:
         """Set the transaction up for a few small stages, and for a commit that outlasts a crash."""
 

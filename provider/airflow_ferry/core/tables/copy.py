@@ -76,7 +76,7 @@ def run_load(
     """Open both ends, and do a load's work on a thread that a stop can interrupt."""
     signal = stop or StopSignal()
     opened: list[TableSource | TableStore[Any]] = []
-    _check_age(options)
+    check_age(options)
     seen = watched_by or watch(Work.of_load(source, destination, options))
 
     def report(stats: MoveStats, expected: int | None) -> None:
@@ -104,7 +104,7 @@ def run_load(
                 cleanup.callback(rows.close)
             pipeline = cleanup.enter_context(closing(Pipeline(rows, options, signal, progress)))
             target = _open_destination(destination, pipeline)
-            with _naming_the_table(pipeline, target):
+            with naming_the_table(pipeline, target):
                 loaded: StoredTable | Destination
                 if isinstance(target, TableStore):
                     opened.append(target)
@@ -127,7 +127,7 @@ def run_load(
         return run_stoppably(load_until_settled, signal, interrupt)
 
 
-def _check_age(options: LoadOptions) -> None:
+def check_age(options: LoadOptions) -> None:
     started = options.load_started
     if options.is_append and started and datetime.now(UTC) - started > RECEIPT_LIFETIME:
         raise AttemptTooOld(
@@ -138,7 +138,7 @@ def _check_age(options: LoadOptions) -> None:
 
 
 @contextmanager
-def _naming_the_table(pipeline: Pipeline, target: TableStore[Any] | Destination) -> Iterator[None]:
+def naming_the_table(pipeline: Pipeline, target: TableStore[Any] | Destination) -> Iterator[None]:
     try:
         yield
     except Misfit as misfit:
@@ -151,7 +151,7 @@ def _naming_the_table(pipeline: Pipeline, target: TableStore[Any] | Destination)
         raise
 
 
-def _connector(end: str | Connector, options: LoadOptions, stop: StopSignal) -> Connector:
+def set_up_connector(end: str | Connector, options: LoadOptions, stop: StopSignal) -> Connector:
     connector = connector_for(end)
     connector.stop, connector.lock_timeout = stop, options.lock_timeout
     connector.visible_rows_only = options.visible_rows_only
@@ -161,7 +161,7 @@ def _connector(end: str | Connector, options: LoadOptions, stop: StopSignal) -> 
 
 def open_source(source: SourceEnd, options: LoadOptions, stop: StopSignal) -> TableSource | Source:
     if isinstance(source, str | Connector):
-        return _connector(source, options, stop).source(options.table, options.sql)
+        return set_up_connector(source, options, stop).source(options.table, options.sql)
     if options.table or options.sql:
         raise ConfigError(
             (Option("table"), " and ", Option("sql")),
@@ -177,7 +177,7 @@ def _open_destination(
     options = pipeline.options
     if isinstance(destination, str | Connector):
         source = pipeline.source if isinstance(pipeline.source, TableSource) else None
-        return _connector(destination, options, pipeline.stop).store(source)
+        return set_up_connector(destination, options, pipeline.stop).store(source)
     if isinstance(destination, TableStore):
         return destination
     names: tuple[str, ...] = (

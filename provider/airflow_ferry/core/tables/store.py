@@ -47,6 +47,8 @@ class Capabilities:
     """A replace makes the table anew, with just the load's columns, unless they are frozen."""
     partitions: bool = False
     """It takes `partition_by`."""
+    publishes_together: bool = True
+    """`publish` takes changes to several tables. If not, a sync gives it one at a time."""
     runs_sql: bool = False
     defers_commits: bool = False
     """Its own caller resumes a `Pending`, so that a task can wait without a worker slot."""
@@ -166,6 +168,8 @@ class TableStore(ABC, Generic[StageT]):
     location: str = ""
     """Equal for two stores only if they are the same one. Holds no credentials."""
     capabilities = Capabilities()
+    has_schemas = True
+    """A load may create the schema that its source's table is in."""
     types: TypeSystem | None = TypeSystem()
     """None if it fits the rows to a table's columns itself, when it is given them."""
     shared_stages: SharedStages[StageT] | None = None
@@ -217,6 +221,14 @@ class TableStore(ABC, Generic[StageT]):
         Its end undoes what was not published, and drops the stages.
 
         :param action: for errors, as in "Could not load 'orders'".
+        """
+        return nullcontext()
+
+    def together(self, tables: Sequence[TableName]) -> AbstractContextManager[object]:
+        """A block in a session, in which the loads of these tables are planned and published.
+
+        Their foreign keys need hold only at the commit, and `cascades` leaves out those that the
+        store then sees to.
         """
         return nullcontext()
 

@@ -34,7 +34,8 @@ class PostgresTypes(TypeSystem):
 
     def adopt(self, column: Column) -> Column:
         db = self._db
-        if not db.execute(f"SELECT to_regtype({db.dialect.literal(column.native)})")[0][0]:
+        found = f"SELECT to_regtype({db.dialect.literal(column.native)})"
+        if not db.recall.once(found, lambda: db.execute(found))[0][0]:
             reason = f"its type {column.native} has yet to be created in {db.name}"
             raise Misfit(reason, column=column.name)
         return column

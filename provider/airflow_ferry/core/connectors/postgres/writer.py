@@ -80,11 +80,11 @@ class PostgresWriter(SqlWriter[PostgresDatabase]):
             self.db.execute(f"ALTER TABLE {self.dialect.qualified(table)} ADD PRIMARY KEY ({key})")
 
     def add_column(self, table: TableName, column: Column) -> None:
-        self._lock_out_readers(table)
+        self.lock_out_readers(table)
         super().add_column(table, column)
 
     def widen(self, table: TableName, column: Column) -> None:
-        self._lock_out_readers(table)
+        self.lock_out_readers(table)
         super().widen(table, column)
 
     def retype(self, table: TableName, column: Column, *, keeps_rows: bool) -> None:
@@ -132,7 +132,7 @@ class PostgresWriter(SqlWriter[PostgresDatabase]):
         return catalogue.can_truncate(self.db, table)
 
     def refill(self, table: TableName, columns: Sequence[Column], batches: Iterator[Any]) -> None:
-        self._lock_out_readers(table)
+        self.lock_out_readers(table)
         self.db.execute(f"TRUNCATE {self.dialect.qualified(table)}")
         # Without FREEZE, a snapshot taken earlier would find the table empty.
         self.write(self.db.session, self.dialect.qualified(table), columns, batches, freeze=True)
@@ -222,15 +222,16 @@ class PostgresWriter(SqlWriter[PostgresDatabase]):
             if self.db.execute(attempt, connection)[0][0]:
                 self.db.execute(drop, connection)
 
-    def _lock_out_readers(self, table: TableName) -> None:
+    def lock_out_readers(self, *tables: TableName) -> None:
         """In short tries, because new readers queue behind a lock that is being waited for."""
+        names = ", ".join(map(self.dialect.qualified, tables))
 
         def attempt() -> bool:
             [(usual,)] = self.db.execute("SHOW lock_timeout")
             try:
                 self.db.execute(
-                    "SAVEPOINT locking; SET LOCAL lock_timeout = '1s';"
-                    f" LOCK {self.dialect.qualified(table)}; RELEASE locking;"
+                    "SAVEPOINT locking; SET LOCAL lock_timeout = '500ms';"
+                    f" LOCK {names}; RELEASE locking;"
                     f" SET LOCAL lock_timeout = '{usual}'"
                 )
             except psycopg.errors.LockNotAvailable:
@@ -238,7 +239,7 @@ class PostgresWriter(SqlWriter[PostgresDatabase]):
                 return False
             return True
 
-        self.db.wait_for(f"the readers of {table}", attempt)
+        self.db.wait_for(f"the readers of {tables[0]}" + " and others" * (len(tables) > 1), attempt)
 
 
 def _lock_key(table: TableName) -> int:

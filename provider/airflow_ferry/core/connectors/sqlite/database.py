@@ -70,6 +70,9 @@ class SqliteDatabase(EmbeddedDatabase):
         )
         return sorted(name for (name,) in rows)
 
+    def views(self, schema: str) -> list[str]:
+        return [n for (n,) in self.execute("SELECT name FROM sqlite_master WHERE type = 'view'")]
+
     def resolve(self, table: TableName) -> TableName:
         self.dialect.qualified(table)
         known = {fold(name): name for name in self.tables(None)}

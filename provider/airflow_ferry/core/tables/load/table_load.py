@@ -220,19 +220,27 @@ class TableLoad:
             return
         for script in scripts:
             store.run_sql(script)
+        if change := self.plan(self.begin()):
+            commit(store, [change])
+
+    def begin(self) -> Schema | None:
+        """Do all that must come before the source's snapshot, and return the table as it is."""
         existing = self.describe()
-        if store.types is None:
-            commit(store, [self._unmatched_change(existing)])
-            return
         self.read_watermark(existing)
+        return existing
+
+    def plan(self, existing: Schema | None) -> Change[Any] | None:
+        """What to publish, if anything. Its rows have not been read, unless they were spooled."""
+        if self.store.types is None:
+            return self._unmatched_change(existing)
         if not self.pipeline.schema.columns and existing is None:
             log.info("The source had no rows and no columns, so %s was not created.", self._name)
-            return
+            return None
         match = self.match(existing)
         keys.matching_key(match, self.pipeline)  # What it refuses should leave nothing behind.
-        if not scripts:
+        if not self.options.preoperator:
             self.prepare()
-        commit(store, [self.change(match, PipelineRows(self.pipeline, match))])
+        return self.change(match, PipelineRows(self.pipeline, match))
 
     def _committing(self) -> None:
         self._on_commit()
