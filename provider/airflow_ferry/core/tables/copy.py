@@ -21,9 +21,11 @@ from airflow_ferry.core.mover import (
 from airflow_ferry.core.mover.stop import run_stoppably
 from airflow_ferry.core.tables.connector import Connector
 from airflow_ferry.core.tables.load.pipeline import Pipeline, Progress
+from airflow_ferry.core.tables.load.stored_masks import NotYetMasked
 from airflow_ferry.core.tables.load.table_load import TableLoad
 from airflow_ferry.core.tables.options import LoadOptions, as_list
 from airflow_ferry.core.tables.registry import connector_for
+from airflow_ferry.core.tables.remask import mask_stored_rows
 from airflow_ferry.core.tables.source import TableSource
 from airflow_ferry.core.tables.store import StoredTable, TableStore
 from airflow_ferry.core.tables.watch import Watch, Work, watch
@@ -108,7 +110,12 @@ def run_load(
                 loaded: StoredTable | Destination
                 if isinstance(target, TableStore):
                     opened.append(target)
-                    work(table_load := TableLoad(target, pipeline, seen.committing))
+                    table_load = TableLoad(target, pipeline, seen.committing)
+                    try:
+                        work(table_load)
+                    except NotYetMasked as found:
+                        mask_stored_rows(_reopened(destination, options, signal), found)
+                        work(table_load)
                     loaded = table_load.table
                 else:
                     seen.committing()  # It may keep each batch at once.
@@ -156,6 +163,7 @@ def set_up_connector(end: str | Connector, options: LoadOptions, stop: StopSigna
     connector.stop, connector.lock_timeout = stop, options.lock_timeout
     connector.visible_rows_only = options.visible_rows_only
     connector.exclude_children = as_list(options.exclude_children)
+    connector.only_looks = options.dry_run
     return connector
 
 
@@ -169,6 +177,10 @@ def open_source(source: SourceEnd, options: LoadOptions, stop: StopSignal) -> Ta
             (Option("destination_table"), "?"),
         )
     return source if isinstance(source, TableSource) else as_source(source)
+
+
+def _reopened(end: DestinationEnd, options: LoadOptions, stop: StopSignal) -> Connector | None:
+    return set_up_connector(end, options, stop) if isinstance(end, str | Connector) else None
 
 
 def _open_destination(
@@ -187,7 +199,7 @@ def _open_destination(
         "preoperator",
         "full_refresh",
     )
-    names += ("partition_by",)
+    names += ("partition_by", "dry_run")
     unused: list[Message] = [Option(name) for name in names if getattr(options, name)]
     if options.incremental_key and not options.interval:
         unused.append((Option("incremental_key"), " without an interval"))

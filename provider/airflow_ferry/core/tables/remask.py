@@ -25,8 +25,8 @@ from airflow_ferry.core.values.mask_names import HASHES
 log = logging.getLogger(__name__)
 
 
-def mask_stored_rows(destination: object, found: NotYetMasked) -> None:
-    if not isinstance(destination, Connector):
+def mask_stored_rows(destination: Connector | None, found: NotYetMasked) -> None:
+    if destination is None:
         raise found
     name, masks = str(found.table), Masks(found.options)
     with closing(destination.source(name, None)) as source:

@@ -57,14 +57,14 @@ class StoredMasks:
         self.expected: dict[StateKey, Entry | None] = {}
         self._before: dict[str, str] = {}
 
-    def check(self, existing: Schema | None, *, may_read_state: bool = True) -> None:
+    def check(self, existing: Schema | None) -> None:
         """Refuse a mask that has changed or gone, and raise `NotYetMasked` for a new one."""
         if existing is None:
             return
         if not self._keeps_state:
             self._check_values()
             return
-        if not may_read_state:
+        if self._pipeline.options.replaces:  # Which forgets the record.
             return
         entry = self.expected[MASKS] = self._table.state(MASKS)
         there = {self._fold(name): name for name in existing.names}
@@ -95,9 +95,8 @@ class StoredMasks:
         )
 
     def entries(self) -> dict[StateKey, Entry]:
-        """Columns that the load does not fill keep their masks, unless their rows have gone."""
-        is_kept = not self._pipeline.options.replaces
-        others = {n: mask for n, mask in self._before.items() if is_kept and n not in self._filled}
+        """Columns that the load does not fill keep their masks."""
+        others = {name: mask for name, mask in self._before.items() if name not in self._filled}
         columns = others | self._signatures
         is_needed = self._keeps_state and (columns or self._before)
         return {MASKS: {"columns": columns}} if is_needed else {}

@@ -9,11 +9,12 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from airflow_ferry.core.errors import ConfigError, FerryError, Option
-from airflow_ferry.core.tables.load import keys
+from airflow_ferry.core.tables.load import keys, rehearsal
 from airflow_ferry.core.tables.load.columns import ColumnMatch
 from airflow_ferry.core.tables.load.filled import FilledColumns
 from airflow_ferry.core.tables.load.pipeline import Pipeline
 from airflow_ferry.core.tables.load.rows import PipelineRows, TooNarrow
+from airflow_ferry.core.tables.load.stored_masks import NotYetMasked, StoredMasks
 from airflow_ferry.core.tables.load.watermark import Watermark
 from airflow_ferry.core.tables.options import as_list
 from airflow_ferry.core.tables.schema import Schema
@@ -62,7 +63,7 @@ class TableLoad:
         if self.options.is_append and self.options.load_id and store.capabilities.keeps_receipts:
             self.receipt = StateKey(RECEIPT, self.options.load_id)
         self._on_commit = on_commit
-        self._had_rows = False
+        self._had_rows, self._sees_state = False, True
         self._expected: dict[StateKey, Entry | None] = {}
         self._tracks_columns = store.capabilities.keeps_state and FilledColumns.applies(pipeline)
 
@@ -71,7 +72,7 @@ class TableLoad:
         return self.store.table(self._name)
 
     def run(self) -> None:
-        self.retrying(self._load)
+        self.retrying(self.rehearse if self.options.dry_run else self._load)
 
     def retrying(self, work: Callable[[], T]) -> T:
         """Do the work in a session of the store, and again whenever its plan does not hold."""
@@ -103,6 +104,8 @@ class TableLoad:
                 (Option("partition_by"), f" divides a folder of files, which {store.name} is not."),
                 " Leave it out.",
             )
+        if not (self.pipeline.masks or options.replaces):  # Asked outside the transaction.
+            self._sees_state = self.table.has_readable_state()
         if options.preoperator and not can.runs_sql:
             raise ConfigError(Option("preoperator"), f" is SQL, which {store.name} cannot run.")
         if Watermark.applies(self.pipeline) and not can.keeps_state:
@@ -128,7 +131,7 @@ class TableLoad:
         """Do what commits by itself, before the load's transaction starts."""
         store, table = self.store, self.table.name
         store.prepare(table)
-        if self.receipt or Watermark.applies(self.pipeline):
+        if self.receipt or Watermark.applies(self.pipeline) or self.pipeline.masks:
             store.prepare_state(table)
         elif self._tracks_columns and not store.prepare_state(table, is_needed=False):
             log.warning(
@@ -190,17 +193,19 @@ class TableLoad:
             plan = replace(plan, existing=self.table.describe(), rebuilds=True)
         filled = FilledColumns(self.table, match, self.pipeline) if self._tracks_columns else None
         newness = keys.incremental_key(match, self.pipeline)
+        masks = self._stored_masks(plan.existing)
 
         def state(table: StoredTable) -> dict[StateKey, Entry]:
             entries = self._receipts(table) | (filled.entries() if filled else {})
             if watermark and newness:
                 entries |= watermark.entries(table, newness, match.columns)
-            return entries
+            run = dated({"source": self.pipeline.identity})  # For `ferry state`.
+            return {key: entry | run for key, entry in entries.items()} | masks.entries()
 
         was_emptied = bool(watermark and watermark.was_emptied)
         return Change(
             table=self.table.name,
-            expected=self._expected,
+            expected=self._expected | masks.expected,
             resets_state=plan.is_new or self.options.replaces or was_emptied,
             plan=plan,
             steps=[Step(self._strategy(match, filled), rows)],
@@ -209,6 +214,32 @@ class TableLoad:
             on_commit=self._committing,
             guards=[self._refuse_spent_source],
         )
+
+    def rehearse(self) -> None:
+        """Plan the load, and say in its stats what it would do."""
+        pipeline, strategy = self.pipeline, self.options.effective_strategy.name
+        self.check()
+        existing = self.begin()
+        planned = list(rehearsal.reading(pipeline))
+        try:
+            if self.store.types is None:
+                planned += rehearsal.writing(self._unmatched_change(existing), strategy, set())
+            elif pipeline.schema.columns or existing:
+                match = self.match(existing)
+                planned += rehearsal.writing(self.change(match, None), strategy, match.widenable)
+        except NotYetMasked as found:
+            names = ", ".join(found.options.masks or ())
+            planned.append(f"Would first mask the values that {found.table} has in {names}.")
+            planned.append(f"Would then load it with the strategy {strategy}.")
+        pipeline.stats.planned = planned
+        log.info("This is a dry run, which changes nothing. %s", " ".join(planned))
+
+    def _stored_masks(self, existing: Schema | None) -> StoredMasks:
+        options = self.options
+        renews = options.replaces or (options.strategy == "mirror" and not options.soft_delete)
+        masks = StoredMasks(self.store, self.table, self.pipeline, renews=renews)
+        masks.check(existing if self._sees_state else None)
+        return masks
 
     def _load(self) -> None:
         store, scripts = self.store, as_list(self.options.preoperator)
@@ -232,7 +263,9 @@ class TableLoad:
     def plan(self, existing: Schema | None) -> Change[Any] | None:
         """What to publish, if anything. Its rows have not been read, unless they were spooled."""
         if self.store.types is None:
-            return self._unmatched_change(existing)
+            change = self._unmatched_change(existing)
+            self.prepare()
+            return change
         if not self.pipeline.schema.columns and existing is None:
             log.info("The source had no rows and no columns, so %s was not created.", self._name)
             return None
@@ -256,7 +289,7 @@ class TableLoad:
 
     def _unmatched_change(self, existing: Schema | None) -> Change[Any]:
         """For a store that fits the rows to its columns itself."""
-        self.prepare()
+        self._stored_masks(existing)
         return Change(
             table=self.table.name,
             expected=self._expected,
