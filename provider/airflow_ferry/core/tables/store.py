@@ -47,8 +47,10 @@ class Capabilities:
     """A replace makes the table anew, with just the load's columns, unless they are frozen."""
     partitions: bool = False
     """It takes `partition_by`."""
-    publishes_together: bool = True
+    takes_many_changes: bool = True
     """`publish` takes changes to several tables. If not, a sync gives it one at a time."""
+    commits_together: bool = True
+    """Not even a kill can leave only some of those changes made."""
     runs_sql: bool = False
     defers_commits: bool = False
     """Its own caller resumes a `Pending`, so that a task can wait without a worker slot."""
