@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from airflow_ferry.cli._flags import flags
+from airflow_ferry.cli._flags import flags, mask_key
 from airflow_ferry.core.cdc.options import PER_TABLE, CdcOptions
 from airflow_ferry.core.mover import StopSignal
 
@@ -42,13 +42,18 @@ def command(
     logging.basicConfig(format="%(message)s")
     logging.getLogger("airflow_ferry").setLevel(logging.INFO)
     options = _options(**given)
+    if remove and options.dry_run:
+        raise click.UsageError("--remove has no dry run. `ferry state` shows the captured tables.")
     if remove:
         dropped = remove_capture(source_uri, destination_uri, options, stop=stop)
         text = f"Dropped {' and '.join(dropped)}." if dropped else "These tables have no slot."
         click.echo(json.dumps({"dropped": dropped}) if as_json else text)
     else:
-        stats = capture_changes(source_uri, destination_uri, options, stop=stop)
-        click.echo(json.dumps(stats.to_json()) if as_json else f"Applied {stats}.")
+        stats = capture_changes(
+            source_uri, destination_uri, options, stop=stop, mask_key=mask_key()
+        )
+        text = "\n".join(stats.planned) or f"Applied {stats}."
+        click.echo(json.dumps(stats.to_json()) if as_json else text)
 
 
 def _options(tables: Sequence[str], **given: Any) -> CdcOptions:
@@ -57,7 +62,7 @@ def _options(tables: Sequence[str], **given: Any) -> CdcOptions:
         table, _, name = pair.rpartition("=")
         names[table or _only(tables, pair, "TABLE=NAME")] = name
     by_table: dict[str, Any] = {}
-    for option in ("include_columns", "exclude_columns", "rename_columns", "column_types"):
+    for option in ("include_columns", "exclude_columns", "rename_columns", "column_types", "masks"):
         chosen = by_table[option] = {}
         for text in given.pop(option):
             if option in ("include_columns", "exclude_columns"):

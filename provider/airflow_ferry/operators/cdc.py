@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Unpack
 from airflow_ferry.core.cdc.options import CdcOptions, MappingByTable, NameByTable, NamesByTable
 from airflow_ferry.core.cdc.stats import CdcStats
 from airflow_ferry.core.options import same_as
-from airflow_ferry.core.tables.options import ExcludedValues, Names, as_list
-from airflow_ferry.hooks.connections import NoUriForm, for_connection
+from airflow_ferry.core.tables.options import ColumnNames, ExcludedValues, Names, as_list
+from airflow_ferry.hooks.connections import NoUriForm, for_connection, mask_key
 from airflow_ferry.operators.base import Declared, arguments
 from airflow_ferry.operators.mover import DestinationConnection
 from airflow_ferry.operators.reporting import ReportingOperator
-from airflow_ferry.operators.source import SourceConnection
+from airflow_ferry.operators.source import SourceConnection, SourceOptions
 from airflow_ferry.operators.task_arguments import TaskArguments
 from airflow_ferry.reporting.report import Report, label
 from airflow_ferry.reporting.watches import OwnWatch
@@ -35,6 +35,7 @@ class CdcTaskOptions(CdcOptions, DestinationConnection, SourceConnection):
         default=None,
         description="A `postgresql://` or `postgres+cdc://` URI without secrets.",
     )
+    mask_key_conn_id: str | None = same_as(SourceOptions, "mask_key_conn_id", default=None)
 
 
 class CdcOperator(ReportingOperator):
@@ -43,7 +44,7 @@ class CdcOperator(ReportingOperator):
     The first run takes a snapshot. Each later one applies what was committed before it started.
     The run's stats, with the lag and the retained WAL, are returned to XCom.
 
-    `destination_table` and the four options for columns map a table's name to its value, as in
+    `destination_table` and the options for columns map a table's name to its value, as in
     `exclude_columns={"public.users": ["email"]}`. With one table, the value alone will do.
     """
 
@@ -69,6 +70,10 @@ class CdcOperator(ReportingOperator):
         excluded_values: ExcludedValues | None = None,
         rename_columns: MappingByTable | None = None,
         column_types: MappingByTable | None = None,
+        column_names: ColumnNames | None = None,
+        masks: MappingByTable | None = None,
+        mask_key_conn_id: str | None = None,
+        dry_run: bool | str = False,
         soft_delete: bool = False,
         full_refresh: bool | str = False,
         publication: str | None = None,
@@ -89,6 +94,7 @@ class CdcOperator(ReportingOperator):
         )
         name = options.destination_table if isinstance(options.destination_table, str) else None
         name = name or options.destination_schema
+        report.dry_run = options.dry_run
         report.destination = label(options.destination_conn_id, options.destination_uri, name)
 
     def _capture(self) -> CdcStats:
@@ -107,11 +113,12 @@ class CdcOperator(ReportingOperator):
             source,
             destination,
             options.to(CdcOptions),
+            mask_key=mask_key(options.mask_key_conn_id),
             stop=self.stop_signal,
             on_progress=self.on_progress,
             watched_by=OwnWatch(self.live, options.source_conn_id, options.destination_conn_id),
         )
-        self.log.info("Applied %s.", stats)
+        self.log.info("%s", " ".join(stats.planned) or f"Applied {stats}.")
         return stats
 
     def on_progress(self, stats: CdcStats) -> None:

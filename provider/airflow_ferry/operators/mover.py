@@ -199,6 +199,8 @@ class DataMoverOperator(SourceOperator):
         destination = self._open_destination(context)
         if not hasattr(destination, "persist"):
             _require_strategy(self.options.strategy)
+        if self.options.dry_run:
+            return self.move(context, destination)
         attempt = begin_attempt(context)
         stats = self.move(
             context, destination, load_id=attempt.key("append"), load_started=attempt.started

@@ -9,7 +9,7 @@ from airflow_ferry.core.tables.state import Entry, StateKey
 from airflow_ferry.core.tables.store import StoredTable
 
 BOOKMARK = StateKey("cdc")
-_OWN = ("members", "shape", "generation", "has_rows", "soft_delete", "origins")
+_OWN = ("members", "shape", "generation", "has_rows", "soft_delete", "origins", "origin", "at")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +24,9 @@ class Bookmark:
     soft_delete: bool
     origins: dict[str, str | None]
     """The source's name for each column that the capture has filled, or None if that is gone."""
+    origin: str | None
+    at: str | None
+    """The source's table, and the time of the last run."""
     stored: Entry | None = field(default=None, repr=False)
     """The entry that it was read from."""
 
@@ -31,8 +34,9 @@ class Bookmark:
     def read(cls, table: StoredTable) -> Bookmark | None:
         if not (stored := table.state(BOOKMARK)):
             return None
-        # The first format has no origins.
-        entry: Entry = {"origins": {name: name for name in stored["shape"]["columns"]}, **stored}
+        # The first format lacks these.
+        origins = {name: name for name in stored["shape"]["columns"]}
+        entry: Entry = {"origins": origins, "origin": None, "at": None, **stored}
         own = {name: entry.pop(name) for name in _OWN}
         return cls(checkpoint=Checkpoint(entry.pop("position"), entry), stored=stored, **own)
 

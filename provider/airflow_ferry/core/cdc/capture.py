@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import asdict, fields, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 from airflow_ferry.core.cdc.options import CdcOptions
@@ -15,9 +16,11 @@ from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.mover.stop import run_stoppably
 from airflow_ferry.core.tables.connector import Connector
+from airflow_ferry.core.tables.load.stored_masks import NotYetMasked
 from airflow_ferry.core.tables.log import LogOptions, no_change_log
 from airflow_ferry.core.tables.options import as_list
 from airflow_ferry.core.tables.registry import connector_for, has_change_log
+from airflow_ferry.core.tables.remask import mask_stored_rows
 from airflow_ferry.core.tables.store import Change, TableStore, commit
 from airflow_ferry.core.tables.watch import Watch, Work, watch
 from airflow_ferry.core.uri import normalize, parse
@@ -32,17 +35,29 @@ def capture_changes(
     destination: CaptureDestination,
     options: CdcOptions,
     *,
+    mask_key: str | None = None,
     stop: StopSignal | None = None,
     on_progress: CdcProgress | None = None,
     watched_by: Watch | None = None,
 ) -> CdcStats:
     """Bring the tables' copies up to the state that the source has now, all or nothing."""
-    work = Work("cdc", source, destination, ", ".join(as_list(options.tables)))
+    work = Work(
+        "cdc", source, destination, ", ".join(as_list(options.tables)), dry_run=options.dry_run
+    )
     with watched_by or watch(work) as seen:
         capture = _capture(source, destination, options, stop or StopSignal())
-        return run_stoppably(
-            lambda: run(capture, on_progress, seen), capture.stop, capture.interrupt
-        )
+        capture = replace(capture, mask_key=mask_key)
+
+        def catch_up() -> CdcStats:
+            while True:
+                try:
+                    return run(capture, on_progress, seen)
+                except NotYetMasked as found:
+                    if isinstance(destination, TableStore):
+                        raise
+                    mask_stored_rows(_connector(destination, options, capture.stop), found)
+
+        return run_stoppably(catch_up, capture.stop, capture.interrupt)
 
 
 def remove_capture(
@@ -83,11 +98,7 @@ def _remove_one(session: CaptureSession) -> list[str]:
 def _capture(
     source: str | Connector, destination: CaptureDestination, options: CdcOptions, stop: StopSignal
 ) -> Capture:
-    def connector(end: str | Connector) -> Connector:
-        found = connector_for(end)
-        found.stop, found.lock_timeout = stop, options.lock_timeout
-        return found
-
+    connector = partial(_connector, options=options, stop=stop)
     reader = connector(_plain_uri(normalize(source)) if isinstance(source, str) else source)
     store = (
         destination if isinstance(destination, TableStore) else connector(destination).store(None)
@@ -101,6 +112,12 @@ def _capture(
     change_log = reader.change_log(given)
     # Checked like the others, since some may come from the URI.
     return Capture(change_log, store, replace(options, **asdict(change_log.options)), stop)
+
+
+def _connector(end: str | Connector, options: CdcOptions, stop: StopSignal) -> Connector:
+    found = connector_for(end)
+    found.stop, found.lock_timeout, found.only_looks = stop, options.lock_timeout, options.dry_run
+    return found
 
 
 def _plain_uri(uri: str) -> str:

@@ -9,7 +9,13 @@ from typing import Any, TypeAlias
 from airflow_ferry.core.errors import ConfigError, Option, suggest
 from airflow_ferry.core.options import Options, option, same_as
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.options import ExcludedValues, LoadOptions, Names, as_list
+from airflow_ferry.core.tables.options import (
+    ColumnNames,
+    ExcludedValues,
+    LoadOptions,
+    Names,
+    as_list,
+)
 
 NameByTable: TypeAlias = str | Mapping[str, str]
 NamesByTable: TypeAlias = Names | Mapping[str, Names]
@@ -21,8 +27,9 @@ PER_TABLE = (
     "exclude_columns",
     "rename_columns",
     "column_types",
+    "masks",
 )
-_BY_COLUMN = ("rename_columns", "column_types")
+_BY_COLUMN = ("rename_columns", "column_types", "masks")
 _TABLES = Option("tables")
 
 
@@ -91,6 +98,11 @@ class CdcOptions(Options):
     column_types: MappingByTable | None = same_as(
         LoadOptions, "column_types", default=None, metavar="TABLE.COLUMN=TYPE"
     )
+    column_names: ColumnNames | None = same_as(LoadOptions, "column_names", default=None)
+    masks: MappingByTable | None = same_as(
+        LoadOptions, "masks", default=None, metavar="TABLE.COLUMN=METHOD"
+    )
+    dry_run: bool = same_as(LoadOptions, "dry_run", default=False)
     soft_delete: bool = option(
         "Keep deleted rows, marked in `_cdc_deleted`.", default=False, flag="--soft-delete"
     )
@@ -142,7 +154,9 @@ class CdcOptions(Options):
                 if each in chosen[table]:
                     raise ConfigError(Option(each), f" names {table} twice.")
                 chosen[table][each] = value
-        return [LoadOptions(**options) for options in chosen.values()]
+        return [
+            LoadOptions(**options, column_names=self.column_names) for options in chosen.values()
+        ]
 
     def _by_table(self, name: str) -> Mapping[str, Any]:
         if (value := getattr(self, name)) is None:

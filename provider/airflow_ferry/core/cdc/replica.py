@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from airflow_ferry.core.cdc.bookmark import BOOKMARK, Bookmark
@@ -21,8 +21,10 @@ from airflow_ferry.core.cdc.rows import (
 )
 from airflow_ferry.core.cdc.session import CaptureSession
 from airflow_ferry.core.errors import SourceChanged
+from airflow_ferry.core.tables.load import rehearsal
 from airflow_ferry.core.tables.load.pipeline import Pipeline, Progress
 from airflow_ferry.core.tables.load.selection import Selection
+from airflow_ferry.core.tables.load.stored_masks import StoredMasks
 from airflow_ferry.core.tables.log import Checkpoint, LoggedTable, Position
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import LoadOptions
@@ -64,16 +66,35 @@ class Replica:
         options = session.loads[table]
         self._name = str(options.table)
         self._shaping = LoadOptions(
-            column_types=options.column_types, rename_columns=options.rename_columns
+            column_types=options.column_types,
+            rename_columns=options.rename_columns,
+            column_names=options.column_names,
+            masks=options.masks,
+            mask_key=options.mask_key,
+            excluded_values=session.options.excluded_values,
         )
         with in_table(self._name):
             select = Selection(options.include_columns, options.exclude_columns).of_schema
             self.source: LoggedTable = session.subscription.table(self._name, select)
             self._schema = self._incoming()
             no_rows = self.source.decode(self._schema, [()] * len(self._schema.columns))
-            self.plan = CopyPlan(
-                session, table, Pipeline(no_rows, self._shaping), self.source.left_out
+            pipeline = Pipeline(no_rows, self._shaping)
+            self.plan = CopyPlan(session, table, pipeline, self.source.left_out)
+            self._masks = StoredMasks(
+                session.store,
+                session.store.table(table),
+                pipeline,
+                renews=not (self.soft_delete or self.plan.keeps_rows),
+                may_change=session.options.full_refresh,
             )
+            if not session.options.dry_run:
+                self._masks.check(self.plan.table_plan.existing)
+
+    def rehearsal(self) -> Iterator[str]:
+        """What a snapshot would do to the copy's columns."""
+        with in_table(self._name):
+            self.plan.for_snapshot(self.plan.match.incoming)
+        return rehearsal.altering(self.table, self.plan.table_plan)
 
     @property
     def has_changed(self) -> bool:
@@ -137,7 +158,7 @@ class Replica:
         old = self._session.bookmarks[self.table]
 
         def state(table: StoredTable) -> dict[StateKey, Entry]:
-            return Bookmark(
+            mark = Bookmark(
                 checkpoint=checkpoint,
                 members=list(map(str, self._session.loads)),
                 shape=shape,
@@ -145,7 +166,10 @@ class Replica:
                 has_rows=table.has_rows(),
                 soft_delete=self.soft_delete,
                 origins=self.plan.origins,
-            ).entries()
+                origin=self._session.log.source(self._name).identity,
+                at=datetime.now(UTC).isoformat(),
+            )
+            return mark.entries() | self._masks.entries()
 
         def check_snapshot() -> None:
             self.check_unaltered("during its snapshot", columns_only=True)
@@ -187,16 +211,19 @@ class Replica:
         session, match = self._session, self.plan.match
         written, own = match.written, session.types.column_for
         columns = [*(replace(c, nullable=True) for c in written), own(OPERATION, is_key=False)]
-        types = dict(self._shaping.column_types or {})
+        types, masks = dict(self._shaping.column_types or {}), dict(self._shaping.masks or {})
         if logged.unchanged:
             columns.append(own(UNCHANGED_PLACES, is_key=False))
             for number, name in enumerate(self._schema.primary_key):
                 key = written[self._schema.names.index(name)]
                 columns.append(origin_of(key if key.native else own(key, is_key=True), number))
-                if name in types:
-                    types[columns[-1].name] = types[name]
+                for option in (types, masks):
+                    if name in option:
+                        option[columns[-1].name] = option[name]
         source = self.source.decode(logged.schema, logged.values)
-        pipeline = Pipeline(source, replace(self._shaping, column_types=types), session.stop)
+        pipeline = Pipeline(
+            source, replace(self._shaping, column_types=types, masks=masks), session.stop
+        )
         rows = CapturedRows(self._name, pipeline, match, columns)
         try:
             return session.store.stage(self.table, rows)

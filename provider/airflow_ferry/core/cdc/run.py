@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -87,6 +88,10 @@ class _Try:
         session, subscription, stats = self.session, self.subscription, self.stats
         with session.in_store():
             self._plan()
+            if session.options.dry_run:
+                stats.planned = [line for r in self.replicas for line in self._rehearsal(r)]
+                self._report("done")
+                return stats
             with subscription.following([replica.source for replica in self.replicas]):
                 shapes = {r: r.source.shape(r.plan.asked_types) for r in self.replicas}
                 stale = [r for r in self.replicas if self._needs_snapshot(r, shapes[r])]
@@ -118,19 +123,28 @@ class _Try:
         self.replicas = [Replica(session, table, synced_at) for table in session.loads]
         self.stats.retained_wal_bytes = self.subscription.retained_bytes()
 
-    def _needs_snapshot(self, replica: Replica, shape: Entry) -> bool:
-        mark, reason = self.session.own.get(replica.table), None
-        if self.session.options.full_refresh:
-            reason = "a full refresh was asked for"
-        elif mark is None or mark.checkpoint.position != self.start:
-            reason = "it is new to this capture"
-        elif replica.source.name in self.findings.unreadable:
-            reason = "the log has its rows in another form, or with text that is not valid"
+    def _rehearsal(self, replica: Replica) -> Iterator[str]:
+        source, table = replica.source, replica.table
+        if reason := self._snapshot_reason(replica, source.shape(replica.plan.asked_types)):
+            yield f"Would copy all rows of {source.name} to {table}, because {reason}."
+            yield from replica.rehearsal()
         else:
-            reason = replica.source.difference(mark.shape, shape) or replica.plan.damage(mark)
-        if reason:
+            yield f"Would apply the changes of {source.name} since {self.start} to {table}."
+
+    def _needs_snapshot(self, replica: Replica, shape: Entry) -> bool:
+        if reason := self._snapshot_reason(replica, shape):
             log.info("Taking a snapshot of %s, because %s.", replica.source.name, reason)
         return bool(reason)
+
+    def _snapshot_reason(self, replica: Replica, shape: Entry) -> str | None:
+        mark = self.session.own.get(replica.table)
+        if self.session.options.full_refresh:
+            return "a full refresh was asked for"
+        if mark is None or mark.checkpoint.position != self.start:
+            return "it is new to this capture"
+        if replica.source.name in self.findings.unreadable:
+            return "the log has its rows in another form, or with text that is not valid"
+        return replica.source.difference(mark.shape, shape) or replica.plan.damage(mark)
 
     def _prepare_store(self) -> None:
         """Do what commits by itself, then set up the session that the stages will live in."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,7 @@ class Capture:
     store: TableStore[Any]
     options: CdcOptions
     stop: StopSignal
+    mask_key: str | None = field(default=None, repr=False)
 
     @contextmanager
     def session(self) -> Iterator[CaptureSession]:
@@ -44,7 +45,7 @@ class CaptureSession:
         log, store = capture.log, capture.store
         assert store.types is not None
         self.log, self.store, self.types = log, store, store.types
-        self.options, self.stop = capture.options, capture.stop
+        self.options, self.stop, self._mask_key = capture.options, capture.stop, capture.mask_key
         with self.in_store():
             self.loads = self._loads()
             """The options of each copy."""
@@ -102,7 +103,7 @@ class CaptureSession:
                         " Give one another name with ",
                         (_NAME, "."),
                     )
-            loads[table] = load
+            loads[table] = replace(load, mask_key=self._mask_key)
         return loads
 
     def _read_checkpoints(self) -> dict[TableName, Checkpoint | None]:

@@ -30,6 +30,8 @@ class CdcStats:
     retained_wal_bytes: int = 0
     """How much log the source keeps for the slot."""
     duration: float = 0.0
+    planned: list[str] = field(default_factory=list)
+    """What a dry run would do, in sentences."""
 
     @property
     def changes(self) -> int:

@@ -31,6 +31,11 @@ class EmbeddedDatabase(Database):
     def default_schema(self) -> str:
         return "main"
 
+    @property
+    def is_imagined(self) -> bool:
+        """A missing file that is only looked at is opened as an empty database in memory."""
+        return self.settings.only_looks and not self.path.exists()
+
     def check_path(self) -> None:
         if not self.path.parent.is_dir():
             raise ConfigError(

@@ -65,6 +65,8 @@ class SqlChange:
         table, plan = self._table, self.change.plan
         if self.change.resets_state:
             table.entries.reset()
+        if self.change.forgets:
+            table.entries.forget(self.change.forgets)
         for action in self._actions:
             action()
         for name in map(table.db.dialect.quote, self.change.cleared):

@@ -95,7 +95,9 @@ class DuckDbDatabase(EmbeddedDatabase):
         )
 
     def _open_file(self) -> duckdb.DuckDBPyConnection | None:
-        only_reads = self.settings.is_source and not self.is_both_ends
+        if self.is_imagined:
+            return duckdb.connect()
+        only_reads = self.settings.only_looks or (self.settings.is_source and not self.is_both_ends)
         try:
             return duckdb.connect(self.path, read_only=only_reads)
         except duckdb.IOException as error:

@@ -26,9 +26,10 @@ class SqliteDatabase(EmbeddedDatabase):
 
     def connect(self) -> sqlite3.Connection:
         self.check_path()
+        # Even a reader must be able to write, to roll back what a killed writer left.
+        mode = "memory" if self.is_imagined else "rw" if self.settings.is_source else "rwc"
         connection = sqlite3.connect(
-            # Even a reader must be able to write, to roll back what a killed writer left.
-            f"{self.path.as_uri()}?mode={'rw' if self.settings.is_source else 'rwc'}",
+            f"{self.path.as_uri()}?mode={mode}",
             uri=True,
             timeout=self.settings.lock_timeout,
             isolation_level=None,

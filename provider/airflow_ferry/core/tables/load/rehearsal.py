@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from airflow_ferry.core.tables.load.pipeline import Pipeline
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.plan import TablePlan
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.tables.source import TableSource
 from airflow_ferry.core.tables.store import Change
@@ -30,9 +32,7 @@ def reading(pipeline: Pipeline) -> Iterator[str]:
         yield "Would first run the preoperator, whose effect is not shown here."
 
 
-def writing(change: Change[object], strategy: str, widenable: set[str]) -> Iterator[str]:
-    plan, table = change.plan, change.table
-    assert plan is not None
+def altering(table: TableName, plan: TablePlan) -> Iterator[str]:
     if plan.is_new:
         columns = ", ".join(map(_definition, plan.schema.columns))
         key = ", ".join(plan.schema.primary_key)
@@ -41,6 +41,12 @@ def writing(change: Change[object], strategy: str, widenable: set[str]) -> Itera
         yield from (f"Schema change: {each}" for each in plan.sentences(table))
         if not plan.alters:
             yield f"{table} needs no schema change."
+
+
+def writing(change: Change[object], strategy: str, widenable: set[str]) -> Iterator[str]:
+    assert change.plan is not None
+    table = change.table
+    yield from altering(table, change.plan)
     if widenable:
         yield f"Would widen {', '.join(sorted(widenable))} if a value needs that."
     for name in change.cleared:

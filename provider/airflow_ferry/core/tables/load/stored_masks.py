@@ -40,12 +40,21 @@ class NotYetMasked(FerryError):
 
 
 class StoredMasks:
-    """:param renews: the load leaves no row as it was, whatever masks that had."""
+    """:param renews: the load leaves no row as it was, whatever masks that had.
+    :param may_change: rows that the source no longer has may stay under an earlier mask.
+    """
 
     def __init__(
-        self, store: TableStore[Any], table: StoredTable, pipeline: Pipeline, *, renews: bool
+        self,
+        store: TableStore[Any],
+        table: StoredTable,
+        pipeline: Pipeline,
+        *,
+        renews: bool,
+        may_change: bool = False,
     ) -> None:
         self._table, self._pipeline, self._renews = table, pipeline, renews
+        self._may_change = may_change
         self._keeps_state = store.capabilities.keeps_state
         self._fold: Callable[[str], str] = store.types.fold if store.types else str
         self._masked = {
@@ -71,8 +80,9 @@ class StoredMasks:
         before = entry["columns"] if entry else {}
         self._before = {name: mask for name, mask in before.items() if name in there}
         now = self._signatures
+        watched = there.keys() - (before.keys() if self._may_change else ())
         differing = [
-            name for name in self._filled if name in there and before.get(name) != now.get(name)
+            name for name in self._filled if name in watched and before.get(name) != now.get(name)
         ]
         if not differing or self._renews or not self._table.has_rows():
             return

@@ -66,7 +66,8 @@ class SlotSubscription(Subscription[PostgresTable]):
         )
         self.has_siblings = not options.slot and any(m.slot not in (None, slot.name) for m in marks)
         self._publication = Publication(self._server, self.publication, slot.name)
-        self._publication.spare_the_application()
+        if not self._server.settings.only_looks:
+            self._publication.spare_the_application()
         self._start: int | None = None
         """Where the log is read from. None if the slot is to be made, from this run's snapshot."""
         self._snapshot: Snapshot | None = None
