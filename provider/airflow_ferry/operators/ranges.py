@@ -37,6 +37,10 @@ _UNSUPPORTED: dict[str, Message] = {
     "source_error_handler": _RETRY,
     "destination_error_handler": _RETRY,
 }
+_FOR_ONE_TASK = (
+    *("masks", "dry_run", "new_files_only", "max_bad_rows"),
+    *("flatten", "filename_column", "partition_by"),
+)
 
 
 def copy_in_ranges(
@@ -92,6 +96,13 @@ class StepOptions(MoverOptions):
         for name in self.given(*_UNSUPPORTED):
             remedy = _UNSUPPORTED[name]
             raise ConfigError("A copy in ranges takes no ", Option(name), ". ", remedy, ".")
+
+    def check_needs_no_single_task(self) -> None:
+        for name in _FOR_ONE_TASK:
+            if getattr(self, name) not in (None, 0, "0"):
+                raise ConfigError(
+                    "A copy in ranges takes no ", Option(name), ". Use DataMoverOperator."
+                )
 
     def check_one_thread(self) -> None:
         if (self.source_parallelism, self.destination_parallelism) != (1, 1):

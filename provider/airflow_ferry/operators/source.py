@@ -9,6 +9,7 @@ from airflow_ferry.core.errors import AttemptTooOld
 from airflow_ferry.core.mover import MoveStats
 from airflow_ferry.core.options import Options, option, same_as
 from airflow_ferry.core.tables.options import LoadOptions, ReadOptions
+from airflow_ferry.hooks.connections import mask_key
 from airflow_ferry.operators.base import Declared
 from airflow_ferry.operators.reporting import ReportingOperator
 from airflow_ferry.reporting.report import Kind, Report, label
@@ -106,11 +107,13 @@ class SourceOperator(ReportingOperator):
         except AttemptTooOld:
             finish_attempt(context, begin_attempt(context))  # So that a clear starts a new one.
             raise
-        self.log.info("Moved %s.", stats)
+        if not load_options.dry_run:
+            self.log.info("Moved %s.", stats)
         return stats
 
     def load_options(self, **options: Any) -> LoadOptions:
-        return self.options.to(LoadOptions, **options)
+        key = mask_key(self.options.mask_key_conn_id)
+        return self.options.to(LoadOptions, mask_key=key, **options)
 
     def open_source(self, context: Context) -> SourceEnd:
         from airflow_ferry.hooks import connectors

@@ -121,7 +121,10 @@ class AssetEvents:
             extra.update({k: v for k, v in self._told[name].items() if extra.get(k) == told.get(k)})
         there = {outlet.name for outlet in self._task.outlets if isinstance(outlet, Asset)}
         # A new list, because mapped tasks and the task's copies share the old one.
-        self._task.outlets = [*self._task.outlets, *(a for n, a in assets.items() if n not in there)]
+        self._task.outlets = [
+            *self._task.outlets,
+            *(a for n, a in assets.items() if n not in there),
+        ]
 
 
 def _key(asset: Asset) -> list[str]:

@@ -62,6 +62,7 @@ class Report:
     """What the commit did to the table, under the names that `MoveStats` has."""
     schema_changes: list[str] | None = None
     not_carried: list[str] | None = None
+    planned: list[str] | None = None
     cdc: dict[str, Any] | None = None
     diff: dict[str, Any] | None = None
     job: dict[str, str] | None = None
@@ -103,6 +104,9 @@ class Report:
 
     def note_move(self, stats: Mapping[str, Any]) -> None:
         """Take the counts of `MoveStats.to_json()`."""
+        if self.dry_run:
+            self.planned = few(stats.get("planned", ()))
+            return
         self.rows, self.rows_read = stats["rows_written"], stats["rows_read"]
         self.batches_skipped = stats["source_errors"] + stats["destination_errors"]
         self.effects = effects_of(stats)
@@ -131,7 +135,7 @@ class Report:
             return
         self.dry_run = all(part.dry_run for part in parts)
         self.commit = "begun" if any(part.commit for part in parts) else None
-        counted = [part for part in parts if part.dry_run == self.dry_run and part.rows is not None]
+        counted = [part for part in parts if part.rows is not None]
         kept = [part.rows or 0 for part in counted if part.outcome == "done" or not part.error]
         self.rows = sum(kept) if kept else None
 

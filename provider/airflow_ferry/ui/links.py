@@ -35,7 +35,9 @@ class JobLinkByTry:
 
         from airflow_ferry.reporting.report import REPORT_KEY, Report
 
-        task = {name: getattr(ti_key, name) for name in ("dag_id", "run_id", "task_id", "map_index")}
+        task = {
+            name: getattr(ti_key, name) for name in ("dag_id", "run_id", "task_id", "map_index")
+        }
         with create_session(scoped=False) as session:
             value = session.scalar(select(Stored.value).filter_by(**task, key=REPORT_KEY))
         report = Report.from_json(json.loads(value or "null"))

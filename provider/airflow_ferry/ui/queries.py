@@ -51,7 +51,9 @@ def run(session: Session, dag_id: str, run_id: str, with_errors: bool) -> dict[s
 
 def _shown(report: Report) -> dict[str, Any]:
     facts = {**vars(report), "outcome": report.outcome}
-    return {name: fact for name, fact in facts.items() if fact is not None and name not in _NOT_SHOWN}
+    return {
+        name: fact for name, fact in facts.items() if fact is not None and name not in _NOT_SHOWN
+    }
 
 
 def history(session: Session, dag_id: str, limit: int) -> dict[str, Any]:

@@ -79,7 +79,7 @@ const facts = (work, state) => {
   const found = work.cdc ? captured(work) : moved(work);
   if (work.batches_skipped) found.push(`${count(work.batches_skipped)} batches skipped`);
   if (work.outcome !== "done") return found;
-  if (work.dry_run) return [...found, VERDICTS.unchanged];
+  if (work.dry_run) return [VERDICTS.unchanged];
   const { watermark, ...effects } = work.effects ?? {};
   const told = EFFECTS.filter((name) => `rows_${name}` in effects);
   return [
@@ -95,11 +95,10 @@ const moved = (work) => {
   const of = isActive && expected && expected >= rows && !work.job && ` of about ${count(expected)}`;
   if (isActive && !rows && read) return [`${count(read)}${of || ""} rows read`];
   if (rows === undefined || work.kind === "plan") return [];
-  const verb = work.kind === "range" ? " staged" : work.dry_run ? " read" : "";
-  const total = work.dry_run ? (read ?? rows) : rows;
-  const found = [of ? `${count(total)}${of} rows` : `${counted(total, "row")}${verb}`];
+  const verb = work.kind === "range" ? " staged" : "";
+  const found = [of ? `${count(rows)}${of} rows` : `${counted(rows, "row")}${verb}`];
   // The rows of a query's result were not moved.
-  const rate = work.kind === "treasure_data" && !work.strategy ? 0 : total / rounded(work.seconds);
+  const rate = work.kind === "treasure_data" && !work.strategy ? 0 : rows / rounded(work.seconds);
   return rate >= 1 && rate < Infinity ? [...found, `${count(rate)} rows/s`] : found;
 };
 
@@ -118,13 +117,13 @@ const differences = ({ rows, missing, extra, changed }) =>
     `${count(missing)} missing, ${count(extra)} extra, ${count(changed)} changed`,
   ].filter(Boolean);
 
-const notes = ({ diff, outcome, schema_changes = [], not_carried = [] }) => {
+const notes = ({ diff, outcome, planned = [], schema_changes = [], not_carried = [] }) => {
   if (diff) {
     const columns = diff.columns.length > 0 && `Columns that differ: ${diff.columns.join(", ")}`;
     return [columns, ...diff.notes].filter(Boolean);
   }
   if (outcome !== "done") return [];
-  return [...schema_changes, ...not_carried.map((text) => `Not carried over: ${text}`)];
+  return [...planned, ...schema_changes, ...not_carried.map((text) => `Not carried over: ${text}`)];
 };
 
 // A task that has woken keeps the time at which it began to wait, in case it must wait again.
