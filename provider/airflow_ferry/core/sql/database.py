@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from airflow_ferry.core.sql.connections import Connections
 from airflow_ferry.core.sql.dialect import Dialect
 from airflow_ferry.core.sql.foreign_key import ForeignKey
-from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.names import TableName, digest
 from airflow_ferry.core.tables.schema import Schema
 
 
@@ -60,6 +60,14 @@ class Database(Connections):
     def generation(self, table: TableName) -> str:
         """Changes when the table is dropped and made again, in systems that can tell."""
         return ""
+
+    def checksum(self, table: TableName) -> str | None:
+        """Changes when any of the table's rows does, in systems that can tell."""
+        schema = self.describe(table)
+        if not (schema and (row_hash := self.dialect.row_hash(schema.columns))):
+            return None
+        rows = self.dialect.qualified(table)
+        return digest(schema.names, *self.execute(f"SELECT COUNT(*), SUM({row_hash}) FROM {rows}"))
 
     def first(self, select: str) -> tuple[object, ...]:
         """A query's first row, which is empty if it has none."""

@@ -14,6 +14,15 @@ ROW = "ferry_row"
 """The alias of a staged row in the statements of a strategy."""
 
 
+def nested(operator: str, conditions: Sequence[str]) -> str:
+    """Join conditions in halves, since a parser may refuse a chain of a thousand."""
+    if len(conditions) == 1:
+        return f"({conditions[0]})"
+    half = len(conditions) // 2
+    halves = nested(operator, conditions[:half]), nested(operator, conditions[half:])
+    return f"({halves[0]} {operator} {halves[1]})"
+
+
 class Dialect:
     name: str
     """As sqlglot knows it."""
@@ -46,6 +55,18 @@ class Dialect:
     def exact(self, sql: str, column: Column) -> str:
         """An expression that is equal only for identical values, whatever the collation."""
         return sql
+
+    def differs(self, columns: Sequence[Column], one: str, other: str) -> str | None:
+        """The condition that two relations' rows differ in any way. None if that cannot be told."""
+        return None
+
+    def row_hash(self, columns: Sequence[Column]) -> str | None:
+        """An integer that changes with any of these columns, if the system can compute one."""
+        return None
+
+    def update_target(self, table: str) -> str:
+        """What follows UPDATE, in a statement whose condition may have a large subquery."""
+        return table
 
     def printable(self, sql: str, column: Column) -> str:
         """An expression whose value `literal` can give back unchanged."""

@@ -87,3 +87,8 @@ def _tokenizer(dialect: str) -> Any:
     from sqlglot import Dialect
 
     return type("Words", (Dialect.get_or_raise(dialect).tokenizer_class,), {"COMMANDS": set()})
+
+
+def changes_rows(sql: str) -> bool:
+    """Whether one of Ferry's own statements is an INSERT, an UPDATE or a DELETE."""
+    return sql.lstrip().startswith(("INSERT", "UPDATE", "DELETE", "WITH"))

@@ -13,6 +13,7 @@ import pyarrow as pa
 from airflow_ferry.core.interval import Bound
 from airflow_ferry.core.mover import NativeBatch
 from airflow_ferry.core.mover.stop import settle, start_thread
+from airflow_ferry.core.tables.changed_rows import Tracing
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.settling import Memo
@@ -136,6 +137,13 @@ class TableSource(ABC):
         """
         return highest, None
 
+    def changed_rows(self, columns: Sequence[Column], tracing: Tracing) -> ChangedRows | None:
+        """A view of itself that leaves out unchanged rows, if it can tell them. It reads nothing yet.
+
+        :param columns: those in which a change counts.
+        """
+        return None
+
     def default_schema(self) -> str | None:
         """The schema that a table name without one is in."""
         return None
@@ -152,3 +160,11 @@ class TableSource(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Let go of connections, locks and files. May be called twice."""
+
+
+class ChangedRows(TableSource):
+    """Gives at least the rows that are new or changed since `Tracing.last`, once."""
+
+    @abstractmethod
+    def every_row(self, columns: Sequence[Column], *, native: bool) -> Part:
+        """Asked first, if at all. The changed rows are then those of the same moment."""

@@ -16,7 +16,7 @@ from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.shared_stages import SharedStages
 from airflow_ferry.core.tables.source import TableSource
 from airflow_ferry.core.tables.state import Entry, StateKey
-from airflow_ferry.core.tables.strategies import ALL_STRATEGIES, Strategy
+from airflow_ferry.core.tables.strategies import ALL_STRATEGIES, Counts, Strategy
 from airflow_ferry.core.tables.types import TypeSystem
 from airflow_ferry.core.tables.window import Window
 
@@ -92,6 +92,17 @@ class StoredTable(ABC):
         """Changes when the table is dropped and made again, in stores that can tell."""
         return ""
 
+    def count(self) -> int | None:
+        """How many rows it has. Needed for `max_deleted` with a replace or a `DeleteInsert`."""
+        return None
+
+    def checksum(self) -> str | None:
+        """Changes when any row does. Without it, a mirror reads and compares every row each time.
+
+        A store that answers must take `Prune`, and keep entries of some hundred kilobytes.
+        """
+        return None
+
     def cascades(self) -> list[TableName]:
         """The tables whose rows a delete from this one would change."""
         return []
@@ -137,6 +148,8 @@ class Change(Generic[StageT]):
 
     table: TableName
     expected: Mapping[StateKey, Entry | None] = field(default_factory=dict)
+    checksum: str | None = None
+    """That which the table must still have, because unchanged rows were left out."""
     resets_state: bool = False
     """All entries but the receipts go, because the table's rows are new."""
     forgets: Collection[str] = ()
@@ -148,6 +161,8 @@ class Change(Generic[StageT]):
     """Columns that become null in every row."""
     state: Callable[[StoredTable], Mapping[StateKey, Entry]] = lambda table: {}
     """Gets the changed table, and returns the entries to store. They may say what was written."""
+    counts: Counts = field(default_factory=Counts)
+    """For the store to add to as it applies the steps, if it can tell."""
     is_durable: bool = False
     """The source forgets the rows once they are committed, so that must outlast a crash."""
     guards: Sequence[Callable[[], None]] = ()
@@ -160,6 +175,8 @@ class Change(Generic[StageT]):
         has_columns = self.plan is None or table.describe() == self.plan.existing
         if not has_columns or any(table.state(k) != v for k, v in self.expected.items()):
             raise Conflict(f"Another run has changed {self.table}.")
+        if self.checksum and table.checksum() != self.checksum:
+            raise Conflict(f"Something else has written to {self.table}.")
 
 
 class TableStore(ABC, Generic[StageT]):

@@ -15,6 +15,7 @@ from airflow_ferry.core.connectors.duckdb.types import FAMILY, column_of
 from airflow_ferry.core.connectors.embedded import EmbeddedDatabase
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.sql.connections import Settings
+from airflow_ferry.core.sql.script import changes_rows
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Schema
 from airflow_ferry.core.uri import local_path
@@ -49,7 +50,10 @@ class DuckDbDatabase(EmbeddedDatabase):
         # A cursor would be another connection, outside the transaction.
         if connection is None:
             self.stop.check()
-        return list((connection or self.session).execute(sql).fetchall())
+        rows = list((connection or self.session).execute(sql).fetchall())
+        if connection is None and changes_rows(sql):
+            self.rows_changed = rows[0][0] if rows and rows[0] else -1
+        return rows
 
     def explain(self, error: Exception) -> str:
         return str(error).partition("\n\n")[0]

@@ -17,7 +17,7 @@ class PostgresRangeDialect(RangeDialect):
     random = "random()"
 
     def fingerprint(self, source: SqlSource, columns: Sequence[Column]) -> str:
-        return f'hashtextextended(ROW({source.db.dialect.name_list(columns)})::text COLLATE "C", 0)'
+        return str(source.db.dialect.row_hash(columns))
 
     def is_among(self, sql: str, numbers: Iterable[int]) -> str:
         return f"{sql} IN (SELECT unnest('{{{','.join(map(str, numbers))}}}'::bigint[]))"
