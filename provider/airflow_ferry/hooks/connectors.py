@@ -43,7 +43,9 @@ def connection_end(
             return connector
     except NoUriForm as error:
         refusal = error
-    return _through_hook(Connection.get(conn_id), role, hook_params, refusal)
+    connector = _through_hook(Connection.get(conn_id), role, hook_params, refusal)
+    connector.conn_id = conn_id
+    return connector
 
 
 def job_result(conn_id: str | None, job_id: str) -> SourceEnd:
