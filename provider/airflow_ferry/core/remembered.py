@@ -13,7 +13,7 @@ from airflow_ferry.core.tables.registry import connector_for
 from airflow_ferry.core.tables.state import Entry
 from airflow_ferry.core.tables.store import Change, TableStore, commit
 
-_PROGRESS = ("watermark", "mirror")
+_PROGRESS = ("watermark", "mirror", "fingerprints")
 """The kinds of entry without which the next run reads everything, and ends with the same rows."""
 _FILES = "files"
 

@@ -45,6 +45,7 @@ def mask_stored_rows(destination: Connector | None, found: NotYetMasked) -> None
         signatures = {column: masks.signature(column) for column in masks.by_column}
         with closing(Pipeline(source, options, destination.stop)) as pipeline:
             load = TableLoad(store, pipeline)
+            load.checks_masks = False
             load.retrying(partial(_rewrite, load, signatures))
     for column in clear:
         log.info("Masked the values that %s already had in %r.", name, column)

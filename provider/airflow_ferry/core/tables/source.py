@@ -138,7 +138,7 @@ class TableSource(ABC):
         return highest, None
 
     def changed_rows(self, columns: Sequence[Column], tracing: Tracing) -> ChangedRows | None:
-        """A view of itself that leaves out unchanged rows, if it can tell them. It reads nothing yet.
+        """A view of itself without its unchanged rows, if it can tell them. It reads nothing yet.
 
         :param columns: those in which a change counts.
         """

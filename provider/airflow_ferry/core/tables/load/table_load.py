@@ -63,7 +63,9 @@ class TableLoad:
         if self.options.is_append and self.options.load_id and store.capabilities.keeps_receipts:
             self.receipt = StateKey(RECEIPT, self.options.load_id)
         self._on_commit = on_commit
-        self._had_rows, self._sees_state = False, True
+        self._had_rows = False
+        self.checks_masks = True
+        """Whether to compare its masks with those that the table's rows have."""
         self._expected: dict[StateKey, Entry | None] = {}
         self._tracks_columns = store.capabilities.keeps_state and FilledColumns.applies(pipeline)
 
@@ -105,7 +107,7 @@ class TableLoad:
                 " Leave it out.",
             )
         if not (self.pipeline.masks or options.replaces):  # Asked outside the transaction.
-            self._sees_state = self.table.has_readable_state()
+            self.checks_masks = self.table.has_readable_state()
         if options.preoperator and not can.runs_sql:
             raise ConfigError(Option("preoperator"), f" is SQL, which {store.name} cannot run.")
         if Watermark.applies(self.pipeline) and not can.keeps_state:
@@ -237,8 +239,10 @@ class TableLoad:
     def _stored_masks(self, existing: Schema | None) -> StoredMasks:
         options = self.options
         renews = options.replaces or (options.strategy == "mirror" and not options.soft_delete)
-        masks = StoredMasks(self.store, self.table, self.pipeline, renews=renews)
-        masks.check(existing if self._sees_state else None)
+        masks = StoredMasks(
+            self.store, self.table, self.pipeline, renews=renews, may_change=options.full_refresh
+        )
+        masks.check(existing if self.checks_masks else None)
         return masks
 
     def _load(self) -> None:

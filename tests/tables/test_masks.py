@@ -1,0 +1,209 @@
+"""Masks hide a column's values everywhere, also those that were loaded before the mask."""
+
+import hashlib
+import hmac
+import logging
+import traceback
+from datetime import date, datetime
+from decimal import Decimal
+from uuid import UUID
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.core.tables.options import LoadOptions
+
+KEY = "a key of the test's own"
+
+
+def sha(text):
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def keyed(text, key=KEY):
+    return hmac.new(key.encode(), text.encode(), "sha256").hexdigest()
+
+
+@pytest.fixture
+def shop(new_database):
+    source = new_database("sqlite")
+    source.run("CREATE TABLE t (id int PRIMARY KEY, email varchar(20), pin int, at int)")
+    source.run("INSERT INTO t VALUES (1, 'ann@example.com', 11, 1), (2, NULL, 22, 2)")
+    source.run("INSERT INTO t VALUES (3, 'cy@example.com', NULL, 3)")
+    return source
+
+
+@pytest.mark.parametrize(
+    ("mask", "cases"),
+    [
+        ("hash", {"Ann": sha("Ann"), "": sha(""), "é": sha("é")}),
+        ("md5", {"Ann": hashlib.md5(b"Ann").hexdigest()}),
+        ("hmac", {"Ann": keyed("Ann")}),
+        ("redact", {"Ann": "REDACTED"}),
+        ("fixed:a:b", {"Ann": "a:b"}),
+        ("stars", {"Ann": "***"}),
+        ("partial:2", {"abcdefg": "ab***fg", "abcd": "****"}),
+        ("first_letter", {"Ann": "A**", "A": "*"}),
+        ("email", {"ann@a.org": "a**@a.org", "a@a.org": "*@a.org", "x@y, z@y": "********"}),
+        ("phone", {"+1 555-0199": "******99"}),
+        ("credit_card", {"4111 1111 1111 1234": "************1234", "1234": "****"}),
+        ("ssn", {"000-12-3456": "*****3456", "unknown": "*******"}),
+        ("round:1000", {52499: 52000, 52500: 53000, -1: 0}),
+        ("range:10", {34: "30-40", 40: "40-50"}),
+        ("year_only", {date(1990, 5, 17): 1990}),
+        ("month_year", {datetime(1990, 5, 17, 8): "1990-05"}),
+    ],
+)
+def test_each_method(load, tmp_path, mask, cases):
+    rows = [{"v": value} for value in [*cases, None]]
+    load([rows], f"parquet://{tmp_path}/x.parquet", masks={"v": mask}, mask_key=KEY)
+    assert pq.read_table(tmp_path / "x.parquet")["v"].to_pylist() == [*cases.values(), None]
+
+
+def test_a_value_masks_alike_from_every_source(db, load, tmp_path):
+    uuid = "0a1b2c3d-0000-4000-8000-00000000abcd"
+    row = {"n": 42, "d": Decimal("1.50"), "day": date(2024, 1, 2), "u": UUID(uuid), "s": "007"}
+    masks = dict.fromkeys(row, "sha256")
+    wanted = [dict(zip(row, map(sha, ["42", "1.5", "2024-01-02", uuid, "007"]), strict=True))]
+    (tmp_path / "in.csv").write_text(f"n,d,day,u,s\n42,1.5,2024-01-02,{uuid},007\n")
+    load([[row]], db)
+    sources = [db, [[row]], [pa.RecordBatch.from_pylist([row])], f"csv://{tmp_path}/in.csv"]
+    for source in sources:
+        load(source, f"parquet://{tmp_path}/x.parquet", masks=masks, strategy="replace")
+        assert pq.read_table(tmp_path / "x.parquet").to_pylist() == wanted
+
+
+def test_a_transform_gets_masked_values(shop, load, tmp_path):
+    def copied(rows):
+        return [{"again": row["email"]} for row in rows if row["id"] == 1]
+
+    load(shop, f"parquet://{tmp_path}/x.parquet", masks={"email": "redact"}, transform=copied)
+    assert pq.read_table(tmp_path / "x.parquet").to_pylist() == [{"again": "REDACTED"}]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"strategy": "merge"},
+        {"strategy": "merge", "incremental_key": "at"},
+        {"strategy": "append", "incremental_key": "at"},
+        {"strategy": "scd2", "incremental_key": "at"},
+    ],
+)
+def test_a_later_mask_reaches_rows_that_the_source_has_lost(shop, db, load, options):
+    load(shop, db, **options)
+    shop.run("DELETE FROM t WHERE id = 1")
+    shop.run("INSERT INTO t VALUES (4, 'di@example.com', 44, 4)")
+    for _ in range(2):
+        load(shop, db, masks={"email": "hmac", "pin": "sha256"}, mask_key=KEY, **options)
+        assert db.run("SELECT id, email, pin FROM t ORDER BY id") == [
+            (1, keyed("ann@example.com"), sha("11")),
+            (2, None, sha("22")),
+            (3, keyed("cy@example.com"), None),
+            (4, keyed("di@example.com"), sha("44")),
+        ]
+
+
+def test_a_key_that_is_masked_later_doubles_no_row(shop, db, load):
+    load(shop, db, strategy="merge")
+    load(shop, db, strategy="merge", masks={"id": "sha256"})
+    assert sorted(db.run("SELECT id FROM t")) == sorted((sha(n),) for n in "123")
+
+
+def test_a_mask_that_changes_or_goes_needs_a_refresh(shop, db, load):
+    load(shop, db, strategy="merge", masks={"email": "hmac"}, mask_key=KEY)
+    assert KEY not in str(db.run("SELECT * FROM _ferry_state"))
+    for other in ({"masks": {"email": "hmac"}, "mask_key": "x"}, {"masks": {"email": "md5"}}, {}):
+        with pytest.raises(ConfigError, match=r"masked with hmac.*full_refresh=True"):
+            load(shop, db, strategy="merge", **other)
+    load(shop, db, strategy="merge", full_refresh=True)
+    load(shop, db, strategy="merge", masks={"email": "stars"})
+    assert db.run("SELECT email FROM t WHERE id = 3") == [("*" * 14,)]
+
+
+def test_hashes_are_not_hashed_again_when_the_state_is_lost(shop, load, new_database):
+    db, options = new_database("sqlite"), {"strategy": "merge", "masks": {"email": "sha256"}}
+    load(shop, db, **options)
+    db.run("DELETE FROM _ferry_state")
+    shop.run("DELETE FROM t WHERE id = 1")
+    with pytest.raises(ConfigError, match="look like hashes"):
+        load(shop, db, **options)
+    load(shop, db, excluded_values="keep", **options)
+    load(shop, db, **options)
+    assert db.run("SELECT email FROM t WHERE id = 1") == [(sha("ann@example.com"),)]
+
+
+def test_an_append_to_a_file_leaves_no_clear_value(shop, load, tmp_path):
+    uri, masks = f"csv://{tmp_path}/x.csv", {"email": "sha256"}
+    load(shop, uri)
+    with pytest.raises(ConfigError, match="from before its mask"):
+        load(shop, uri, strategy="append", masks=masks)
+    load(shop, uri, strategy="replace", masks=masks)
+    load(shop, uri, strategy="append", masks=masks)
+    text = (tmp_path / "x.csv").read_text()
+    assert (text.count(sha("ann@example.com")), text.count("@")) == (2, 0)
+
+
+@pytest.mark.parametrize("mask", ["sha256", "round:5"])
+def test_no_error_or_log_shows_a_masked_value(shop, load, tmp_path, caplog, mask):
+    caplog.set_level(logging.DEBUG)
+    shop.run("DROP TABLE t")
+    shop.run("CREATE TABLE t (born date)")
+    shop.run("INSERT INTO t VALUES ('2001-01-01'), ('private ' || x'ff')")
+    with pytest.raises(FerryError, match="born") as error:
+        load(shop, f"csv://{tmp_path}/x.csv", masks={"born": mask})
+    shown = "".join(traceback.format_exception(error.value)) + caplog.text
+    assert "private" not in shown
+    assert "2001" not in shown
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"masks": {"emial": "md5"}}, "masks names the column 'emial'.*Did you mean 'email'"),
+        ({"masks": {"email": "hmac"}}, "needs a key"),
+        ({"masks": {"id": "redact"}}, "part of the key"),
+        ({"masks": {"at": "md5"}, "incremental_key": "at"}, "cannot have a mask"),
+    ],
+)
+def test_bad_masks_are_refused_before_anything_is_written(shop, load, tmp_path, options, message):
+    with pytest.raises(ConfigError, match=message):
+        load(shop, f"sqlite:///{tmp_path}/x.db", strategy="merge", **options)
+    assert not (tmp_path / "x.db").exists()
+
+
+def test_a_mistyped_mask_hands_no_row_to_a_users_destination(load):
+    class Keeper:
+        rows = ()
+
+        def persist(self, batch):
+            self.rows += tuple(batch)
+
+    with pytest.raises(ConfigError, match="emial"):
+        load([[{"email": "a"}]], keeper := Keeper(), masks={"emial": "md5"})
+    assert keeper.rows == ()
+
+
+@pytest.mark.parametrize(
+    ("mask", "message"),
+    [
+        ("sha265", "Did you mean 'sha256'"),
+        ("noise", "another mask in every run"),
+        ("partial:hunter2", "whole number"),
+        ("hmac:hunter2", "mask_key_conn_id"),
+    ],
+)
+def test_a_wrong_method_is_refused_without_its_parameter(mask, message):
+    with pytest.raises(ConfigError, match=message) as error:
+        LoadOptions(masks={"v": mask})
+    assert "hunter2" not in str(error.value)
+
+
+def test_the_command_takes_its_key_from_the_environment(shop, ferry_copy, tmp_path, monkeypatch):
+    arguments = shop, f"csv://{tmp_path}/x.csv", "--table t --mask email=hmac"
+    assert "FERRY_MASK_KEY" in ferry_copy(*arguments)
+    monkeypatch.setenv("FERRY_MASK_KEY", KEY)
+    assert ferry_copy(*arguments) == ""
+    assert keyed("cy@example.com") in (tmp_path / "x.csv").read_text()
