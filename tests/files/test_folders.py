@@ -117,7 +117,7 @@ def test_the_files_of_a_table_with_a_log_are_not_its_rows(folder, path, log):
 def test_a_slash_makes_the_destination_a_folder(folder, format_):
     for strategy, count in [(None, 1), ("append", 2), ("replace", 1)]:
         write(folder, "rental/", strategy, format_)
-        assert [path.name for path in (folder / "rental").iterdir()] == [f"data.{format_}"]
+        assert len(list((folder / "rental").glob(f"*.{format_}"))) == count
         assert len(rows(folder, "rental/", format_)) == count
     if format_ == "parquet":
         assert pq.read_table(folder / "rental").to_pylist() == [{"n": 1}]

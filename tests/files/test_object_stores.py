@@ -79,7 +79,6 @@ def test_a_folder_is_written_and_its_name_read_as_a_column(bucket):
 
     copy_table([OLD], folder("t/year=2024/"))
     copy_table([NEW], folder("t/year=2025/"))
-    assert names(bucket / "t/year=2024") == ["data.parquet"]
     for path in ("t/", "t/**/*.parquet"):
         assert table_of(folder(path))["year"].to_pylist() == [2024, 2025]
 

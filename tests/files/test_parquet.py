@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from airflow_ferry.core.connectors.files import parquet_writer
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.tables.source import BATCH_BYTES
 
@@ -55,14 +54,13 @@ def test_sparks_timestamps_are_neither_wrapped_nor_cut(folder, values):
     assert folder.table("a.parquet")["v"].equals(table["v"])
 
 
-def test_batches_and_row_groups_are_bounded(folder, monkeypatch):
-    monkeypatch.setattr(parquet_writer, "ROW_GROUP_BYTES", BATCH_BYTES)
+def test_batches_and_row_groups_are_bounded(folder):
     pq.write_table(pa.table({"v": ["x" * 10_000] * 2000}), folder / "a.parquet")
     assert max(b.nbytes for b in folder.table("a.parquet").to_batches()) < 2 * BATCH_BYTES
     folder.load("a.parquet", "b.parquet?compression=zstd")
     metadata = pq.read_metadata(folder / "b.parquet")
     assert metadata.num_rows == 2000
-    assert metadata.num_row_groups >= 3
+    assert metadata.num_row_groups == 2
     assert metadata.row_group(0).column(0).compression == "ZSTD"
 
 

@@ -56,6 +56,7 @@ class KnownRows:
         self._key_name = str(rows.options.incremental_key)
         [self._key] = [c for c in columns if c.name == rows.options.renamed(self._key_name)]
         shared = [column for column in columns if column.name in old.describe().names]
+        shared = [column for column in shared if column.name != rows.options.loaded_at_column]
         id_ = [column for column in shared if column.name in rows.schema.primary_key]
         self._id = id_ if len(id_) == len(rows.schema.primary_key) else []
         # The source's own key may be another source's too, so only the user's is trusted alone.

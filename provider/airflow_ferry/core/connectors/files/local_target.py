@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from airflow_ferry.core.connectors.files.location import Location
+from airflow_ferry.core.connectors.files.lock import FileLock, sync_folder
 from airflow_ferry.core.connectors.files.receipts import Receipts
-from airflow_ferry.core.errors import FerryError, Option
 from airflow_ferry.core.mover import StopSignal
-from airflow_ferry.core.mover.stop import POLL_SECONDS
 
 
 class LocalTarget:
@@ -29,42 +26,26 @@ class LocalTarget:
     def __init__(self, location: Location, lock_timeout: float, stop: StopSignal) -> None:
         real = location.resolved
         self._path = Path(real.path)
-        self._lock, self._draft, self._receipts, self._new_receipts = (
+        lock, self._draft, self._receipts, self._new_receipts = (
             Path(real.hidden(role).path) for role in ("lock", "draft", "loads", "loads-draft")
         )
-        self._lock_timeout, self._stop = lock_timeout, stop
-        self._held: int | None = None
-        """The descriptor of the lock."""
+        self._lock = FileLock(lock, self._path, lock_timeout, stop)
         self._load_id: str | None = None
 
     def lock(self) -> None:
         """Wait for other loads, and settle what a killed one left. May be called again."""
-        if self._held is not None:
-            return
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        deadline = time.monotonic() + self._lock_timeout
-        while (held := self._try_lock()) is None:
-            if time.monotonic() > deadline:
-                raise FerryError(
-                    f"Another load has been writing {self._path} for {self._lock_timeout:g}"
-                    " seconds. Try again later, or raise ",
-                    (Option("lock_timeout"), "."),
-                )
-            self._stop.sleep(POLL_SECONDS)
-        self._held = held
-        self._settle()
+        if not self._lock.is_held:
+            self._lock.acquire()
+            self._settle()
 
     def unlock(self) -> None:
-        held, self._held, self._load_id = self._held, None, None
-        if held is None:
-            return
+        self._load_id = None
         try:
-            with suppress(OSError):  # The next load settles what this one cannot.
-                self._settle()
+            if self._lock.is_held:
+                with suppress(OSError):  # The next load settles what this one cannot.
+                    self._settle()
         finally:
-            with suppress(OSError):
-                self._lock.unlink()
-            os.close(held)
+            self._lock.release()
 
     def receipts(self) -> dict[str, int]:
         """When each append was made. Only the lock's holder can tell what became of the last."""
@@ -92,21 +73,7 @@ class LocalTarget:
             pending = {"id": self._load_id, "size": self._draft.stat().st_size}
             self._write_receipts(Receipts(self.receipts(), pending))
         self._draft.replace(self._path)
-        self._sync_folder()
-
-    def _try_lock(self) -> int | None:
-        lock = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # The holder before may have removed the file since it was opened here.
-            if os.path.samestat(os.fstat(lock), self._lock.stat()):
-                return lock
-        except OSError as error:
-            if not isinstance(error, BlockingIOError | FileNotFoundError):
-                os.close(lock)
-                raise
-        os.close(lock)
-        return None
+        sync_folder(self._path.parent)
 
     def _settle(self) -> None:
         """Decide a pending append, and only then remove the draft that is the evidence."""
@@ -127,7 +94,7 @@ class LocalTarget:
             file.flush()
             os.fsync(file.fileno())
         self._new_receipts.replace(self._receipts)
-        self._sync_folder()
+        sync_folder(self._path.parent)
 
     def _inherit_permissions(self) -> None:
         if not self._path.exists():
@@ -139,11 +106,3 @@ class LocalTarget:
         with suppress(PermissionError):  # Some network filesystems have no modes.
             shutil.copystat(self._path, self._draft)  # Access control lists too.
             os.utime(self._draft)
-
-    def _sync_folder(self) -> None:
-        with suppress(OSError):  # Not every filesystem can, and the rename has happened.
-            folder = os.open(self._path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)

@@ -23,8 +23,6 @@ from airflow_ferry.core.values.misfit import Misfit, attempt, in_column
 from airflow_ferry.core.values.text import each
 from airflow_ferry.core.values.types import TEXT, digits, is_exact_number, type_name
 
-ROW_GROUP_BYTES = 16 << 20
-
 
 class ParquetWriter(Writer):
     def prepare(self) -> None:
@@ -77,7 +75,7 @@ class ParquetWriter(Writer):
             file, self._schema, compression=compression, dictionary_pagesize_limit=1 << 16
         ) as writer:
             batches = filter(len, chain(map(self.encode, old), encoded))
-            for group in gathered(batches, ROW_GROUP_BYTES):
+            for group in gathered(batches, self.group_bytes):
                 writer.write_table(pa.Table.from_batches(group), sum(map(len, group)))
                 group.clear()  # Or it would be held while the next one fills.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from urllib.parse import unquote
 
@@ -11,6 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_ferry.core.connectors.files.csv_layout import Layout
+from airflow_ferry.core.connectors.files.folder.hive import NULL
+from airflow_ferry.core.connectors.files.folder.reading import partition_columns
 from airflow_ferry.core.connectors.files.guess import Guess
 from airflow_ferry.core.connectors.files.location import Location
 from airflow_ferry.core.connectors.files.options import FileOptions
@@ -21,17 +23,17 @@ from airflow_ferry.core.values.misfit import Misfit
 from airflow_ferry.core.values.text import to_text
 from airflow_ferry.core.values.types import TEXT
 
-_NULL = "__HIVE_DEFAULT_PARTITION__"
 _FOLDER = re.compile(r"(?<![^/])([^/=]+)=([^/=]*)/")
 _WITHOUT = "Set the option partitions=false to read only what is inside the files."
 
 
 class Partitions:
-    def __init__(self, files: Iterable[Location], options: FileOptions) -> None:
+    def __init__(self, files: Sequence[Location], options: FileOptions) -> None:
         self._texts: dict[str, dict[str, str | None]] = {}
         """For each key, its value above each file that has it."""
+        self._known = partition_columns(files) if options.partitions else {}
         for file in files if options.partitions else ():
-            for key, text in _keys(file, options.null).items():
+            for key, text in _keys(file, options.null, self._known).items():
                 self._texts.setdefault(key, {})[str(file)] = text
         self._guesses = {key: self._guess(key, options) for key in self._texts}
         self._inner: dict[str, Column] = {}
@@ -42,6 +44,8 @@ class Partitions:
         for key, guess in self._guesses.items():
             if key in found and found[key].type != pa.null():
                 self._inner[key] = found[key]
+            elif key in self._known:
+                found[key] = self._known[key]
             else:
                 reading = guess.reading(set())
                 is_standard = not reading or reading.spelling.is_standard
@@ -67,7 +71,8 @@ class Partitions:
         return values if text is None else values.fill_null(value[0])
 
     def _typed(self, text: pa.Array, column: Column) -> pa.Array:
-        reading = self._guesses[column.name].reading(set())
+        is_known = column.name in self._known
+        reading = None if is_known else self._guesses[column.name].reading(set())
         try:
             if reading and column.type != TEXT and not text.null_count:
                 text = text if reading.spelling.is_standard else reading.read(text)
@@ -83,14 +88,14 @@ class Partitions:
         return guess
 
 
-def _keys(file: Location, null: str) -> dict[str, str | None]:
+def _keys(file: Location, null: str, known: Container[str]) -> dict[str, str | None]:
     keys: dict[str, str | None] = {}
     for parts in _FOLDER.findall(file.path):
         try:
             key, text = (unquote(part, errors="strict").encode().decode() for part in parts)
         except UnicodeError:
             raise FerryError(f"A folder of {file} is not named in UTF-8. {_WITHOUT}") from None
-        value = None if text == _NULL or (null and text == null) else text
+        value = None if text == NULL or (null and text == null and key not in known) else text
         if keys.setdefault(key, value) != value:
             raise FerryError(f"The folders of {file} give {key!r} two values. {_WITHOUT}")
     return keys

@@ -26,7 +26,14 @@ def refusals(location: Location, file: Location, options: LoadOptions) -> Iterat
         yield f"Ferry reads zip files but writes none. Use .gz for {location}."
     if options.strategy in ("merge", "delete+insert"):
         instead = _instead_of_merge(location, options)
+        if options.strategy == "delete+insert":
+            instead = instead, " A folder, named with a slash at its end, takes it too."
         yield f"{options.strategy} needs a database, and {location} is a file. ", instead
+    if options.partition_by:
+        yield (
+            (Option("partition_by"), f" needs a folder of its own, and {file} is a file."),
+            " Name a new folder, with a slash at its end.",
+        )
     if options.preoperator:
         yield Option("preoperator"), f" needs a database, and {location} is a file."
     if options.primary_key and not options.interval:
@@ -43,8 +50,7 @@ def refusals(location: Location, file: Location, options: LoadOptions) -> Iterat
     if options.is_append and not options.replaces and not location.is_local:
         yield (
             f"Ferry cannot lock {location}, so an append could lose another's rows or happen twice."
-            " Use replace with a file for each run, and read them with a glob.",
-            (" Choose each run's", _IN_SQL) if options.incremental_key else "",
+            " Append to a folder, whose path ends in a slash."
         )
     if file.is_local and (path := Path(file.resolved.path)).exists() and not path.is_file():
         yield f"{path} is a folder or a device. Name a file."

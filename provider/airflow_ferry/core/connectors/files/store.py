@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
@@ -31,16 +32,26 @@ from airflow_ferry.core.tables.store import Capabilities, Change, StoredTable, T
 from airflow_ferry.core.tables.strategies import Append, Replace
 
 
-@dataclass
 class FileTable(StoredTable):
+    """A table that is known by its path."""
+
+    @property
+    @abstractmethod
+    def path(self) -> str:
+        """The file or folder that the user named, with its protocol unless it is local."""
+
+
+@dataclass
+class _OneFile(FileTable):
     name: TableName
     _location: Location
     _file: Location
     _target: LocalTarget | RemoteTarget
+    _options: FileOptions
+    _reader: type[FileSource]
 
     @property
     def path(self) -> str:
-        """The file or folder that the user named, with its protocol unless it is local."""
         return str(self._location)
 
     def describe(self) -> Schema | None:
@@ -52,6 +63,22 @@ class FileTable(StoredTable):
         with self._location.writing():
             made = self._target.receipts().get(key.name) if key.kind == RECEIPT else None
         return None if made is None else {"at": datetime.fromtimestamp(made, UTC).isoformat()}
+
+    def source(self) -> FileSource | None:
+        """It reads nothing until it is asked. None if the file holds nothing."""
+        if not self._file.is_file():
+            return None
+        if self._options.format != "parquet":
+            with closing(self._file.blocks(self._options.encoding)) as blocks:
+                if not any(block.strip() for block in blocks):
+                    return None
+        return self._reader(self._file, self._options)
+
+    def count(self) -> int:
+        if (source := self.source()) is None:
+            return 0
+        with closing(source):
+            return source.estimate() or 0  # A file's is exact.
 
 
 class FileStore(TableStore[Never]):
@@ -92,8 +119,8 @@ class FileStore(TableStore[Never]):
             )
         return TableName(self.name)
 
-    def table(self, name: TableName) -> FileTable:
-        return FileTable(name, self._location, self._file, self._target)
+    def table(self, name: TableName) -> _OneFile:
+        return _OneFile(name, self._location, self._file, self._target, self._options, self._reader)
 
     def check(self, table: TableName, options: LoadOptions, source: TableSource | None) -> None:
         with self._location.writing():
@@ -125,7 +152,8 @@ class FileStore(TableStore[Never]):
         change.check(table)
         is_append = isinstance(step.strategy, Append)
         with ExitStack() as stack:
-            old = self._old_rows(stack) if is_append and rows.columns else None
+            if old := table.source() if is_append and rows.columns else None:
+                stack.callback(old.close)
             writer = self._writer_for(rows, is_append, _cleared(old, rows) if old else [])
             with self._location.writing():
                 draft = stack.enter_context(self._target.replacement())
@@ -156,16 +184,6 @@ class FileStore(TableStore[Never]):
                 (f"{self.name} exists. Choose a ", Option("strategy")),
                 ": append or replace (merge and delete+insert need a database).",
             )
-
-    def _old_rows(self, stack: ExitStack) -> FileSource | None:
-        """The file as a source, which reads nothing until it is asked. None if it holds nothing."""
-        if not self._file.is_file():
-            return None
-        if self._options.format != "parquet":
-            with closing(self._file.blocks(self._options.encoding)) as blocks:
-                if not any(block.strip() for block in blocks):
-                    return None
-        return stack.enter_context(closing(self._reader(self._file, self._options)))
 
     def _writer_for(self, rows: Rows, is_append: bool, cleared: list[str]) -> Writer:
         columns = rows.columns

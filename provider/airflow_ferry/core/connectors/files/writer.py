@@ -15,6 +15,8 @@ from airflow_ferry.core.errors import FerryError, Message, Option
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.tables.schema import Column
 
+GROUP_BYTES = 16 << 20
+
 
 @dataclass(kw_only=True)
 class Writer(ABC):
@@ -24,12 +26,14 @@ class Writer(ABC):
     options: FileOptions
     columns: Sequence[Column]
     """The load's columns. `prepare` may give them the types that the file has."""
-    exists: bool
-    is_appending: bool
-    is_frozen: bool
-    cleared: Collection[str]
+    exists: bool = False
+    is_appending: bool = False
+    is_frozen: bool = False
+    cleared: Collection[str] = ()
     """The columns that become null in the old rows."""
     stop: StopSignal
+    group_bytes: int = GROUP_BYTES
+    """The most that a format gathers before it writes, as Parquet does for a row group."""
 
     @abstractmethod
     def prepare(self) -> None:

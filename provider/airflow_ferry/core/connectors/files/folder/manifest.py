@@ -1,0 +1,119 @@
+"""What a folder holds after a commit: its files, their columns, and the state of its loads."""
+
+from __future__ import annotations
+
+import json
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from posixpath import basename
+from typing import Any
+
+import pyarrow as pa
+
+from airflow_ferry.core.connectors.files.folder.spans import Span
+from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.tables.schema import Column, Schema
+from airflow_ferry.core.tables.state import Entry, StateKey
+
+FORMAT_VERSION = 1
+OWN = ".ferry"
+"""The folder for manifests and drafts. Their suffixes keep them out of readers' globs."""
+PART = re.compile(r"part-(?P<began>\d{20})-[0-9a-f]{8}-\d+\.\w+")
+"""A data file's name: its load's id, and a number. No name is ever used twice."""
+
+
+@dataclass(frozen=True)
+class DataFile:
+    path: str
+    """Below the folder."""
+    rows: int
+    spans: dict[str, Span] = field(default_factory=dict, compare=False)
+    """Those that have been needed so far."""
+
+    @property
+    def draft(self) -> str:
+        """Where it is until its commit."""
+        return f"{OWN}/{basename(self.path).partition('.')[0]}.draft"
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What all files of a folder have in common."""
+
+    columns: tuple[Column, ...]
+    partition_by: tuple[str, ...]
+    options: Mapping[str, Any]
+    """The format, and the options that a reader must know."""
+
+    def column(self, name: str) -> Column:
+        return Schema(self.columns).column(name)
+
+    @property
+    def keys(self) -> list[Column]:
+        return list(map(self.column, self.partition_by))
+
+    @property
+    def inner(self) -> list[Column]:
+        """The columns that are inside the files."""
+        return [column for column in self.columns if column.name not in self.partition_by]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    number: int
+    load: str
+    """The id of the load that made it."""
+    shape: Shape
+    files: Sequence[DataFile]
+    removed: Sequence[str] = ()
+    """The files that this commit took out, which may not have been deleted yet."""
+    state: Mapping[StateKey, Entry]
+
+    def dump(self) -> bytes:
+        schema = pa.schema(column.field for column in self.shape.columns)
+        stored = {
+            "version": FORMAT_VERSION,
+            "number": self.number,
+            "load": self.load,
+            "schema": b64encode(schema.serialize()).decode(),
+            "partition_by": self.shape.partition_by,
+            "options": self.shape.options,
+            "files": [[file.path, file.rows, file.spans] for file in self.files],
+            "removed": self.removed,
+            "state": list(self.state.items()),
+        }
+        return json.dumps(stored).encode()
+
+    @classmethod
+    def parse(cls, content: bytes, name: object) -> Manifest:
+        try:
+            stored = json.loads(content)
+            if stored["version"] == FORMAT_VERSION:
+                schema = pa.ipc.read_schema(pa.py_buffer(b64decode(stored["schema"])))
+                columns = Schema.of_arrow(schema).columns
+                return cls(
+                    number=stored["number"],
+                    load=stored["load"],
+                    shape=Shape(columns, tuple(stored["partition_by"]), stored["options"]),
+                    files=[
+                        DataFile(_own(path), rows, {n: Span(*span) for n, span in spans.items()})
+                        for path, rows, spans in stored["files"]
+                    ],
+                    removed=list(map(_own, stored["removed"])),
+                    state={StateKey(*key): entry for key, entry in stored["state"]},
+                )
+        except (ValueError, KeyError, TypeError):
+            pass
+        raise FerryError(
+            f"{name}, the list of a folder's files, is damaged or from a newer Ferry. Upgrade"
+            " Ferry, or load into a new folder."
+        )
+
+
+def _own(path: str) -> str:
+    """Whatever a manifest says, Ferry moves and deletes only files that it could have written."""
+    if not re.fullmatch(rf"([^/=]+=[^/=]*/)*{PART.pattern}", path):
+        raise ValueError(path)
+    return path
