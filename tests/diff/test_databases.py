@@ -1,8 +1,8 @@
 """Whole databases, the command, the operator and the manual's examples."""
 
 import json
-import logging
 import shlex
+from unittest.mock import Mock
 
 import pytest
 from airflow.sdk import DAG
@@ -110,15 +110,16 @@ def test_the_command(shop, ferry_diff):
     assert "--primary-key names the column 'x'" in result.stderr
 
 
-def test_the_operator_fails_and_shows_keys_only_in_its_log(shop, context, caplog):
+def test_the_operator_fails_and_shows_keys_only_in_its_log(shop, context):
     shop[1].run("DELETE FROM customers")
     ends = {"source_conn_id": "shop", "destination_conn_id": "warehouse"}
     task = TableDiffOperator(task_id="t", **ends)
-    with caplog.at_level(logging.INFO), pytest.raises(TablesDiffer, match="1 missing") as error:
+    task._log = Mock()
+    with pytest.raises(TablesDiffer, match="1 missing") as error:
         task.execute(context)
     result = context["ti"].xcom["return_value"]
     assert [table["missing"] for table in result["tables"]] == [1, 0]
-    assert "424242" in caplog.text
+    assert "424242" in str(task.log.info.mock_calls)
     assert "'424242'" not in f"{error.value} {result} {context['task_state_store']}"
     assert len(context["task_state_store"]["ferry_report_0"]["parts"]) == 2
     assert (

@@ -123,6 +123,17 @@ def test_ferrys_own_columns_and_dead_rows_are_left_out(ends, load, diff, options
     assert (found.is_equal, found.destination_rows, found.key) == (True, 3, ["id"])
 
 
+def test_a_captures_marks_are_left_out(ends, load, diff):
+    source, copy = ends
+    load(source, copy)
+    copy.run("""
+        ALTER TABLE t ADD COLUMN _cdc_deleted BOOLEAN; ALTER TABLE t ADD COLUMN _cdc_lsn TEXT""")
+    copy.run("UPDATE t SET _cdc_deleted = (id = 1) WHERE id < 3")
+    found = diff(source, copy)
+    assert (counts(found), found.notes) == ((1, 0, 0), [])
+    assert found.ignored_columns == ["_cdc_deleted", "_cdc_lsn"]
+
+
 @pytest.mark.parametrize("key", [None, ["a", "b"]])
 @pytest.mark.parametrize("system", ["duckdb", "postgres"])
 def test_random_rows_with_repeated_and_null_keys(db, key, load, diff, monkeypatch):

@@ -56,7 +56,7 @@ def command(source_uri: str, destination_uri: str, as_json: bool, **options: Any
 def _compare(source_uri: str, destination_uri: str, options: dict[str, Any]) -> Diff:
     from airflow_ferry.core.diff.run import diff_tables
 
-    names = options["tables"] or ()
+    names: list[str] = list(options["tables"] or ())
     is_for_many = options["exclude_tables"] or options["destination_schema"]
     if len(names) == 1 and not (is_for_many or set("*?") & set(names[0])):
         options |= {"table": names[0], "tables": None}  # As `ferry copy` takes it.

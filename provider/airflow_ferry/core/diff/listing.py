@@ -30,17 +30,16 @@ class Listing:
 
     @classmethod
     def of(cls, source: Connector, destination: Connector, options: DiffOptions) -> Listing:
-        relations = source.relations()
-        choice = options.choose(relations)
+        relations, there = source.relations(), destination.relations()
+        schemas = list({relation.name.schema: relation for relation in relations}.values())
+        # A pattern may also name a table that only the destination has.
+        choice = options.choose(relations, [o for copy in there for o in _origins(copy, schemas)])
         for line in choice.summary():
             log.info("%s", line)
-        if not choice.chosen:
-            raise ConfigError("The source has no table to compare.")
         for pattern in map(Pattern, options.overrides or ()):
             if not any(pattern.matches(relation.name) for relation in relations):
                 raise pattern.unmatched("overrides", relations)
         has_schemas = destination.store(None).has_schemas
-        there = destination.relations()
         copies = _Copies(there)
         listing, chosen, known = cls([], []), set(choice.chosen), set()
         for relation in relations:
@@ -55,12 +54,14 @@ class Listing:
                 names = {name: own[name] for name in ("table", "destination_table")}
                 listing.lone.append(TableDiff(**names, only_in="source"))
         for copy in there:
-            origins = _origins(copy, choice.chosen) if copy not in known else ()
+            origins = _origins(copy, schemas) if copy not in known else ()
             for origin in filter(options.takes, origins):
                 if copies.find(name := options.copy_name(origin, has_schemas=has_schemas)) == copy:
                     names = {"table": str(origin.name), "destination_table": str(name)}
                     listing.lone.append(TableDiff(**names, only_in="destination"))
                     break
+        if not (listing.pairs or listing.lone):
+            raise ConfigError("Neither end has a table to compare.")
         return listing
 
 
@@ -131,9 +132,12 @@ def _own_options(options: DiffOptions, relation: Relation, has_schemas: bool) ->
     return own
 
 
-def _origins(copy: Relation, chosen: Sequence[Relation]) -> Iterator[Relation]:
-    """The tables that the source may have had, in a schema that is compared, for this copy."""
-    if copy.kind is Kind.TABLE:
-        for schema, like in {relation.name.schema: relation for relation in chosen}.items():
-            for name in dict.fromkeys((copy.name.name.removeprefix(f"{schema}_"), copy.name.name)):
-                yield replace(like, name=TableName(name, schema), kind=Kind.TABLE)
+def _origins(copy: Relation, schemas: Sequence[Relation]) -> Iterator[Relation]:
+    """The tables that the source may have had for this copy.
+
+    :param schemas: a table of each of the source's schemas.
+    """
+    for like in schemas if copy.kind is Kind.TABLE else ():
+        schema = like.name.schema
+        for name in dict.fromkeys((copy.name.name.removeprefix(f"{schema}_"), copy.name.name)):
+            yield replace(like, name=TableName(name, schema), kind=Kind.TABLE)
