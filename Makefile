@@ -46,6 +46,7 @@ bench: servers .venv/dev.stamp .venv-peers/peers.stamp  ## Ferry beside its peer
 	$(INSTALL) --python .venv-plain --constraint requirements/pins.txt \
 		--reinstall-package airflow-provider-ferry ".[postgres,mysql]"
 	$(BIN)/python -m benchmarks.peers $(ARGS)
+	$(BIN)/python -m benchmarks.diff
 
 servers:
 	@scripts/install-servers

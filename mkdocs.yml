@@ -41,6 +41,7 @@ nav:
       - generic-transfer.md
       - large-tables.md
       - cdc.md
+      - diff.md
       - ingestr.md
   - Treasure Data:
       - treasure-data.md

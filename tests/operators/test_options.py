@@ -30,6 +30,7 @@ MOVE = {**ENDS, "table": "t", "strategy": "append"}
 ENOUGH = {
     "DataMoverOperator": MOVE,
     "CdcOperator": {**ENDS, "tables": ["t"]},
+    "TableDiffOperator": {**ENDS, "table": "t"},
     "IngestrOperator": MOVE,
     "JobOperator": {"job_type": "j"},
     "TreasureDataQueryOperator": {"sql": "SELECT 1"},
