@@ -154,7 +154,7 @@ def test_past_a_number_of_changes_the_table_is_read_anew(
     shop, warehouse, new_run, caplog, monkeypatch, most, by_itself
 ):
     monkeypatch.setattr("airflow_ferry.core.ranges.catching_up.MOST_CHANGES", most)
-    monkeypatch.setattr("airflow_ferry.core.ranges.fingerprints._ROWS_IN_A_PILE", 10)
+    monkeypatch.setattr("airflow_ferry.core.tables.fingerprints._ROWS_IN_A_PILE", 10)
     run = new_run(shop, warehouse).stage()
     shop.run("UPDATE t SET v = 'new' WHERE id % 2 = 0")
     run.publish()

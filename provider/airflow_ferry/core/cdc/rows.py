@@ -16,18 +16,15 @@ from airflow_ferry.core.errors import ConfigError, Message, Option, parts_of
 from airflow_ferry.core.tables.load.columns import ColumnMatch
 from airflow_ferry.core.tables.load.pipeline import Pipeline
 from airflow_ferry.core.tables.load.rows import PipelineRows
+from airflow_ferry.core.tables.load.stamps import DELETED, SYNCED_AT
 from airflow_ferry.core.tables.log import UNCHANGED
 from airflow_ferry.core.tables.rows import Sink
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.strategies import ApplyChanges, Operation
 from airflow_ferry.core.values.misfit import Misfit
-from airflow_ferry.core.values.types import TEXT, TIMESTAMPTZ
+from airflow_ferry.core.values.types import TEXT
 
-SOFT_COLUMNS = (
-    Column("_cdc_lsn", TEXT),
-    Column("_cdc_deleted", pa.bool_()),
-    Column("_cdc_synced_at", TIMESTAMPTZ),
-)
+SOFT_COLUMNS = (Column("_cdc_lsn", TEXT), DELETED, SYNCED_AT)
 OPERATION = Column(ApplyChanges.OPERATION, pa.int16())
 UNCHANGED_PLACES = Column(ApplyChanges.UNCHANGED, TEXT)
 

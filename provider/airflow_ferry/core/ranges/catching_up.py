@@ -10,10 +10,10 @@ import logging
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from airflow_ferry.core.ranges.fingerprints import SOURCE, Comparison
 from airflow_ferry.core.ranges.staging import Receipt, StagedRanges
 from airflow_ferry.core.ranges.step import divisible_source, follow_plan, match_for_stages, shape
 from airflow_ferry.core.sql.divisible import FINGERPRINT
+from airflow_ferry.core.tables.fingerprints import MOST_CHANGES, SOURCE, Comparison
 from airflow_ferry.core.tables.load.columns import ColumnMatch
 from airflow_ferry.core.tables.load.parts import PartsSource
 from airflow_ferry.core.tables.load.pipeline import Pipeline
@@ -22,9 +22,6 @@ from airflow_ferry.core.tables.load.rows import PipelineRows
 from airflow_ferry.core.tables.load.table_load import TableLoad
 
 log = logging.getLogger(__name__)
-
-MOST_CHANGES = 500_000
-"""Their fingerprints go in one statement, which MariaDB limits to 16 MB by default."""
 
 
 @dataclass(frozen=True)

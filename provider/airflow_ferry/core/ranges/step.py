@@ -9,11 +9,17 @@ from airflow_ferry.core.sql.divisible import FINGERPRINT, DivisibleSource, with_
 from airflow_ferry.core.tables.load.columns import ColumnMatch
 from airflow_ferry.core.tables.load.table_load import TableLoad
 from airflow_ferry.core.tables.names import digest
+from airflow_ferry.core.tables.strategies import Scd2
 from airflow_ferry.core.values.digits import Digits
 
 
 def divisible_source(load: TableLoad) -> DivisibleSource:
     """The load's source, once it is certain that both ends allow a copy in ranges."""
+    if load.options.strategy == Scd2.name:
+        raise ConfigError(
+            "scd2 gives all versions of a run one time, which ranges that are copied apart cannot"
+            " have. Use DataMoverOperator."
+        )
     if load.store.shared_stages is None:
         raise ConfigError(
             "A copy in ranges needs a destination that several tasks can write to at once:"
@@ -60,7 +66,7 @@ def match_for_stages(load: TableLoad) -> ColumnMatch:
 def shape(load: TableLoad, match: ColumnMatch) -> str:
     """Staged rows can be published only by a load of the same shape."""
     pipeline = load.pipeline
-    steps = zip(pipeline.selected.columns, match.incoming.columns, match.columns, strict=True)
+    steps = zip(pipeline.selected.columns, match.incoming.columns, match.columns, strict=False)
     own = [step for step in steps if step[0] != FINGERPRINT]
     columns = [(c.name, c.native, c.type, c.asked) for step in own for c in step]
     bounds = pipeline.bounds or Interval(None, None)

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 from airflow_ferry.core.sql import strategies
+from airflow_ferry.core.sql.edits import Edits
 from airflow_ferry.core.sql.moved import MovedRows
 from airflow_ferry.core.sql.shared_stages import CombinedStage
 from airflow_ferry.core.sql.stage import Stage
@@ -15,7 +16,7 @@ from airflow_ferry.core.sql.staging import Staging
 from airflow_ferry.core.sql.table import SqlTable
 from airflow_ferry.core.tables.rows import Rows
 from airflow_ferry.core.tables.store import Change, Step, TablePlan
-from airflow_ferry.core.tables.strategies import Append, Mirror, Replace, Strategy
+from airflow_ferry.core.tables.strategies import Append, Mirror, Reconcile, Replace, Strategy
 
 
 class SqlChange:
@@ -25,6 +26,8 @@ class SqlChange:
         self._table, self._writer, self._staging = table, table.writer, staging
         self._actions: list[Callable[[], None]] = []
         self._moves: list[MovedRows] = []
+        self._edits = Edits(table)
+        self._unstaged: list[Rows] = []
 
     @property
     def refills(self) -> bool:
@@ -36,12 +39,17 @@ class SqlChange:
         """Do all that needs no lock. Rows skip the stage where that is faster, and as safe."""
         for step in self.change.steps:
             assert self.change.plan is not None
+            strategies.check(step.strategy, self._table, self.change.plan)
             self._actions.append(self._action(step, self.change.plan, may_share))
 
     def check(self) -> None:
         self.change.check(self._table)
         for moves in self._moves:
             moves.refuse(self._staging)
+        plan, steps = self.change.plan, self.change.steps
+        if plan and plan.existing and isinstance(steps[0].strategy if steps else None, Replace):
+            # Not every way of emptying a table tells how many rows went.
+            self._edits.deleted = self._table.count() if steps[0].rows else 0
 
     def altering(self) -> AbstractContextManager[None]:
         """Give the table its planned columns. `apply` runs inside this."""
@@ -69,6 +77,9 @@ class SqlChange:
             table.entries.forget(self.change.forgets)
         for action in self._actions:
             action()
+        if (edits := self._edits).is_counted:
+            inserted = edits.inserted + sum(rows.stats.rows_written for rows in self._unstaged)
+            self.change.counts.add(inserted=inserted, updated=edits.updated, deleted=edits.deleted)
         for name in map(table.db.dialect.quote, self.change.cleared):
             table.db.execute(f"UPDATE {table.sql} SET {name} = NULL WHERE {name} IS NOT NULL")
         if plan and plan.is_new:
@@ -85,17 +96,20 @@ class SqlChange:
     def _action(self, step: Step[Stage], plan: TablePlan, may_share: bool) -> Callable[[], None]:
         strategy, rows, table = step.strategy, step.rows, self._table
         if rows is None:
-            return partial(strategies.apply_to_all, strategy, table)
+            return partial(strategies.apply_to_all, strategy, self._edits)
         if isinstance(rows, CombinedStage):
             if self._can_refill(strategy, plan):
+                self._unstaged.append(rows.source)
                 return rows.refill
             return self._from_stage(strategy, rows.gathered(), plan, rows.source)
         if isinstance(rows, Stage):
             return self._from_stage(strategy, rows, plan, None)
         writers = rows.options.destination_parallelism if may_share else 1
         if self._can_refill(strategy, plan):
+            self._unstaged.append(rows)
             return self._refill(rows)
         if writers == 1 and self._can_write_directly(strategy, plan):
+            self._unstaged.append(rows)
             return partial(self._staging.write, table.sql, rows)
         stage = self._staging.stage(table.name, rows, writers)
         return self._from_stage(strategy, stage, plan, rows)
@@ -109,10 +123,14 @@ class SqlChange:
             rows.refuse_nulls([c for c in rows.columns if c.name in plan.existing.primary_key])
         if strategy.move_check:
             self._moves.append(MovedRows(self._table, rows, strategy, source))
-        return partial(strategies.apply, strategy, rows, self._table, plan)
+        return partial(strategies.apply, strategy, rows, self._edits, plan)
 
     def _can_write_directly(self, strategy: Strategy, plan: TablePlan) -> bool:
-        if _compares(strategy) or not self._writer.can_write_directly(self._table.name):
+        # A new table's own key refuses a repeated one.
+        is_first = plan.is_new and isinstance(strategy, Reconcile) and not strategy.incremental_key
+        if _compares(strategy) and not is_first:
+            return False
+        if not self._writer.can_write_directly(self._table.name):
             return False
         if plan.is_new:
             return not self._writer.ddl_commits

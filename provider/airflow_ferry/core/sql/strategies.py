@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from airflow_ferry.core.errors import ConfigError, FerryError, Option
 from airflow_ferry.core.interval import Interval
+from airflow_ferry.core.sql.dialect import ROW
+from airflow_ferry.core.sql.edits import Edits
 from airflow_ferry.core.sql.staged import StagedRows
 from airflow_ferry.core.sql.table import SqlTable
 from airflow_ferry.core.sql.unchanged import fetch_unchanged
 from airflow_ferry.core.tables.refusals import outside_the_interval
-from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.store import TablePlan
 from airflow_ferry.core.tables.strategies import (
     Append,
@@ -17,45 +22,59 @@ from airflow_ferry.core.tables.strategies import (
     Merge,
     Mirror,
     Operation,
+    Prune,
+    Reconcile,
     Replace,
+    Scd2,
     Strategy,
 )
 from airflow_ferry.core.tables.window import Window
 
 
-def apply(strategy: Strategy, rows: StagedRows, table: SqlTable, plan: TablePlan) -> None:
-    if plan.existing is None or plan.rebuilds:
-        table.writer.insert(table.name, rows.columns, rows.select)
+def check(strategy: Strategy, table: SqlTable, plan: TablePlan) -> None:
+    """Refuse what takes an exact comparison of rows, where the dialect has none."""
+    compares = strategy.stamps and strategy.key and strategy.edits
+    if compares and table.db.dialect.differs(plan.schema.columns, table.sql, ROW) is None:
+        raise ConfigError(
+            f"Ferry cannot tell in {table.db.name} whether a row has changed, which scd2, ",
+            (Option("soft_delete"), " and ", Option("loaded_at_column"), " with a key need."),
+            " Use merge or mirror without them.",
+        )
+
+
+def apply(strategy: Strategy, rows: StagedRows, edits: Edits, plan: TablePlan) -> None:
+    if plan.existing is None or plan.is_new:
+        edits.inserted += edits.insert(rows.columns, rows.select)
         return
-    nulled = [plan.existing.column(name) for name in strategy.nulled]
+    table, nulled = edits.table, [plan.existing.column(name) for name in strategy.nulled]
     match strategy:
         case Replace():
-            table.writer.replace_rows(table.name, rows.columns, rows.select)
+            edits.inserted += edits.replace_rows(rows.columns, rows.select)
         case Append():
-            _append(_checked(rows, table, nulled), table)
+            _append(_checked(rows, table, nulled), edits)
         case Merge():
-            _merge(_checked(rows, table, nulled), table, strategy.unsettled)
+            _merge(_checked(rows, table, nulled), edits, strategy.unsettled)
         case DeleteInsert():
-            _delete_insert(_checked(rows, table, nulled), table, strategy)
+            _delete_insert(_checked(rows, table, nulled), edits, strategy)
+        case Prune():
+            _prune(rows, edits, strategy)
         case Mirror():
-            table.writer.delete(table.name, table.db.dialect.negated(rows.includes(table.sql)))
-            _merge(_checked(rows, table, nulled), table)
+            if not strategy.is_partial:
+                _tidy(rows, edits, strategy, plan.existing)
+            _prune(rows, edits, strategy)
+            _mirror(rows.with_nulls(table.name, nulled), edits, strategy.marks)
+        case Scd2():
+            _prune(rows, edits, strategy)
+            _add_versions(rows.with_nulls(table.name, nulled), edits, strategy)
         case ApplyChanges():
-            _apply_changes(rows, table, strategy, nulled)
+            _apply_changes(rows, edits, strategy, nulled)
         case _:
             raise NotImplementedError(strategy)
 
 
-def apply_to_all(strategy: Strategy, table: SqlTable) -> None:
+def apply_to_all(strategy: Strategy, edits: Edits) -> None:
     """For a step without rows."""
-    if not isinstance(strategy, MarkDeleted):
-        table.writer.delete(table.name)
-        return
-    dialect = table.db.dialect
-    values = strategy.values.items()
-    sets = ", ".join(f"{dialect.quote(name)} = {dialect.literal(value)}" for name, value in values)
-    flag = dialect.quote(strategy.flag)
-    table.db.execute(f"UPDATE {table.sql} SET {sets} WHERE {flag} IS NULL OR {flag} = FALSE")
+    edits.deleted += edits.end(marks=strategy if isinstance(strategy, MarkDeleted) else None)
 
 
 def replaced_range(rows: StagedRows, interval: Interval | None) -> str:
@@ -79,49 +98,116 @@ def replaced_range(rows: StagedRows, interval: Interval | None) -> str:
 
 def _checked(rows: StagedRows, table: SqlTable, nulled: list[Column]) -> StagedRows:
     rows.refuse_lookalikes(table.name)
-    return rows.with_nulls(table.name, nulled) if nulled else rows
+    return rows.with_nulls(table.name, nulled)
 
 
-def _append(rows: StagedRows, table: SqlTable) -> None:
+def _append(rows: StagedRows, edits: Edits, among: str = "") -> None:
+    """:param among: the condition for the rows whose keys count as being there."""
     select = rows.select
     if rows.key:
-        select += f" WHERE NOT EXISTS (SELECT 1 FROM {table.sql} WHERE {rows.matches(table.sql)})"
-    table.writer.insert(table.name, rows.columns, select)
+        is_there = rows.matches(edits.sql) + (among and f" AND {among}")
+        select += f" WHERE NOT EXISTS (SELECT 1 FROM {edits.sql} WHERE {is_there})"
+    edits.inserted += edits.insert(rows.columns, select)
 
 
-def _merge(rows: StagedRows, table: SqlTable, unsettled: Interval | None = None) -> None:
-    if others := [column for column in rows.columns if column not in rows.key]:
-        if rows.is_unique and table.writer.upsert(table.name, rows.columns, rows.key, rows.select):
-            return
-        supersedes = rows.supersedes(table.sql, unsettled)
-        table.writer.update(table.name, others, rows.relation, supersedes)
-    _append(rows, table)
+def _update(rows: StagedRows, edits: Edits, columns: Sequence[Column], on: str) -> None:
+    if differs := rows.differs(edits.sql, columns):
+        edits.updated += edits.update(columns, rows.relation, f"{on} AND {differs}")
 
 
-def _delete_insert(rows: StagedRows, table: SqlTable, strategy: DeleteInsert) -> None:
+def _merge(rows: StagedRows, edits: Edits, unsettled: Interval | None = None) -> None:
+    table, others = edits.table, rows.others
+    if (
+        rows.is_unique
+        and others
+        and table.writer.upsert(table.name, rows.columns, rows.key, rows.select)
+    ):
+        edits.is_counted = False
+        return
+    _update(rows, edits, others, rows.supersedes(edits.sql, unsettled))
+    _append(rows, edits)
+
+
+def _delete_insert(rows: StagedRows, edits: Edits, strategy: DeleteInsert) -> None:
     doomed = replaced_range(rows, strategy.interval)
     if rows.key:
-        table.writer.delete(table.name, f"({doomed}) AND NOT {rows.stage_has(table.sql)}")
-        _merge(rows, table, strategy.unsettled)
+        edits.deleted += edits.end(f"({doomed}) AND NOT {rows.stage_has(edits.sql)}")
+        _merge(rows, edits, strategy.unsettled)
     else:
-        table.writer.delete(table.name, doomed)
-        _append(rows, table)
+        edits.deleted += edits.end(doomed)
+        _append(rows, edits)
+
+
+def _tidy(rows: StagedRows, edits: Edits, strategy: Mirror, existing: Schema) -> None:
+    """End the rows that no key can stand for, which a table without this key may have."""
+    if existing.primary_key and set(existing.primary_key) <= set(strategy.key):
+        return
+    nulls = " OR ".join(f"{edits.dialect.quote(name)} IS NULL" for name in strategy.key)
+    edits.deleted += edits.end(f"({nulls})", strategy.marks)
+    repeated = rows.repeated_in(edits.sql)
+    if not rows.db.first(f"SELECT 1 FROM {repeated.relation}"):
+        return
+    if strategy.marks:
+        raise FerryError(
+            f"{edits.table.name} has several rows with one {', '.join(strategy.key)}. Remove all"
+            " but one, or load once without ",
+            (Option("soft_delete"), " and with ", Option("full_refresh"), "."),
+        )
+    edits.deleted += edits.end(repeated.includes(edits.sql))
+
+
+def _prune(rows: StagedRows, edits: Edits, strategy: Reconcile) -> None:
+    if not strategy.is_partial:
+        is_missing = edits.dialect.negated(rows.includes(edits.sql))
+        edits.deleted += edits.end(is_missing, strategy.marks)
+
+
+def _mirror(rows: StagedRows, edits: Edits, marks: MarkDeleted | None) -> None:
+    # A key that is spelt anew but stays equal, such as `a` for `A`, is a change like any other.
+    is_respelt = rows.has_lookalikes(edits.table.name)
+    columns = rows.columns if is_respelt else rows.others
+    matches = rows.matches(edits.sql)
+    if marks:
+        is_back = f"{matches} AND NOT {edits.is_live(marks)}"
+        edits.inserted += edits.update(columns, rows.relation, is_back)
+    _update(rows, edits, columns, matches)
+    if is_respelt:  # Those that remain are two keys at the source.
+        rows.refuse_lookalikes(edits.table.name)
+    _append(rows, edits)
+
+
+def _add_versions(rows: StagedRows, edits: Edits, strategy: Scd2) -> None:
+    marks, quote = strategy.marks, edits.dialect.quote
+    assert marks is not None
+    is_live = edits.is_live(marks)
+    if strategy.incremental_key:  # Nothing says whether such a key replaces the stored one.
+        rows.refuse_lookalikes(edits.table.name)
+    closing = rows.with_values(
+        {strategy.valid_to: quote(strategy.valid_from), marks.flag: f"NOT {quote(marks.flag)}"}
+    )
+    is_outdated = f"{rows.supersedes(edits.sql, strategy.unsettled)} AND {is_live}"
+    on = f"{is_outdated} AND {rows.differs(edits.sql, rows.columns)}"
+    closed = edits.update([c for c in rows.columns if c.name in marks.values], closing, on)
+    edits.updated += closed
+    edits.inserted -= closed
+    _append(rows, edits, is_live)
 
 
 def _apply_changes(
-    rows: StagedRows, table: SqlTable, strategy: ApplyChanges, nulled: list[Column]
+    rows: StagedRows, edits: Edits, strategy: ApplyChanges, nulled: list[Column]
 ) -> None:
+    table = edits.table
     if strategy.unchanged:  # First, while the rows that hold the values are as they were.
         fetch_unchanged(rows, table, strategy.unchanged)
-    operation = table.db.dialect.quote(strategy.OPERATION)
+    operation = edits.dialect.quote(strategy.OPERATION)
     if Operation.DELETED in strategy.operations:
         deleted = rows.where(f"{operation} = {Operation.DELETED}")
         # A citext key that went from `a` to `A` and back deletes `A`, and then writes `a` again.
         if not strategy.has_source_key:
             deleted.refuse_lookalikes(table.name)
         if marks := [column for column in rows.columns if column.name in strategy.marks]:
-            table.writer.update(table.name, marks, deleted.relation, deleted.matches(table.sql))
+            edits.deleted += edits.update(marks, deleted.relation, deleted.matches(table.sql))
         else:
-            table.writer.delete(table.name, deleted.includes(table.sql))
+            edits.deleted += edits.end(deleted.includes(table.sql))
     if set(strategy.operations) - {Operation.DELETED}:
-        _merge(_checked(rows.where(f"{operation} <> {Operation.DELETED}"), table, nulled), table)
+        _merge(_checked(rows.where(f"{operation} <> {Operation.DELETED}"), table, nulled), edits)

@@ -199,8 +199,9 @@ def _open_destination(
         "preoperator",
         "full_refresh",
     )
-    names += ("partition_by", "dry_run")
+    names += ("partition_by", "dry_run", "loaded_at_column", "min_rows")
     unused: list[Message] = [Option(name) for name in names if getattr(options, name)]
+    unused += map(Option, options.given("max_deleted"))
     if options.incremental_key and not options.interval:
         unused.append((Option("incremental_key"), " without an interval"))
     if unused:

@@ -12,15 +12,24 @@ from airflow_ferry.core.errors import ConfigError, Option, suggest
 from airflow_ferry.core.interval import Interval, RawBound
 from airflow_ferry.core.mover import ErrorHandler, Transform
 from airflow_ferry.core.options import Options, option
+from airflow_ferry.core.tables.limits import parse_limit
 from airflow_ferry.core.tables.names import snake_case
-from airflow_ferry.core.tables.strategies import STRATEGIES, Append, DeleteInsert, Replace, Strategy
+from airflow_ferry.core.tables.strategies import (
+    STRATEGIES,
+    Append,
+    DeleteInsert,
+    Mirror,
+    Replace,
+    Scd2,
+    Strategy,
+)
 from airflow_ferry.core.values.mask_names import check_masks
 from airflow_ferry.core.values.type_names import check_types
 
-STRATEGY_LIST = "append, replace, merge or delete+insert"
+STRATEGY_LIST = "append, replace, merge, delete+insert, mirror or scd2"
 
 Names: TypeAlias = str | Sequence[str]
-StrategyName: TypeAlias = Literal["append", "replace", "merge", "delete+insert"]
+StrategyName: TypeAlias = Literal["append", "replace", "merge", "delete+insert", "mirror", "scd2"]
 ExcludedValues: TypeAlias = Literal["clear", "keep"]
 SchemaContract: TypeAlias = Literal["evolve", "freeze"]
 ColumnNames: TypeAlias = Literal["snake_case"]
@@ -269,6 +278,7 @@ class CopyOptions(ReadOptions):
         "Fail, and change nothing, if more rows would go: a count, or a share such as `10%`.",
         default=None,
         templated=True,
+        check=parse_limit,
         flag="--max-deleted",
     )
     max_bad_rows: int = option(
@@ -318,6 +328,15 @@ class CopyOptions(ReadOptions):
                 (" and leave ", _KEY, " out."),
             )
 
+    def check_mirror(self) -> None:
+        if self.soft_delete and self.strategy != Mirror.name:
+            raise ConfigError(Option("soft_delete"), " needs ", Option("strategy", "mirror"), ".")
+        if self.strategy == Mirror.name and self.incremental_key:
+            raise ConfigError(
+                ("mirror finds the changed rows by itself, and with ", _KEY, " would delete the"),
+                " others. Leave that out, or use merge.",
+            )
+
     def check_refresh_is_whole(self) -> None:
         if self.full_refresh and self.interval:
             raise ConfigError(
@@ -346,10 +365,16 @@ class LoadOptions(CopyOptions):
         return self.effective_strategy is Replace
 
     @property
+    def keeps_history(self) -> bool:
+        """Whether the table has rows that the source cannot give again. A refresh keeps them."""
+        return self.soft_delete or self.strategy == Scd2.name
+
+    @property
     def is_append(self) -> bool:
         """Whether doing the load twice could double rows, so that it needs a receipt."""
         return self.strategy == Append.name
 
     @property
     def effective_strategy(self) -> type[Strategy]:
-        return Replace if self.full_refresh else STRATEGIES[self.strategy or Append.name]
+        replaces = self.full_refresh and not self.keeps_history
+        return Replace if replaces else STRATEGIES[self.strategy or Append.name]

@@ -19,7 +19,6 @@ from airflow_ferry.core.connectors.postgres.encoding import Encoding
 from airflow_ferry.core.connectors.postgres.types import with_array_literals
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.mover import NativeBatch
-from airflow_ferry.core.sql.dialect import ROW
 from airflow_ferry.core.sql.stage import Stage, among
 from airflow_ferry.core.sql.writer import SqlWriter
 from airflow_ferry.core.tables.names import TableName, digest
@@ -139,14 +138,6 @@ class PostgresWriter(SqlWriter[PostgresDatabase]):
 
     def insert(self, table: TableName, columns: Sequence[Column], select: str) -> None:
         super().insert(table, columns, f"OVERRIDING SYSTEM VALUE {select}")
-
-    def update(self, table: TableName, columns: Sequence[Column], rows: str, on: str) -> None:
-        # Rewriting a row that is the same would only bloat the table. `*<>` compares the bytes.
-        stored, staged = (
-            self.dialect.name_list(columns, of) for of in (self.dialect.qualified(table), ROW)
-        )
-        differs = f"ROW({stored})::record *<> ROW({staged})::record"
-        super().update(table, columns, rows, f"{on} AND {differs}")
 
     def upsert(
         self, table: TableName, columns: Sequence[Column], key: Sequence[Column], select: str

@@ -28,6 +28,7 @@ from airflow_ferry.core.tables.load.reading import as_read, read
 from airflow_ferry.core.tables.load.selection import Selection
 from airflow_ferry.core.tables.load.sink_destination import SinkDestination
 from airflow_ferry.core.tables.load.spool import Spool
+from airflow_ferry.core.tables.load.stamps import Stamps
 from airflow_ferry.core.tables.load.survey import Survey
 from airflow_ferry.core.tables.options import LoadOptions, as_list
 from airflow_ferry.core.tables.rows import Sink
@@ -66,6 +67,8 @@ class Pipeline:
         self.masks = Masks(options)
         is_masked = self.masks and isinstance(source, TableSource)
         self._masked = MaskedSource(source, self.masks) if is_masked else source  # type: ignore[arg-type]
+        self.stamps = Stamps(options)
+        self._some_rows: TableSource | None = None
         self._on_progress = on_progress
         self._selection = Selection(options.include_columns, options.exclude_columns)
         self._types = dict(options.column_types or {})
@@ -110,7 +113,9 @@ class Pipeline:
         columns = list(map(self._given, declared.columns))
         self._check_distinct(declared.names)
         self.masks.check_key(key)
-        return Schema(tuple(columns), tuple(map(self.renamed, key)), declared.system)
+        self.stamps.check_free([column.name for column in columns])
+        schema = Schema(tuple(columns), tuple(map(self.renamed, key)), declared.system)
+        return self.stamps.added_to(schema) if columns else schema
 
     @property
     def is_untouched(self) -> bool:
@@ -134,6 +139,10 @@ class Pipeline:
             _ = self.schema
             if self.options.incremental_key:
                 self.window(self._table)
+
+    def read_from(self, rows: TableSource | None) -> None:
+        """Take the rows from this view of the source, or from the source itself again."""
+        self._some_rows = MaskedSource(rows, self.masks) if rows and self.masks else rows
 
     def renamed(self, name: str) -> str:
         return self.options.renamed(name)
@@ -254,7 +263,8 @@ class Pipeline:
     def _read(self, stored: Sequence[Column], native: bool = False) -> Source:
         columns = list(map(as_read, self._declared.columns, self.schema.columns, stored))
         window = self._window_of(self._table)
-        return read(self._table, columns, window, self.options.source_parallelism, native)
+        table = self._some_rows or self._table
+        return read(table, columns, window, self.options.source_parallelism, native)
 
     def _fit(
         self,
@@ -263,7 +273,9 @@ class Pipeline:
         check: Callable[[pa.Array, Column], None] = lambda values, column: None,
     ) -> pa.RecordBatch:
         arrays = {}
-        steps = zip(batch.columns, self._declared.columns, self.schema.columns, stored, strict=True)
+        all_values = *batch.columns, *self.stamps.arrays(len(batch))
+        all_declared = *self._declared.columns, *self.stamps.columns
+        steps = zip(all_values, all_declared, self.schema.columns, stored, strict=True)
         for values, declared, given, column in steps:
             with in_column(declared.name):
                 if given.asked:
@@ -307,7 +319,7 @@ class Pipeline:
         fatal: Callable[[Exception], bool] = lambda error: False,
     ) -> None:
         options, handler = self.options, self.options.destination_error_handler
-        table = self._spool if self._spool_stats else self.source
+        table = self._spool if self._spool_stats else self._some_rows or self.source
         is_whole = isinstance(table, TableSource) and (self._spool_stats or not self.bounds)
         expected = table.estimate() if is_whole and self._on_progress else None  # type: ignore[union-attr]
         is_spooling = bool(self._spool and destination is self._spool.collector)

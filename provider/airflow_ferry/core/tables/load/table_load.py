@@ -5,14 +5,18 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from datetime import UTC, datetime
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from airflow_ferry.core.errors import ConfigError, FerryError, Option
-from airflow_ferry.core.tables.load import keys, rehearsal
+from airflow_ferry.core.interval import to_stored
+from airflow_ferry.core.tables.load import keys, rehearsal, stamped
 from airflow_ferry.core.tables.load.columns import ColumnMatch
 from airflow_ferry.core.tables.load.filled import FilledColumns
+from airflow_ferry.core.tables.load.guards import Guards, check_min_rows
 from airflow_ferry.core.tables.load.pipeline import Pipeline
+from airflow_ferry.core.tables.load.reconciling import Reconciling
 from airflow_ferry.core.tables.load.rows import PipelineRows, TooNarrow
 from airflow_ferry.core.tables.load.stored_masks import NotYetMasked, StoredMasks
 from airflow_ferry.core.tables.load.watermark import Watermark
@@ -33,7 +37,9 @@ from airflow_ferry.core.tables.strategies import (
     STRATEGIES,
     DeleteInsert,
     Merge,
+    Mirror,
     MoveCheck,
+    Scd2,
     Strategy,
 )
 
@@ -68,6 +74,9 @@ class TableLoad:
         """Whether to compare its masks with those that the table's rows have."""
         self._expected: dict[StateKey, Entry | None] = {}
         self._tracks_columns = store.capabilities.keeps_state and FilledColumns.applies(pipeline)
+        self._reconciling: Reconciling | None = None
+        if store.capabilities.keeps_state and self.options.strategy in (Mirror.name, Scd2.name):
+            self._reconciling = Reconciling(pipeline)
 
     @cached_property
     def table(self) -> StoredTable:
@@ -135,13 +144,15 @@ class TableLoad:
         store.prepare(table)
         if self.receipt or Watermark.applies(self.pipeline) or self.pipeline.masks:
             store.prepare_state(table)
-        elif self._tracks_columns and not store.prepare_state(table, is_needed=False):
+        elif (self._tracks_columns or self._reconciling) and not store.prepare_state(
+            table, is_needed=False
+        ):
             log.warning(
                 "This role may not use _ferry_state, so a column that %s stops getting from its"
                 " source keeps its old values. See Rights, under Guarantees and limits.",
                 table,
             )
-            self._tracks_columns = False
+            self._tracks_columns, self._reconciling = False, None
 
     def describe(self) -> Schema | None:
         """The table as it is, once it is certain that the strategy can change it safely."""
@@ -156,7 +167,7 @@ class TableLoad:
                 (Option("strategy"), f": {self._choices}."),
             )
         table.check_writable(edits=strategy.edits or bool(options.incremental_key))
-        for child in table.cascades() if strategy.deletes else ():
+        for child in table.cascades() if strategy.deletes and not options.keeps_history else ():
             if not (options.replaces and child == table.name):
                 raise ConfigError(
                     f"Deleting from {table.name} would also change {child}, which inherits from it"
@@ -175,9 +186,11 @@ class TableLoad:
             # No rows came. The strategy still runs, since it may have rows to delete.
             columns = tuple(column for column in existing.columns if not column.generated)
             key = tuple(map(self.pipeline.renamed, as_list(self.options.primary_key)))
-            incoming = Schema(columns, key, existing.system)
+            incoming = self.pipeline.stamps.added_to(Schema(columns, key, existing.system))
         elif self._replaces_columns:
             existing = None
+        if existing and self.store.types:
+            stamped.check_table(self.table, existing, self.store.types, self.pipeline)
         return ColumnMatch(
             self.store,
             self.table,
@@ -196,25 +209,37 @@ class TableLoad:
         filled = FilledColumns(self.table, match, self.pipeline) if self._tracks_columns else None
         newness = keys.incremental_key(match, self.pipeline)
         masks = self._stored_masks(plan.existing)
+        self.pipeline.stamps.now = datetime.now(UTC)
+        if self._reconciling:
+            self._reconciling.start(self.table)
+        strategy = self._strategy(match, filled)
+        strategy = stamped.completed(strategy, match, self.pipeline, self.store.capabilities)
+        guards = Guards(self.table, strategy, self.pipeline, is_new=plan.existing is None)
 
         def state(table: StoredTable) -> dict[StateKey, Entry]:
             entries = self._receipts(table) | (filled.entries() if filled else {})
             if watermark and newness:
-                entries |= watermark.entries(table, newness, match.columns)
+                entries |= (marks := watermark.entries(table, newness, match.columns))
+                if marks and watermark.reached:
+                    self.pipeline.stats.watermark = to_stored(watermark.reached.highest)
             run = dated({"source": self.pipeline.identity})  # For `ferry state`.
             return {key: entry | run for key, entry in entries.items()} | masks.entries()
 
         was_emptied = bool(watermark and watermark.was_emptied)
-        return Change(
+        change = Change(
             table=self.table.name,
             expected=self._expected | masks.expected,
             resets_state=plan.is_new or self.options.replaces or was_emptied,
             plan=plan,
-            steps=[Step(self._strategy(match, filled), rows)],
+            steps=[Step(strategy, rows)],
             cleared=filled.cleared if filled else (),
             state=state,
+            counts=guards.counts,
             on_commit=self._committing,
-            guards=[self._refuse_spent_source],
+            guards=[partial(self._guard, guards)],
+        )
+        return (
+            self._reconciling.narrowed(change, self.table, match) if self._reconciling else change
         )
 
     def rehearse(self) -> None:
@@ -271,6 +296,7 @@ class TableLoad:
             self.prepare()
             return change
         if not self.pipeline.schema.columns and existing is None:
+            check_min_rows(self.options, self._name, 0)
             log.info("The source had no rows and no columns, so %s was not created.", self._name)
             return None
         match = self.match(existing)
@@ -284,24 +310,30 @@ class TableLoad:
         # A load that was stopped and left behind has been reported as having committed nothing.
         self.pipeline.stop.check()
 
-    def _refuse_spent_source(self) -> None:
-        if self._had_rows and not self.pipeline.stats.rows_written:
+    def _guard(self, guards: Guards) -> None:
+        reconciling = self._reconciling
+        rows = reconciling.source_rows if reconciling else self.pipeline.stats.rows_written
+        if self._had_rows and not rows:
             raise FerryError(
                 f"The load of {self._name} had to start over, and its source gave no rows when it"
                 " was read again. Nothing was committed. Try again."
             )
+        guards.check(rows)
 
     def _unmatched_change(self, existing: Schema | None) -> Change[Any]:
         """For a store that fits the rows to its columns itself."""
         self._stored_masks(existing)
+        strategy = self.options.effective_strategy()
+        guards = Guards(self.table, strategy, self.pipeline, is_new=existing is None)
         return Change(
             table=self.table.name,
             expected=self._expected,
             plan=TablePlan(existing=existing, schema=self.pipeline.schema),
-            steps=[Step(self.options.effective_strategy(), PipelineRows(self.pipeline))],
+            steps=[Step(strategy, PipelineRows(self.pipeline))],
             state=self._receipts,
+            counts=guards.counts,
             on_commit=self._committing,
-            guards=[self._refuse_spent_source],
+            guards=[partial(self._guard, guards)],
         )
 
     def _strategy(self, match: ColumnMatch, filled: FilledColumns | None) -> Strategy:
@@ -311,7 +343,7 @@ class TableLoad:
             incremental_key=newness.name if newness else None,
             nulled=[column.name for column in filled.gone] if filled else (),
         )
-        if isinstance(strategy, Merge | DeleteInsert) and self.watermark:
+        if isinstance(strategy, Merge | DeleteInsert | Scd2) and self.watermark:
             strategy = replace(strategy, unsettled=self.watermark.unsettled)
         if isinstance(strategy, DeleteInsert):
             name = match.column(self.pipeline.renamed(str(self.options.incremental_key))).name
