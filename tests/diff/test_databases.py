@@ -110,11 +110,11 @@ def test_the_command(shop, ferry_diff):
     assert "--primary-key names the column 'x'" in result.stderr
 
 
-def test_the_operator_fails_and_shows_keys_only_in_its_log(shop, context):
+def test_the_operator_fails_and_shows_keys_only_in_its_log(shop, context, monkeypatch):
     shop[1].run("DELETE FROM customers")
     ends = {"source_conn_id": "shop", "destination_conn_id": "warehouse"}
     task = TableDiffOperator(task_id="t", **ends)
-    task._log = Mock()
+    monkeypatch.setattr(TableDiffOperator, "log", Mock())
     with pytest.raises(TablesDiffer, match="1 missing") as error:
         task.execute(context)
     result = context["ti"].xcom["return_value"]

@@ -6,14 +6,17 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from airflow_ferry.core.errors import ConfigError, Option
+from airflow_ferry.core.tables.load import stamps
 from airflow_ferry.core.tables.schema import Schema
-from airflow_ferry.core.tables.strategies import Scd2
 
+_LIVE_FLAGS = {stamps.DELETED.name: False, stamps.IS_CURRENT.name: True}
 _OWN_COLUMNS = (
-    *("_cdc_lsn", "_cdc_deleted", "_cdc_synced_at"),
-    *(Scd2.VALID_FROM, Scd2.VALID_TO, Scd2.IS_CURRENT),
+    *_LIVE_FLAGS,
+    "_cdc_lsn",
+    stamps.SYNCED_AT.name,
+    stamps.VALID_FROM.name,
+    stamps.VALID_TO.name,
 )
-_LIVE_FLAGS = {"_cdc_deleted": False, Scd2.IS_CURRENT: True}
 
 
 @dataclass(frozen=True)
