@@ -37,6 +37,7 @@ nav:
       - mover.md
       - incremental.md
       - files.md
+      - folders.md
       - types.md
       - generic-transfer.md
       - large-tables.md
