@@ -50,7 +50,7 @@ class Lake:
         shutil.rmtree(self.scratch / "copy", ignore_errors=True)
         (self.scratch / "copy").mkdir()
         copy = Path(tempfile.mkdtemp(dir=self.scratch / "copy"))
-        for path in self.all_files():
+        for path in self.files():
             (copy / path).parent.mkdir(parents=True, exist_ok=True)
             (copy / path).write_bytes(self.filesystem.cat_file(f"{self.path}/{path}"))
         return copy

@@ -25,6 +25,7 @@ from tests.files.test_object_stores import s3  # noqa: F401
 OLD = [{"id": 1, "n": 1, "k": "a"}, {"id": 2, "n": 2, "k": "a"}]
 NEW = [{"id": 3, "n": 2, "k": "a"}, {"id": 4, "n": 2, "k": "b"}]
 DAY = {"incremental_key": "n", "interval_start": 2, "interval_end": 3}
+RESULTS = {"append": OLD + NEW, "replace": NEW, "delete+insert": OLD[:1] + NEW}
 S3 = pytest.param("s3", marks=pytest.mark.servers)
 
 KILLED_LOAD = """
@@ -85,12 +86,15 @@ def killed_after(lake, steps):
 
 
 @pytest.mark.parametrize(
-    ("strategy", "options", "result"),
-    [("append", {}, OLD + NEW), ("replace", {}, NEW), ("delete+insert", DAY, OLD[:1] + NEW)],
+    ("lake", "strategy"),
+    [
+        *itertools.product(["local", "memory"], RESULTS),
+        pytest.param("s3", "append", marks=pytest.mark.servers),
+    ],
+    indirect=["lake"],
 )
-def test_a_retry_completes_a_load_that_was_killed_at_any_step(
-    lake, monkeypatch, strategy, options, result
-):
+def test_a_retry_completes_a_load_that_was_killed_at_any_step(lake, monkeypatch, strategy):
+    options, result = DAY if strategy == "delete+insert" else {}, RESULTS[strategy]
     monkeypatch.setattr(commits, "_ABANDONED_AFTER", timedelta(0))
     seen = set()
     for steps in itertools.count():

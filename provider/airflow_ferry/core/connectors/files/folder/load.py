@@ -130,7 +130,7 @@ class FolderLoad:
         return replace(new, files=[*kept, *files] or [drafts.empty()], entries=entries)
 
     def _commit(self, old: FolderTable, table: FolderTable) -> bool:
-        shape = table.shape or (old.head.manifest and old.head.manifest.shape)
+        shape = table.shape or (old.head.manifest.shape if old.head.manifest else None)
         if shape is None:  # There is no table, and so no state to change.
             return True
         if self._folder.disk.ignores_case():
