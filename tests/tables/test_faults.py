@@ -30,6 +30,7 @@ LOADS = {
     "replace": ({}, NEW),
     "merge": ({"incremental_key": "n"}, OLD + NEW),
     "delete+insert": ({"incremental_key": "n"}, OLD[:1] + NEW),
+    "mirror": ({}, NEW),
 }
 LISTS = {
     "sqlite": "SELECT name FROM sqlite_master WHERE type = 'table'",
@@ -52,7 +53,7 @@ def reset(db, values=OLD, more=""):
         INSERT INTO t VALUES {", ".join(map(str, values))}""")
 
 
-@pytest.mark.parametrize("strategy", LOADS)
+@pytest.mark.parametrize("strategy", [name for name in LOADS if name != "mirror"])
 @pytest.mark.parametrize(
     ("system", "fault", "writers"),
     [
@@ -85,6 +86,37 @@ def test_a_kill_or_a_cut_at_every_step(db, system, new_database, load, strategy,
         wait_until(rerun_leaves_nothing, "the stage to be cleared", timeout=30)
     assert seen[0] == OLD
     assert seen[-1] == expected
+
+
+@pytest.mark.parametrize("options", [{"strategy": "mirror"}, {"strategy": "scd2"}], ids=str)
+def test_a_kill_at_every_step_of_a_run_that_reads_only_changes(
+    db, system, new_database, load, options
+):
+    """Its rows and what it remembers of the source must be committed together."""
+    source = new_database("mariadb" if system in ("mariadb", "sqlite") else "postgres")
+    reset(source, [(0, "same", 0), *OLD])
+    load(source, db, **options)
+    live = "WHERE _scd_is_current" if options["strategy"] == "scd2" else ""
+    committed = []
+    for step in itertools.count():
+        old = rows(source)
+        source.run(f"""
+            UPDATE t SET n = {step + 10} WHERE id = 1; DELETE FROM t WHERE id > 1;
+            INSERT INTO t VALUES ({step + 10}, 'new', 0)""")
+        code = faults.run_with_fault(
+            faults.kill, step, source.uri, db.uri, {"table": "t", **options}
+        )
+        if code == faults.NOT_REACHED:
+            break
+        assert code == -signal.SIGKILL
+        found = db.run(f"SELECT id, v, n FROM t {live} ORDER BY id")
+        assert found in (old, rows(source)), step
+        committed.append(found != old)
+        assert load(source, db, **options).rows_read == (0 if committed[-1] else 2)
+        assert db.run(f"SELECT id, v, n FROM t {live} ORDER BY id") == rows(source)
+        assert db.run("SELECT count(*) FROM t") == [(2 * step + 5 if live else 3,)]
+    assert (committed[0], committed[-1]) == (False, True)
+    assert tables(db, system) == {"t"}
 
 
 @pytest.fixture

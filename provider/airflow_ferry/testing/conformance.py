@@ -33,6 +33,7 @@ from airflow_ferry.core.tables.strategies import (
     Strategy,
 )
 from airflow_ferry.core.values.misfit import Misfit
+from airflow_ferry.testing.changes import ChangeSuite
 
 # For each type of `column_types`, values that careless code changes.
 AWKWARD_VALUES: dict[str, list[Any]] = {
@@ -83,7 +84,7 @@ class Collector(Destination):
             self.rows += batch
 
 
-class ConnectorSuite:
+class ConnectorSuite(ChangeSuite):
     """Subclass this as `Test...`, and give it a `uri` fixture for an empty database or file."""
 
     strategies: tuple[str, ...] = tuple(STRATEGIES)
@@ -96,7 +97,7 @@ class ConnectorSuite:
     def load(
         self, uri: Any, batches: Any, stop: StopSignal | None = None, **options: Any
     ) -> MoveStats:
-        load_options = LoadOptions(destination_table=self.table, **options)
+        load_options = LoadOptions(**{"destination_table": self.table, **options})
         return copy_table(batches, self.end(uri), load_options, stop=stop)
 
     def read(self, uri: Any, **options: Any) -> Rows:
@@ -116,8 +117,10 @@ class ConnectorSuite:
         return source_of(request.param, tmp_path)
 
     def keys_for(self, strategy: str) -> dict[str, Any]:
-        keys = {"merge": {"primary_key": "id"}, "delete+insert": {"incremental_key": "n"}}
-        return {"strategy": strategy, **keys.get(strategy, {})}
+        if strategy in ("merge", "mirror", "scd2"):
+            return {"strategy": strategy, "primary_key": "id"}
+        keys = {"incremental_key": "n"} if strategy == "delete+insert" else {}
+        return {"strategy": strategy, **keys}
 
     @pytest.mark.parametrize("type_", AWKWARD_VALUES)
     def test_values_come_back_exactly(self, uri: Any, type_: str) -> None:
@@ -158,8 +161,8 @@ class ConnectorSuite:
         types = {"day": "date", "ratio": "double", "none": "bigint"}
         old = [{"id": n, "age": "old", "n": n, **more} for n in (1, 2)]
         new = [{"id": n, "age": "new", "n": n, **more} for n in (2, 3)]
-        expected = {"append": [old[0], new[0], old[1], new[1]], "replace": new}
-        for strategy in self.strategies:
+        expected = {"append": [old[0], new[0], old[1], new[1]], "replace": new, "mirror": new}
+        for strategy in (name for name in self.strategies if name != "scd2"):
             for rows, options in ((old, {"strategy": "replace"}), (new, self.keys_for(strategy))):
                 source, table = make_source(rows)
                 self.load(uri, source, table=table, column_types=types, **options)
@@ -260,7 +263,7 @@ class ConnectorSuite:
             stop.set()
 
         self.load(uri, [OLD])
-        for strategy in self.strategies:
+        for strategy in (name for name in self.strategies if name != "scd2"):
             stop = StopSignal()
             with pytest.raises(ZeroDivisionError):
                 self.load(uri, failing(), **self.keys_for(strategy))

@@ -16,44 +16,54 @@ from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.tables.strategies import (
     Append,
     ApplyChanges,
+    Counts,
     DeleteInsert,
     MarkDeleted,
     Merge,
     Mirror,
     Operation,
+    Prune,
+    Reconcile,
     Replace,
+    Scd2,
     Strategy,
 )
 from airflow_ferry.core.tables.window import Window, as_bound
 from airflow_ferry.core.values.text import to_text
 
 
-def apply(strategy: Strategy, table: TableName, old: pa.Table, new: pa.Table | None) -> pa.Table:
-    if isinstance(strategy, MarkDeleted):
-        places = [None if is_marked else 0 for is_marked in old[strategy.flag].to_pylist()]
-        return _updated(old, pa.Table.from_pylist([dict(strategy.values)]), places)
+def apply(
+    strategy: Strategy, table: TableName, old: pa.Table, new: pa.Table | None, counts: Counts
+) -> pa.Table:
+    counts.add()
     if new is None:
-        return old[:0]
+        marks = strategy if isinstance(strategy, MarkDeleted) else None
+        return _ended(old, pa.repeat(True, len(old)), counts, marks)
     staged, key = new, strategy.key
     new = with_nulls(new if strategy.is_unique else _newest(new, strategy), strategy.nulled, old)
+    if isinstance(strategy, Reconcile) and not strategy.is_partial:
+        old = _ended(old, pc.invert(_is_among(old, new, key)), counts, strategy.marks)
     match strategy:
         case Replace():
-            return _added(old[:0], new)
+            return _added(_ended(old, pa.repeat(True, len(old)), counts), new, counts)
         case Append():
-            return _added(old, _lacking(new, old, key) if key else new)
+            return _added(old, _lacking(new, old, key) if key else new, counts)
         case Merge():
-            return _merged(old, new, strategy, strategy.unsettled)
+            return _merged(old, new, strategy, counts, strategy.unsettled)
+        case Prune():
+            return old
         case Mirror():
-            return _merged(old.filter(_is_among(old, new, key)), new, strategy)
+            return _mirrored(old, new, strategy, counts)
+        case Scd2():
+            return _with_versions(old, new, strategy, counts)
         case DeleteInsert():
-            keys = old[str(strategy.incremental_key)].combine_chunks()
-            stays = pc.invert(replaced(strategy, keys, staged))
+            doomed = replaced(strategy, old[str(strategy.incremental_key)].combine_chunks(), staged)
             if not key:
-                return _added(old.filter(stays), new)
-            old = old.filter(pc.or_(stays, _is_among(old, new, key)))
-            return _merged(old, new, strategy, strategy.unsettled)
+                return _added(_ended(old, doomed, counts), new, counts)
+            old = _ended(old, pc.and_not(doomed, _is_among(old, new, key)), counts)
+            return _merged(old, new, strategy, counts, strategy.unsettled)
         case ApplyChanges():
-            return _with_changes(old, _completed(new, old, strategy, table), strategy)
+            return _with_changes(old, _completed(new, old, strategy, table), strategy, counts)
     raise NotImplementedError(strategy)
 
 
@@ -94,8 +104,15 @@ def with_nulls(rows: pa.Table, names: Sequence[str], like: pa.Table) -> pa.Table
     return rows
 
 
-def _keys(rows: pa.Table, names: Sequence[str]) -> list[tuple[str | None, ...]]:
-    return list(zip(*(to_text(rows[n].combine_chunks()).to_pylist() for n in names), strict=True))
+def texts(rows: pa.Table, names: Sequence[str]) -> list[tuple[str | None, ...]]:
+    """For each row, these values in a form that is equal only if they are the very same."""
+
+    def own(values: pa.Array) -> Any:
+        is_nested = pa.types.is_nested(values.type)
+        return map(repr, values.to_pylist()) if is_nested else to_text(values).to_pylist()
+
+    columns = (own(rows[name].combine_chunks()) for name in names)
+    return list(zip(*columns, strict=True)) if names else [()] * len(rows)
 
 
 def _bounds(values: pa.Array | pa.ChunkedArray) -> list[Bound | None]:
@@ -104,8 +121,8 @@ def _bounds(values: pa.Array | pa.ChunkedArray) -> list[Bound | None]:
 
 def _places(rows: pa.Table, others: pa.Table, key: Sequence[str]) -> list[int | None]:
     """Where each row's key is among the others."""
-    known = {found: place for place, found in enumerate(_keys(others, key))}
-    return [known.get(found) for found in _keys(rows, key)]
+    known = {found: place for place, found in enumerate(texts(others, key))}
+    return [known.get(found) for found in texts(rows, key)]
 
 
 def _is_among(rows: pa.Table, others: pa.Table, key: Sequence[str]) -> pa.Array:
@@ -116,7 +133,25 @@ def _lacking(rows: pa.Table, others: pa.Table, key: Sequence[str]) -> pa.Table:
     return rows.filter(pc.invert(_is_among(rows, others, key)))
 
 
-def _added(old: pa.Table, new: pa.Table) -> pa.Table:
+def _is_live(rows: pa.Table, marks: MarkDeleted) -> pa.Array:
+    return pc.not_equal(rows[marks.flag].combine_chunks(), marks.values[marks.flag]).fill_null(True)
+
+
+def _ended(
+    old: pa.Table, chosen: pa.Array, counts: Counts, marks: MarkDeleted | None = None
+) -> pa.Table:
+    """Delete the chosen rows, or mark those of them that are live."""
+    if marks:
+        chosen = pc.and_(chosen, _is_live(old, marks))
+    counts.add(deleted=chosen.true_count)
+    if marks is None:
+        return old.filter(pc.invert(chosen))
+    places = [0 if is_chosen else None for is_chosen in chosen.to_pylist()]
+    return _updated(old, pa.Table.from_pylist([dict(marks.values)]), places)
+
+
+def _added(old: pa.Table, new: pa.Table, counts: Counts) -> pa.Table:
+    counts.add(inserted=len(new))
     new = with_nulls(new, [name for name in old.column_names if name not in new.column_names], old)
     return pa.concat_tables([old, new.select(old.column_names).cast(old.schema)])
 
@@ -139,18 +174,19 @@ def _newest(rows: pa.Table, strategy: Strategy) -> pa.Table:
     if newness:
         rows = rows.sort_by([(newness, "descending")])
     firsts: dict[object, int] = {}
-    for place, found in enumerate(_keys(rows, key)):
+    for place, found in enumerate(texts(rows, key)):
         if (first := firsts.setdefault(found, place)) != place:
             pair = rows.take([first, place])
-            is_tied = not newness or len(set(_keys(pair, [newness]))) == 1
-            if is_tied and (not newness or len(set(_keys(pair, pair.column_names))) > 1):
+            is_tied = not newness or len(set(texts(pair, [newness]))) == 1
+            if is_tied and (not newness or len(set(texts(pair, pair.column_names))) > 1):
                 raise refusals.repeated_key(dict(zip(key, found, strict=True)), newness)
     return rows.take(pa.array(firsts.values(), pa.int64()))
 
 
-def _merged(
-    old: pa.Table, new: pa.Table, strategy: Strategy, unsettled: Interval | None = None
-) -> pa.Table:
+def _outdated(
+    old: pa.Table, new: pa.Table, strategy: Strategy, unsettled: Interval | None
+) -> list[int | None]:
+    """For each old row, the place of a new one that has its key, differs and is not older."""
     places = _places(old, new, strategy.key)
     if name := strategy.incremental_key:
         staged = _bounds(new[name])
@@ -158,7 +194,42 @@ def _merged(
             None if place is None or _is_newer(stored, staged[place], unsettled) else place
             for place, stored in zip(places, _bounds(old[name]), strict=True)
         ]
-    return _added(_updated(old, new, places), _lacking(new, old, strategy.key))
+    names = [n for n in new.column_names if n in old.column_names and n not in strategy.stamps]
+    coming = texts(new.select(names).cast(old.select(names).schema), names)
+    pairs = zip(places, texts(old, names), strict=True)
+    return [None if place is None or coming[place] == row else place for place, row in pairs]
+
+
+def _merged(
+    old: pa.Table,
+    new: pa.Table,
+    strategy: Strategy,
+    counts: Counts,
+    unsettled: Interval | None = None,
+) -> pa.Table:
+    places = _outdated(old, new, strategy, unsettled)
+    counts.add(updated=len(places) - places.count(None))
+    return _added(_updated(old, new, places), _lacking(new, old, strategy.key), counts)
+
+
+def _mirrored(old: pa.Table, new: pa.Table, strategy: Mirror, counts: Counts) -> pa.Table:
+    if strategy.marks:
+        is_back = pc.and_not(_is_among(old, new, strategy.key), _is_live(old, strategy.marks))
+        counts.add(inserted=is_back.true_count, updated=-is_back.true_count)
+    else:
+        keys = texts(old, strategy.key)
+        rows_with = Counter(keys)
+        old = _ended(old, pa.array([rows_with[key] > 1 for key in keys], pa.bool_()), counts)
+    return _merged(old, new, strategy, counts)
+
+
+def _with_versions(old: pa.Table, new: pa.Table, strategy: Scd2, counts: Counts) -> pa.Table:
+    assert strategy.marks is not None
+    places, closed = _outdated(old, new, strategy, strategy.unsettled), Counts()
+    old = _ended(old, pa.array(places, pa.int64()).is_valid(), closed, strategy.marks)
+    counts.add(updated=closed.deleted or 0, inserted=-(closed.deleted or 0))
+    live = old.filter(_is_live(old, strategy.marks))
+    return _added(old, _lacking(new, live, strategy.key), counts)
 
 
 def _is_newer(stored: Any, staged: Any, unsettled: Interval | None) -> bool:
@@ -184,12 +255,13 @@ def _completed(new: pa.Table, old: pa.Table, strategy: ApplyChanges, table: Tabl
     return new
 
 
-def _with_changes(old: pa.Table, new: pa.Table, strategy: ApplyChanges) -> pa.Table:
+def _with_changes(old: pa.Table, new: pa.Table, strategy: ApplyChanges, counts: Counts) -> pa.Table:
     is_deleted = pc.equal(new[strategy.OPERATION], int(Operation.DELETED))
     deleted = new.filter(is_deleted)
+    counts.add(deleted=_is_among(old, deleted, strategy.key).true_count)
     if strategy.marks:
         marks = deleted.select(list(strategy.marks))
         old = _updated(old, marks, _places(old, deleted, strategy.key))
     else:
         old = _lacking(old, deleted, strategy.key)
-    return _merged(old, new.filter(pc.invert(is_deleted)), strategy)
+    return _merged(old, new.filter(pc.invert(is_deleted)), strategy, counts)

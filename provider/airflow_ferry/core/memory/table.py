@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from airflow_ferry.core.interval import from_stored, to_stored
 from airflow_ferry.core.memory import strategies
-from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.names import TableName, digest
 from airflow_ferry.core.tables.refusals import moved_row, repeated_row
 from airflow_ferry.core.tables.rows import Rows, Sink
 from airflow_ferry.core.tables.schema import Column, Schema
@@ -58,6 +58,14 @@ class MemoryTable(StoredTable):
     def extremes(self, column: Column) -> list[object]:
         return list(pc.min_max(self._values(column.name)).as_py().values())
 
+    def count(self) -> int:
+        return len(self.rows or ())
+
+    def checksum(self) -> str | None:
+        if self.rows is None:
+            return None
+        return digest(self.rows.column_names, *strategies.texts(self.rows, self.rows.column_names))
+
     def changed(self, change: Change[pa.Table]) -> MemoryTable:
         """Check the change and make it. Its guards are left for the store to call."""
         change.check(self)
@@ -90,7 +98,7 @@ class MemoryTable(StoredTable):
             rows = collect(step.rows) if isinstance(step.rows, Rows) else step.rows
             if isinstance(step.rows, Rows):
                 self._check_moves(step.strategy, step.rows, rows)
-            self.rows = strategies.apply(step.strategy, self.name, self.rows, rows)
+            self.rows = strategies.apply(step.strategy, self.name, self.rows, rows, change.counts)
         self.rows = strategies.with_nulls(self.rows, change.cleared, self.rows)
 
     def _check_moves(self, strategy: Strategy, source: Rows, rows: pa.Table) -> None:

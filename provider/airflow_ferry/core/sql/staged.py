@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 
 from airflow_ferry.core.errors import FerryError, Option
@@ -31,7 +31,7 @@ class StagedRows:
         self.db, self.stage, self.columns = db, stage, columns
         self.key = [by_name[name] for name in strategy.key]
         self.incremental_key = by_name.get(strategy.incremental_key or "")
-        self.is_unique = strategy.is_unique
+        self.is_unique, self._stamps = strategy.is_unique, strategy.stamps
         self.relation = f"{stage.sql} {ROW}"
         """The rows, with the alias `ROW`."""
         if self.key and not self.is_unique:
@@ -43,6 +43,10 @@ class StagedRows:
     def select(self) -> str:
         return f"SELECT {self.db.dialect.name_list(self.columns, ROW)} FROM {self.relation}"
 
+    @property
+    def others(self) -> list[Column]:
+        return [column for column in self.columns if column not in self.key]
+
     def where(self, condition: str) -> StagedRows:
         """Some of the rows of a stage that repeats no key."""
         rows = copy(self)
@@ -51,6 +55,8 @@ class StagedRows:
 
     def with_nulls(self, table: TableName, columns: Sequence[Column]) -> StagedRows:
         """The rows with a null in these columns of the table, which the stage lacks."""
+        if not columns:
+            return self
         rows, names = copy(self), self.db.dialect.name_list
         # The join gives each null its column's type.
         none = f"(SELECT {names(columns)} FROM {self.db.dialect.qualified(table)} WHERE 1 = 0)"
@@ -59,6 +65,27 @@ class StagedRows:
         rows.relation = f"(SELECT {both} FROM {joined}) {ROW}"
         rows.columns = [*self.columns, *columns]
         return rows
+
+    def with_values(self, values: Mapping[str, str]) -> str:
+        """The relation, with these expressions in place of some columns."""
+        quote = self.db.dialect.quote
+        selected = (
+            f"{values[c.name]} AS {quote(c.name)}" if c.name in values else quote(c.name)
+            for c in self.columns
+        )
+        return f"(SELECT {', '.join(selected)} FROM {self.relation}) {ROW}"
+
+    def repeated_in(self, table: str) -> StagedRows:
+        """In place of these rows, the keys that several rows of the table have."""
+        rows, key = copy(self), self.db.dialect.name_list(self.key)
+        rows.relation = f"(SELECT {key} FROM {table} GROUP BY {key} HAVING COUNT(*) > 1) {ROW}"
+        return rows
+
+    def differs(self, table: str, columns: Sequence[Column]) -> str:
+        """The condition that a row of the table may differ in these. Empty if all are stamps."""
+        if not (compared := [column for column in columns if column.name not in self._stamps]):
+            return ""
+        return self.db.dialect.differs(compared, table, ROW) or "1 = 1"
 
     def includes(self, table: str) -> str:
         """The condition that a row of the table has the key of one of these rows."""
@@ -102,22 +129,20 @@ class StagedRows:
             ):
                 raise null_key(column.name)
 
+    def has_lookalikes(self, table: TableName) -> bool:
+        return any(self._lookalikes(table, column) for column in self.key)
+
     def refuse_lookalikes(self, table: TableName) -> None:
         """Refuse a key that the table's collation takes for another, such as `a` for `A`."""
         dialect, target = self.db.dialect, self.db.dialect.qualified(table)
         everything = f"{self.stage.sql} {ROW}"
         for column in self.key:
             stored, staged = (f"{of}.{dialect.quote(column.name)}" for of in (target, ROW))
-            if column.type == TEXT and dialect.exact(stored, column) != stored:
-                differs = f"{dialect.exact(stored, column)} <> {dialect.exact(staged, column)}"
-                if pair := self.db.first(
-                    f"SELECT {staged}, {stored} FROM {self.relation}"
-                    f" JOIN {target} ON {self.matches(target)} WHERE {differs}"
-                ):
-                    raise FerryError(
-                        f"The column {column.name!r} of {table} cannot tell the keys {pair[0]!r}"
-                        f" and {pair[1]!r} apart. Give it a binary collation."
-                    )
+            if pair := self._lookalikes(table, column):
+                raise FerryError(
+                    f"The column {column.name!r} of {table} cannot tell the keys {pair[0]!r}"
+                    f" and {pair[1]!r} apart. Give it a binary collation."
+                )
             # SQLite keeps times and decimals as text, which another program may spell otherwise.
             value = self._value(target, column)
             if value != stored and (
@@ -132,6 +157,18 @@ class StagedRows:
                     " than Ferry does, so it would be added again. Load once with ",
                     (Option("full_refresh"), "."),
                 )
+
+    def _lookalikes(self, table: TableName, column: Column) -> tuple[object, ...]:
+        """A staged key and a stored one that are equal, but not the same."""
+        dialect, target = self.db.dialect, self.db.dialect.qualified(table)
+        stored, staged = (f"{of}.{dialect.quote(column.name)}" for of in (target, ROW))
+        if column.type != TEXT or dialect.exact(stored, column) == stored:
+            return ()
+        return self.db.first(
+            f"SELECT {staged}, {stored} FROM {self.relation}"
+            f" JOIN {target} ON {self.matches(target)}"
+            f" WHERE {dialect.exact(stored, column)} <> {dialect.exact(staged, column)}"
+        )
 
     def _newest(self, repeated: tuple[object, ...]) -> str:
         dialect, newness = self.db.dialect, self.incremental_key

@@ -30,6 +30,24 @@ class MoveCheck:
     """If this is unique among the old rows and among the new, none that stays may come again."""
 
 
+@dataclass
+class Counts:
+    """What a change does to its table's rows. They stay None in a store that cannot tell.
+
+    A row that is marked counts as deleted, and as inserted when its key comes again. A new version
+    counts as an update. A row that comes just as it is counts as nothing.
+    """
+
+    inserted: int | None = None
+    updated: int | None = None
+    deleted: int | None = None
+
+    def add(self, *, inserted: int = 0, updated: int = 0, deleted: int = 0) -> None:
+        self.inserted = (self.inserted or 0) + inserted
+        self.updated = (self.updated or 0) + updated
+        self.deleted = (self.deleted or 0) + deleted
+
+
 @dataclass(frozen=True, kw_only=True)
 class Strategy:
     name: ClassVar[str]
@@ -46,6 +64,8 @@ class Strategy:
     """The rows are known to share no key."""
     nulled: Sequence[str] = ()
     """Columns that the rows lack, and that become null in each row that is written."""
+    stamps: Sequence[str] = ()
+    """Columns that say when a row was written. A row that differs in these alone is left alone."""
     move_check: MoveCheck | None = None
     """For `DeleteInsert` without a key, and for the `Replace` that starts it afresh."""
 
@@ -93,24 +113,55 @@ class DeleteInsert(Strategy):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mirror(Strategy):
-    """Delete the rows whose key does not come, and merge the others.
-
-    Unlike `Replace`, this keeps the values of the columns that the rows lack.
-    """
-
-    name = "mirror"
-    deletes = True
-
-
-@dataclass(frozen=True, kw_only=True)
 class MarkDeleted(Strategy):
-    """Set columns in every row whose `flag` is not yet true. It takes no rows."""
+    """Set columns in every live row: one whose `flag` lacks its value. It takes no rows."""
 
     name = "soft delete"
 
     flag: str
     values: Mapping[str, object]
+    """That of the flag is true or false."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reconcile(Strategy):
+    """What the strategies share that end the live rows whose key does not come."""
+
+    deletes = True
+
+    marks: MarkDeleted | None = None
+    """If given, a row that ends is marked instead of deleted."""
+    is_partial: bool = False
+    """Only some of the rows come, so those that do not are left as they are."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prune(Reconcile):
+    """Do just that. Its rows have only the key. A partial step follows, with the changed ones."""
+
+    name = "prune"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mirror(Reconcile):
+    """Also update the rows that differ in any way, and add the others.
+
+    Unlike `Replace`, this keeps the values of the columns that the rows lack.
+    """
+
+    name = "mirror"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scd2(Reconcile):
+    """Also mark the live rows that differ, unless newer. Then add the keys that have none live."""
+
+    name = "scd2"
+
+    valid_from: str = "_scd_valid_from"
+    valid_to: str = "_scd_valid_to"
+    """The marks give this the time that the rows have in `valid_from`."""
+    unsettled: Interval | None = None
 
 
 class Operation(IntEnum):
@@ -155,7 +206,7 @@ class ApplyChanges(Strategy):
 
 
 STRATEGIES: dict[str, type[Strategy]] = {
-    strategy.name: strategy for strategy in (Append, Replace, Merge, DeleteInsert)
+    strategy.name: strategy for strategy in (Append, Replace, Merge, DeleteInsert, Mirror, Scd2)
 }
 """Those that a user can name."""
-ALL_STRATEGIES = frozenset({*STRATEGIES.values(), Mirror, MarkDeleted, ApplyChanges})
+ALL_STRATEGIES = frozenset({*STRATEGIES.values(), Prune, MarkDeleted, ApplyChanges})

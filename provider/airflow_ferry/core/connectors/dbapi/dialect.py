@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,8 @@ from typing import Any
 import sqlglot
 from sqlglot import exp
 
-from airflow_ferry.core.sql.dialect import Dialect
+from airflow_ferry.core.sql.dialect import Dialect, nested
+from airflow_ferry.core.tables.schema import Column
 
 _DIALECTS = {
     "mssql": "tsql",
@@ -19,6 +20,12 @@ _DIALECTS = {
     "hiveserver2": "hive",
     "impala": "hive",
     "gcpbigquery": "bigquery",
+}
+# For values of any type. Elsewhere a collation that Ferry cannot see might hide a change.
+_DIFFERS = {
+    "postgres": "CAST(ROW({a}) AS text) <> CAST(ROW({b}) AS text)",
+    "mysql": "NOT ({a} <=> {b} AND CAST({a} AS BINARY) <=> CAST({b} AS BINARY))",
+    "sqlite": "{a} IS NOT {b} COLLATE BINARY OR typeof({a}) <> typeof({b})",
 }
 _TYPED_TIME_LITERALS = ("oracle", "trino", "presto", "athena")
 
@@ -55,6 +62,12 @@ class DbApiDialect(Dialect):
                 f"{'TIMESTAMP' if isinstance(value, datetime) else 'DATE'} {super().literal(value)}"
             )
         return super().literal(value)
+
+    def differs(self, columns: Sequence[Column], one: str, other: str) -> str | None:
+        if (form := _DIFFERS.get(self.name)) is None:
+            return None
+        names = [self.quote(column.name) for column in columns]
+        return nested("OR", [form.format(a=f"{one}.{n}", b=f"{other}.{n}") for n in names])
 
     def negated(self, condition: str) -> str:
         return f"({condition}) IS NOT TRUE" if self.name == "sqlite" else super().negated(condition)

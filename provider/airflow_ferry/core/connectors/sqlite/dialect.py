@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import sqlite3
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
+from hashlib import blake2b
 from typing import Any
 
 from pyarrow import types as is_
 
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.sql.dialect import Dialect
+from airflow_ferry.core.sql.dialect import Dialect, nested
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.values.types import TEXT, is_moment
+
+_MOST_ARGUMENTS = 100
 
 
 class SqliteDialect(Dialect):
@@ -39,15 +43,40 @@ class SqliteDialect(Dialect):
     def exact(self, sql: str, column: Column) -> str:
         return f"{sql} COLLATE BINARY"
 
+    def differs(self, columns: Sequence[Column], one: str, other: str) -> str:
+        def differs(column: Column) -> str:
+            a, b = (f"{of}.{self.quote(column.name)}" for of in (one, other))
+            return f"{a} IS NOT {b} COLLATE BINARY OR typeof({a}) <> typeof({b})"
+
+        return nested("OR", list(map(differs, columns)))
+
+    def row_hash(self, columns: Sequence[Column]) -> str:
+        # As bytes, since Python would refuse text that is not UTF-8.
+        values = [
+            f"CASE typeof({name}) WHEN 'text' THEN CAST('t' || {name} AS BLOB) ELSE {name} END"
+            for name in (self.quote(column.name) for column in columns)
+        ]
+        while True:
+            starts = range(0, len(values), _MOST_ARGUMENTS)
+            values = [f"ferry_hash({', '.join(values[n : n + _MOST_ARGUMENTS])})" for n in starts]
+            if len(values) == 1:
+                return values[0]
+
     def negated(self, condition: str) -> str:
         # NOT IN would search the whole stage for nulls, once for each row.
         return f"({condition}) IS NOT TRUE"
 
 
 def add_functions(connection: sqlite3.Connection) -> None:
-    """Give a connection what `ordered` calls."""
+    """Give a connection what `ordered` and `row_hash` call."""
+    connection.create_function("ferry_hash", -1, _hash, deterministic=True)
     connection.create_function("ferry_time", 1, _sortable_time, deterministic=True)
     connection.create_collation("ferry_number", _compare_numbers)
+
+
+def _hash(*values: object) -> int:
+    """Small enough for `sum`, which fails if it overflows."""
+    return int.from_bytes(blake2b(repr(values).encode(), digest_size=4).digest(), signed=True)
 
 
 def _sortable_time(text: Any) -> Any:

@@ -1,0 +1,150 @@
+"""Tells which rows were written, by `xmin`: the id of the transaction that wrote each.
+
+That costs a tenth of hashing them. But a row can also come to look different without a write, so
+`xmin` counts only while the server, the table's parts, their columns and their types stay the same.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from airflow_ferry.core.connectors.postgres import catalogue
+from airflow_ferry.core.sql.changed_rows import FingerprintedRows
+from airflow_ferry.core.sql.database import Database
+from airflow_ferry.core.tables.changed_rows import Trace
+from airflow_ferry.core.tables.names import TableName, digest
+from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.tables.source import Part
+from airflow_ferry.core.tables.state import Entry
+from airflow_ferry.core.tables.window import Window
+from airflow_ferry.core.values.types import TEXT
+
+log = logging.getLogger(__name__)
+
+_IDS = 1 << 32
+"""A row has only the low bits of a transaction's id."""
+
+# A name such as a regclass, a composite and what is built on them can change without a write.
+_IS_FIXED = """attgenerated <> 'v' AND (
+    SELECT CASE WHEN b.oid < 10000 THEN b.typname !~ '^_?(reg|aclitem)'
+        ELSE t.typtype = 'e' OR t.typtype = 'b' AND t.typcategory <> 'A' END
+    FROM pg_type b WHERE b.oid = CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.oid END)"""
+# These spread a table over servers with ids of their own, or keep its rows in another form.
+_IS_ORDINARY = """version() !~ 'Greenplum|Cloudberry|-YB-'
+    AND NOT EXISTS (SELECT FROM pg_extension WHERE extname IN ('citus', 'timescaledb'))"""
+_LABELS = f"""(
+    SELECT CASE WHEN bool_and({_IS_FIXED}) THEN hashtextextended(array_agg(
+        CASE t.typtype WHEN 'e' THEN ARRAY(
+            SELECT (oid, enumlabel) FROM pg_enum WHERE enumtypid = t.oid ORDER BY oid)::text END
+        ORDER BY attnum)::text, 0) END
+    FROM pg_attribute, LATERAL (
+        SELECT * FROM pg_type WHERE oid = (
+            SELECT CASE WHEN typtype = 'b' AND typcategory = 'A' THEN typelem ELSE oid END
+            FROM pg_type WHERE oid = atttypid) LIMIT 1) t
+    WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)"""
+# For the table `c` and each partition or child: its oid, and a hash of its columns.
+# Null unless `xmin` can be read there, and means what it usually does.
+_PARTS = f"""(
+    SELECT CASE WHEN bool_and(relkind = 'p' OR relkind = 'r' AND relam = 2) THEN json_build_array(
+        {_LABELS},
+        json_object_agg(p.oid, hashtextextended(ARRAY(
+            SELECT (attnum, attname, atttypid, atttypmod) FROM pg_attribute
+            WHERE attrelid = p.oid AND attnum > 0 ORDER BY attnum)::text, 0) ORDER BY p.oid)) END
+    FROM pg_class p
+    WHERE has_table_privilege(c.oid, 'SELECT') AND NOT row_security_active(c.oid) AND {_IS_ORDINARY}
+        AND p.oid = ANY(ARRAY(
+            WITH RECURSIVE family(oid) AS (
+                SELECT c.oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = oid)
+            TABLE family)))::text"""
+# A restore gives rows their old ids back. It takes a restart, and a crash resets the statistics.
+_SERVER = """ARRAY[
+    extract(epoch FROM pg_postmaster_start_time())::text,
+    extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time())::text,
+    current_setting('TimeZone'), current_setting('lc_monetary')]::text"""
+
+
+class WrittenRows(FingerprintedRows):
+    """The rows of the transactions that had not ended when the last read began.
+
+    Where `xmin` cannot tell, as in a view, it goes by fingerprints.
+    """
+
+    def split(
+        self,
+        columns: Sequence[Column],
+        *,
+        window: Window | None = None,
+        readers: int = 1,
+        native: bool = False,
+    ) -> list[Part]:
+        # Several readers share a snapshot of their own, in which the next statement runs too.
+        parts = self.source.split(columns, readers=readers, native=native)
+        if len(parts) == 1:
+            self.hold()
+        if (now := self._moment()) is None:
+            return super().split(columns, readers=readers, native=native)
+        self.tracing.next = Trace(now)
+        if self.tracing.last is None:
+            return parts
+        if condition := _written_between(self.tracing.last.memo, now):
+            return [self.rows_where(condition, columns, native)]
+        log.info("Every row of %s is read, since its server or its types have changed.", self.name)
+        return parts
+
+    def _moment(self) -> Entry | None:
+        source = self.source
+        if source.table is None:
+            return None
+        select = f"""
+            SELECT {_PARTS}, {_SERVER}, txid_snapshot_xmin(s), txid_snapshot_xmax(s)
+            FROM pg_class c, txid_current_snapshot() s
+            WHERE c.oid = {source.db.dialect.literal(source.relation)}::regclass"""
+        columns = [Column(name, TEXT) for name in ("parts", "server", "oldest", "next")]
+        with source.reporting():
+            [batch] = source.fetch(select, columns, False)
+        assert isinstance(batch, pa.RecordBatch)
+        [row] = batch.to_pylist()
+        labels, parts = _parsed(row["parts"])
+        if labels is None:
+            return None
+        ids = {name: int(row[name]) for name in ("oldest", "next")}
+        return {"epoch": digest(row["server"], labels), "parts": parts, **ids}
+
+
+def checksum(db: Database, table: TableName) -> str | None:
+    """Empty where `xmin` cannot tell, and None if another writer has just been at work."""
+    labels, parts = _parsed(catalogue.about(db, table, _PARTS))
+    if labels is None:
+        return ""
+    # A transaction that is younger than the load's may have written after the rows were compared.
+    [(rows, total, was_overtaken)] = db.execute(f"""
+        SELECT sum(n), sum(n * hashint8(id)::numeric), bool_or(
+            CASE WHEN own + later < txid_snapshot_xmax(txid_current_snapshot())
+            THEN txid_status(own + later) = 'committed' END)
+        FROM (
+            SELECT xmin::text::bigint AS id, count(*) AS n FROM {db.dialect.qualified(table)}
+            GROUP BY xmin) writers, txid_current_if_assigned() own,
+            LATERAL (SELECT (id - own) & {_IDS - 1} AS later) l""")
+    return None if was_overtaken else digest(labels, parts, rows, total)
+
+
+def _parsed(text: str | None) -> list[Any]:
+    return list(json.loads(text or "[null, null]"))
+
+
+def _written_between(last: Entry, now: Entry) -> str | None:
+    """A condition that may hold for other rows too, such as one from 2**32 transactions ago."""
+    if last.get("epoch") != now["epoch"] or now["next"] < last["next"]:
+        return None
+    # A snapshot does not list the subtransactions that are open, but none is older than this.
+    oldest = last["oldest"]
+    since = f"(age('{oldest % _IDS}'::xid)::bigint - age(xmin)) & {_IDS - 1}"
+    condition = f"{since} < {now['next'] - oldest}"
+    if others := [oid for oid, shape in now["parts"].items() if last["parts"].get(oid) != shape]:
+        condition += f" OR tableoid IN ({', '.join(others)})"
+    return condition

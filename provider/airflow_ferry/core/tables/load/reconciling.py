@@ -1,0 +1,165 @@
+"""Which rows `mirror` and `scd2` must read, and what they leave for the next run.
+
+Unchanged rows are left out only while the load and the table are just as the last run left them.
+"""
+
+from __future__ import annotations
+
+import logging
+from base64 import b64decode, b64encode
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any
+
+from airflow_ferry.core.tables.changed_rows import Fingerprints, Trace, Tracing
+from airflow_ferry.core.tables.load.columns import ColumnMatch
+from airflow_ferry.core.tables.load.key_rows import key_rows
+from airflow_ferry.core.tables.load.pipeline import Pipeline
+from airflow_ferry.core.tables.names import digest
+from airflow_ferry.core.tables.options import as_list
+from airflow_ferry.core.tables.rows import Rows
+from airflow_ferry.core.tables.schema import Schema
+from airflow_ferry.core.tables.source import ChangedRows, TableSource
+from airflow_ferry.core.tables.state import Entry, StateKey
+from airflow_ferry.core.tables.store import Change, Conflict, Step, StoredTable
+from airflow_ferry.core.tables.strategies import Counts, Prune, Reconcile, Strategy
+
+log = logging.getLogger(__name__)
+
+LAST_RUN = StateKey("mirror")
+FINGERPRINTS = "fingerprints"
+"""The kind of entry that holds a page of them."""
+_VERSION = 1
+"""A change to how rows are traced, converted or compared takes a new one."""
+
+
+class Reconciling:
+    """One load's, through all of its tries."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._is_doubted = False
+        self._last: Entry | None = None
+        self._keys: Rows | None = None
+
+    @property
+    def source_rows(self) -> int:
+        """How many rows the source has given, with those that it found unchanged."""
+        return (self._keys or self._pipeline).stats.rows_written
+
+    def start(self, table: StoredTable) -> None:
+        """Before the strategy is made, since its time must follow that of the last run."""
+        self._last = table.state(LAST_RUN)
+        if self._last:  # Or a worker's slow clock would close a version before it began.
+            earliest = datetime.fromisoformat(self._last["at"]) + timedelta(microseconds=1)
+            self._pipeline.stamps.now = max(self._pipeline.stamps.now, earliest)
+
+    def narrowed(self, change: Change[Any], table: StoredTable, match: ColumnMatch) -> Change[Any]:
+        """The change with just the rows that it needs, and with the entries for the next run."""
+        pipeline, last, [step] = self._pipeline, self._last, change.steps
+        shape, tracing = self._shape(match, step.strategy), Tracing(None, not pipeline.masks)
+        changed = self._changed_rows(step, tracing)
+        self._keys, steps, checksum = None, change.steps, None
+        if changed and last and self._is_reusable(last, shape, change):
+            if (found := table.checksum()) == last["checksum"]:
+                tracing.last, checksum = _stored_trace(table, last), found
+                self._keys = key_rows(changed, step.strategy.key, match, pipeline)
+                steps = _in_two(step, self._keys)
+            else:
+                log.info("Something else has written to %s, so every row is compared.", table.name)
+        pipeline.read_from(changed)
+        old_pages = last.get("pages", 0) if last and not change.resets_state else 0
+
+        def state(table: StoredTable) -> Mapping[StateKey, Entry]:
+            entry: Entry = {"source": pipeline.identity, "at": pipeline.stamps.now.isoformat()}
+            is_as_found = checksum and change.counts == Counts(0, 0, 0)
+            trace = tracing.next
+            if trace and (left := checksum if is_as_found else table.checksum()):
+                entry |= {"shape": shape, "checksum": left, "rows": self.source_rows}
+                entry |= {"memo": trace.memo, "pages": trace.fingerprints.pages}
+            else:
+                trace = Trace()
+            pages = {} if trace is tracing.last else _Pages(trace.fingerprints, old_pages)
+            return ChainMap({LAST_RUN: entry}, change.state(table), pages)  # type: ignore[arg-type]
+
+        def add_up() -> None:
+            counts, read = change.counts, pipeline.stats.rows_read
+            if not (last and checksum):
+                return
+            live = last["rows"] + (counts.inserted or 0) - (counts.deleted or 0)
+            if live != self.source_rows or tracing.expected not in (None, read):
+                self._is_doubted = True
+                raise Conflict(f"The changed rows do not account for all keys of {table.name}.")
+
+        return replace(
+            change,
+            expected={**change.expected, LAST_RUN: last},
+            checksum=checksum,
+            steps=steps,
+            state=state,
+            guards=[add_up, *change.guards],
+        )
+
+    def _changed_rows(self, step: Step[Any], tracing: Tracing) -> ChangedRows | None:
+        """A transform may give other rows for the same ones, and staged rows have been read."""
+        pipeline = self._pipeline
+        is_plain = pipeline.is_untouched and not pipeline.options.incremental_key
+        if not (
+            is_plain and isinstance(step.rows, Rows) and isinstance(pipeline.source, TableSource)
+        ):
+            return None
+        own = pipeline.source.describe()
+        return pipeline.source.changed_rows(list(map(own.column, pipeline.selected.names)), tracing)
+
+    def _is_reusable(self, last: Entry, shape: str, change: Change[Any]) -> bool:
+        plan = change.plan
+        assert plan is not None
+        is_altered = plan.is_new or plan.alters or plan.former_key or plan.seeded or change.cleared
+        is_afresh = self._is_doubted or self._pipeline.options.full_refresh or change.resets_state
+        return last.get("shape") == shape and not (is_altered or is_afresh)
+
+    def _shape(self, match: ColumnMatch, strategy: Strategy) -> str:
+        """All that decides, beside a row's values, what becomes of it."""
+        pipeline, options = self._pipeline, self._pipeline.options
+        schemas = pipeline.selected, match.incoming, Schema(tuple(match.columns))
+        columns = [(c.name, str(c.type), c.native) for each in schemas for c in each.columns]
+        masks = {name: pipeline.masks.signature(name) for name in pipeline.masks.by_column}
+        shaping = options.column_types, masks, options.flatten, as_list(options.exclude_children)
+        return digest(_VERSION, pipeline.identity, columns, shaping, strategy.key, strategy.nulled)
+
+
+def _in_two(step: Step[Any], keys: Rows) -> Sequence[Step[Any]]:
+    """The keys go unchecked, for speed. If one is null or repeated, they do not add up."""
+    strategy = step.strategy
+    assert isinstance(strategy, Reconcile)
+    prune = Prune(key=strategy.key, is_unique=True, marks=strategy.marks)
+    return [Step(prune, keys), Step(replace(strategy, is_partial=True), step.rows)]
+
+
+def _stored_trace(table: StoredTable, last: Entry) -> Trace:
+    """A page that is missing only makes its rows look new."""
+    trace = Trace(last["memo"])
+    for number in range(last["pages"]):
+        page = table.state(StateKey(FINGERPRINTS, str(number))) or {}
+        trace.fingerprints.add_bytes(b64decode(page.get("numbers", "")))
+    return trace
+
+
+class _Pages(Mapping[StateKey, Entry]):
+    """Each is made when it is asked for. Empty ones overwrite what is left of the old."""
+
+    def __init__(self, fingerprints: Fingerprints, old_pages: int) -> None:
+        self._fingerprints, self._count = fingerprints, max(fingerprints.pages, old_pages)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[StateKey]:
+        return (StateKey(FINGERPRINTS, str(number)) for number in range(self._count))
+
+    def __getitem__(self, key: StateKey) -> Entry:
+        if key.kind != FINGERPRINTS:
+            raise KeyError(key)
+        return {"numbers": b64encode(self._fingerprints.page(int(key.name))).decode()}
