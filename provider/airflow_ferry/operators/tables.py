@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack, cast
 
@@ -9,7 +10,9 @@ from airflow.sdk import TaskGroup
 
 from airflow_ferry.core.errors import ConfigError, Option, suggest
 from airflow_ferry.core.jobs.layout import safe_id
+from airflow_ferry.core.mover import MoveStats
 from airflow_ferry.core.options import TEMPLATE, option, require_one
+from airflow_ferry.core.sql.connections import BrokenLink
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import Names, as_list
 from airflow_ferry.operators.base import CheckedPartial, Declared, OptionsOperator
@@ -20,7 +23,10 @@ from airflow_ferry.operators.source import SourceConnection
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
+    from airflow_ferry.core.tables.copy import DestinationEnd
+
 _TABLE, _SCHEMA = Option("destination_table"), Option("destination_schema")
+_LONGEST_PAUSE_SECONDS = 30
 # The task that lists a schema must reach the source as, where and when the copies do.
 _LISTING_ARGUMENTS = {
     *("source_conn_id", "source_uri", "source_hook_params", "dag", "default_args", "params"),
@@ -91,7 +97,7 @@ def copy_tables(
                     f"{other!r} and {name!r} would be loaded into one table.",
                     (" Give one a ", _TABLE, " in ", Option("overrides"), "."),
                 )
-            DataMoverOperator(**own)
+            TableCopyOperator(**own)
         if schema is not None:
             # The rule is about the tasks before the group, and the copies follow only the listing.
             rule = {name: arguments.pop(name) for name in arguments.keys() & {"trigger_rule"}}
@@ -103,13 +109,42 @@ def copy_tables(
                 **rule,
                 **{name: arguments[name] for name in arguments.keys() & _LISTING_ARGUMENTS},
             )
-            copy = DataMoverOperator.partial(
+            copy = TableCopyOperator.partial(
                 task_id="copy", **{"map_index_template": "{{ task.table }}", **arguments}
             )
             copy.expand_kwargs(listing.output)
             listed = dict.fromkeys(_names(TableName("any", schema), destination_schema), TEMPLATE)
             cast(CheckedPartial, copy).check([listed])
     return group
+
+
+class TableCopyOperator(DataMoverOperator):
+    """One of a group's copies. If a foreign key refuses it, it lets the others go first."""
+
+    custom_operator_name = "DataMoverOperator"
+
+    def move(self, context: Context, destination: DestinationEnd, **options: Any) -> MoveStats:
+        deadline, pause = time.monotonic() + self.options.lock_timeout, 0.5
+        before: set[str] | None = None
+        while True:
+            try:
+                return super().move(context, destination, **options)
+            except BrokenLink:
+                # It is tried again only if another copy may have ended since this try began.
+                while (others := self._others_at_work(context)) == before:
+                    if not others or time.monotonic() > deadline:
+                        raise
+                    self.stop_signal.sleep(pause := min(2 * pause, _LONGEST_PAUSE_SECONDS))
+                self.log.info("A foreign key refused this copy. Trying again after the others.")
+                before = others
+
+    def _others_at_work(self, context: Context) -> set[str]:
+        ti, run_id = context["ti"], context["run_id"]
+        group = self.task_group.group_id if self.task_group else None
+        states = ti.get_task_states(ti.dag_id, task_group_id=group, run_ids=[run_id])
+        own = ti.task_id if ti.map_index in (None, -1) else f"{ti.task_id}_{ti.map_index}"
+        found = states.get(run_id, {}).items()
+        return {name for name, state in found if state in ("queued", "running")} - {own}
 
 
 class ListingOptions(SourceConnection):

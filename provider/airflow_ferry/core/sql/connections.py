@@ -15,6 +15,7 @@ from airflow_ferry.core.errors import FerryError, Message, Option
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.secrets import scrub
 from airflow_ferry.core.sql.recall import Recall
+from airflow_ferry.core.sql.script import changes_rows
 
 T = TypeVar("T")
 
@@ -31,6 +32,10 @@ _REMEDIES: dict[str, Message] = {
         "End what holds the lock, which may be this load's ",
         (Option("preoperator"), ", or raise ", Option("lock_timeout"), "."),
     ),
+    r"out of shared memory": (
+        "One transaction locks every table of a sync. Raise that setting, or sync fewer ",
+        (Option("tables"), " at a time."),
+    ),
     r"would be affected by row-level security": (
         "Read as a role that sees every row, such as one with BYPASSRLS. If the rows that this"
         " role sees are the ones meant, pass ",
@@ -40,6 +45,11 @@ _REMEDIES: dict[str, Message] = {
         "Check its user and password."
     ),
 }
+_BROKEN_LINK = r"(?i)violates (RESTRICT setting of )?foreign key|foreign key constraint fail"
+_LOAD_TOGETHER = (
+    "Tables that a foreign key ties together belong in one DatabaseSyncOperator, or one ferry sync:"
+    " see Foreign keys, under Whole databases in the manual."
+)
 _NO_RIGHT = r"permission denied|command denied|Access denied .* to database"
 _READER_RIGHTS = (
     "The role needs SELECT on each column that is read: grant it, or pass the others in ",
@@ -68,6 +78,10 @@ class DatabaseError(FerryError):
     """What a database or its driver reported, on one line and without secrets."""
 
 
+class BrokenLink(DatabaseError):
+    """A foreign key refused a row, or the deletion of one."""
+
+
 def is_denied(cause: str) -> bool:
     """Whether a database's message says that the role lacks a right."""
     return bool(re.search(rf"(?i){_NO_RIGHT}|privilege|not authorized", cause))
@@ -78,6 +92,8 @@ class Connections(ABC):
     """What messages call the database. Never holds a secret."""
     errors: tuple[type[Exception], ...]
     """The driver's exceptions."""
+    rows_changed = -1
+    """By the session's last INSERT, UPDATE or DELETE. Negative if the driver does not tell."""
     remedies: ClassVar[Mapping[str, Message]] = {}
     """For this system's own errors, by a pattern that finds each."""
 
@@ -122,6 +138,8 @@ class Connections(ABC):
             self.stop.check()
         with closing((connection or self.session).cursor()) as cursor:
             cursor.execute(sql)
+            if connection is None and changes_rows(sql):
+                self.rows_changed = cursor.rowcount
             return list(cursor.fetchall()) if cursor.description else []
 
     def commit(self) -> None:
@@ -167,9 +185,8 @@ class Connections(ABC):
             conn_id = self.settings.conn_id
             through = f", through the connection {conn_id!r}" if conn_id else ""
             message = f"Could not {action} in {self.name}{through}: {cause}"
-            raise DatabaseError(
-                (f"{message.rstrip('.')}. ", remedy) if remedy else message
-            ) from None
+            kind = BrokenLink if remedy is _LOAD_TOGETHER else DatabaseError
+            raise kind((f"{message.rstrip('.')}. ", remedy) if remedy else message) from None
 
     def say(self, error: Exception) -> str:
         return " ".join(scrub(self.explain(error), self.secrets).split())
@@ -194,6 +211,7 @@ class Connections(ABC):
     def _remedy(self, cause: str) -> Message:
         rights = _READER_RIGHTS if self.settings.is_source else _WRITER_RIGHTS
         remedies: dict[str, Message] = {**self.remedies, **_REMEDIES, _NO_RIGHT: rights}
+        remedies[_BROKEN_LINK] = _LOAD_TOGETHER
         return next((text for sign, text in remedies.items() if re.search(sign, cause)), "")
 
     def _track(self, connection: Any) -> Any:

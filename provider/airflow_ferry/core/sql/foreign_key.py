@@ -22,5 +22,3 @@ class ForeignKey:
     """Its check can be put off until the end, without any change to a table."""
     can_loosen: bool = field(default=True, compare=False)
     """This session can switch it off, and check it afterwards."""
-    is_proven: bool = True
-    """All rows are known to satisfy it, so that a check afterwards means something."""

@@ -17,24 +17,32 @@ class Recall:
     """
 
     def __init__(self) -> None:
+        self.is_on = False
         self._tables: dict[TableName, None] = {}
         self._answers: dict[Hashable, Any] = {}
 
     def include(self, tables: Iterable[TableName]) -> None:
+        self.is_on = True
         self._tables.update(dict.fromkeys(tables))
+
+    def exclude_all(self) -> None:
+        """The tables are about to be changed."""
+        self._tables = {}
 
     def forget(self) -> None:
         self._answers = {}
 
     def clear(self) -> None:
-        self._tables, self._answers = {}, {}
+        self.is_on, self._tables, self._answers = False, {}, {}
 
     def once(self, question: Hashable, ask: Callable[[], T]) -> T:
-        if not self._tables:
+        """For what no change to one of the tables bears on."""
+        if not self.is_on:
             return ask()
-        if question not in self._answers:
-            self._answers[question] = ask()
-        return self._answers[question]  # type: ignore[no-any-return]
+        answers = self._answers
+        if question not in answers:
+            answers[question] = ask()
+        return answers[question]  # type: ignore[no-any-return]
 
     def about(
         self,

@@ -30,7 +30,9 @@ class Pool:
             while not self._idle:
                 self._db.stop.check()
                 if not self._lent:
-                    raise SnapshotLost(f"A read that failed has ended the snapshot of {self._db.name}.")
+                    raise SnapshotLost(
+                        f"A read that failed has ended the snapshot of {self._db.name}."
+                    )
                 self._changed.wait(POLL_SECONDS)
             connection = self._idle.pop()
             self._lent[id(connection)] = source, connection
@@ -101,6 +103,7 @@ class SqlSnapshot(Snapshot):
         self.db.interrupt()
 
     def close(self) -> None:
+        self.is_taken, self._pools = False, []
         self._open.close()
         self.db.close()
 

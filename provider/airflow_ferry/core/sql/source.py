@@ -54,7 +54,9 @@ class SqlSource(TableSource):
     @cached_property
     def identity(self) -> str:  # type: ignore[override]
         with self.reporting():
-            return f"{self.db.location} {self.relation}{self.db.recall.once('scope', self.db.scope)}"
+            return (
+                f"{self.db.location} {self.relation}{self.db.recall.once('scope', self.db.scope)}"
+            )
 
     @abstractmethod
     def describe_query(self, query: str) -> Schema: ...

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -11,6 +11,7 @@ from airflow_ferry.core.sql.stage import Stage
 from airflow_ferry.core.sql.writer import SqlWriter
 from airflow_ferry.core.tables.batch_file import BatchFile
 from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.parked import ParkedRows
 from airflow_ferry.core.tables.rows import Rows, Sink
 
 log = logging.getLogger(__name__)
@@ -45,8 +46,10 @@ class Staging:
         writer = self._writer
         self._move(rows, [lambda some: writer.write(writer.db.session, table, rows.columns, some)])
 
-    def park(self, rows: Rows) -> BatchFile:
+    def park(self, rows: Rows) -> Iterable[Any]:
         """Keep the rows, encoded for this database, on the local disk."""
+        if isinstance(rows, ParkedRows):
+            return rows.encoded(lambda batch: self._writer.encode(batch, rows.columns))
         batches = self._files.enter_context(closing(BatchFile()))
         self._move(rows, [batches.add_all])
         return batches

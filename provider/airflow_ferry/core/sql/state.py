@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -48,10 +48,27 @@ class State:
         if self._exists():
             return
         with self._writer.transaction(self._table):
-            if not self._exists():
+            if not self._db.describe(self._table):
                 columns = tuple(types.column_for(c, is_key=c.name == "id") for c in _COLUMNS)
                 with self._writer.creating(self._table, schema := Schema(columns, ("id",))):
                     self._writer.finish_table(self._table, schema)
+        self._db.recall.forget()
+
+    def is_readable(self) -> bool:
+        """False if the table is there and this role may not see it. Likewise asked early."""
+
+        def ask() -> bool:
+            try:
+                if self._exists():
+                    self._select(*_NAMES, where="1 = 0")
+            except self._db.errors as error:
+                if not is_denied(self._db.say(error)):
+                    raise
+                self._db.close()  # The error may have spoilt its transaction.
+                return False
+            return True
+
+        return self._db.recall.once(("readable", self._table), ask)
 
     def is_writable(self, types: TypeSystem) -> bool:
         """Whether this role can have and use the table. Asked before the load's transaction."""
@@ -70,11 +87,13 @@ class State:
         if not self._exists():
             return None
         rows = self._select("format_version", "entry", where=self._is("id", self._id(key)))
-        for version, entry in rows:
-            if version > FORMAT_VERSION:
-                raise FerryError(f"{self._table} was written by a newer Ferry. Upgrade this one.")
-            return dict(json.loads(entry))
-        return None
+        return self._parsed(*rows[0]) if rows else None
+
+    def of_all_tables(self) -> Iterator[tuple[TableName, str, Entry]]:
+        """The entries of every table beside this one."""
+        if self.is_readable() and self._exists():
+            for name, kind, *stored in self._select(*_NAMES[1:], where="1 = 1"):
+                yield self._table.sibling(name), kind, self._parsed(*stored)
 
     def put(self, key: StateKey, entry: Entry) -> None:
         id_ = self._id(key)
@@ -94,12 +113,23 @@ class State:
             found = self._select("id", where=f"{self._is_mine} AND NOT {self._is('kind', RECEIPT)}")
             self._delete([id_ for (id_,) in found])
 
+    def forget(self, kinds: Collection[str]) -> None:
+        if self._exists():
+            found = self._select("id", "kind", where=self._is_mine)
+            self._delete([id_ for id_, kind in found if kind in kinds])
+
+    def _parsed(self, version: int, entry: str) -> Entry:
+        if version > FORMAT_VERSION:
+            raise FerryError(f"{self._table} was written by a newer Ferry. Upgrade this one.")
+        return dict(json.loads(entry))
+
     @property
     def _is_mine(self) -> str:
         return f"{self._dialect.quote('id')} LIKE '{digest(self._owner)}%'"
 
     def _exists(self) -> bool:
-        return self._db.describe(self._table) is not None
+        db, table = self._db, self._table
+        return db.recall.once(("exists", table), lambda: db.describe(table) is not None)
 
     def _id(self, key: StateKey) -> str:
         return digest(self._owner) + digest(*key)

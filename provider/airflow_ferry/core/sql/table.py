@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from airflow_ferry.core.sql.database import Database
+from airflow_ferry.core.sql.group import Group
 from airflow_ferry.core.sql.state import State
 from airflow_ferry.core.sql.writer import SqlWriter
 from airflow_ferry.core.tables.names import TableName
@@ -16,8 +17,10 @@ from airflow_ferry.core.tables.window import Window
 
 
 class SqlTable(StoredTable):
-    def __init__(self, writer: SqlWriter[Any], name: TableName) -> None:
-        self.writer, self.name = writer, name
+    """:param group: the tables that it is committed with, in a sync."""
+
+    def __init__(self, writer: SqlWriter[Any], name: TableName, group: Group | None = None) -> None:
+        self.writer, self.name, self._group = writer, name, group
         self.db: Database = writer.db
         self.sql = self.db.dialect.qualified(name)
         self.entries = State(writer, name)
@@ -28,6 +31,9 @@ class SqlTable(StoredTable):
     def state(self, key: StateKey) -> Entry | None:
         return self.entries.get(key)
 
+    def has_readable_state(self) -> bool:
+        return self.entries.is_readable()
+
     def has_rows(self, window: Window | None = None) -> bool:
         where = f" WHERE {self.db.dialect.within(window)}" if window else ""
         return bool(self.db.first(f"SELECT 1 FROM {self.sql}{where}"))
@@ -35,11 +41,18 @@ class SqlTable(StoredTable):
     def extremes(self, column: Column) -> Sequence[object]:
         return self.db.execute(self.db.dialect.extent(self.sql, column))[0][:2]
 
+    def count(self) -> int:
+        return int(self.db.execute(f"SELECT COUNT(*) FROM {self.sql}")[0][0])
+
+    def checksum(self) -> str | None:
+        return self.db.checksum(self.name)
+
     def generation(self) -> str:
         return self.db.generation(self.name)
 
     def cascades(self) -> list[TableName]:
-        return self.db.cascades(self.name)
+        children = self.db.cascades(self.name)
+        return self._group.cascades(self.name, children) if self._group else children
 
     def check_writable(self, *, edits: bool) -> None:
         self.db.check_writable(self.name, edits=edits)

@@ -10,7 +10,6 @@ from typing import Any
 from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.tables.log import ChangeLog, LogOptions, no_change_log
-from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.patterns import Relation
 from airflow_ferry.core.tables.snapshot import Snapshot
 from airflow_ferry.core.tables.source import TableSource
@@ -57,16 +56,12 @@ class Connector(ABC):
         with closing(self.snapshot()) as snapshot:
             return snapshot.relations()
 
-    def place_of(self, table: TableName) -> Connector | None:
-        """Where one of many tables goes, if each needs a store of its own, as in a folder."""
-        return None
-
     def views(self, schema: str) -> list[str]:
         """Return the names of a schema's views, and of all else that is read like a table."""
         return []
 
     def tables(self, schema: str) -> list[str]:
-        """Return the names of a schema's tables, without its views."""
+        """Return the names of a schema's tables, each after those that it refers to."""
         raise ConfigError(
             "Only a database has a schema to list. Name the files in ",
             Option("tables"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -74,7 +74,9 @@ class Pattern:
         return self.reaches(relation) and (relation.kind is Kind.TABLE or self.is_exact)
 
     def unmatched(self, option_name: str, relations: Iterable[Relation]) -> ConfigError:
-        names = [str(r.name) if self._schema or not r.is_visible else r.name.name for r in relations]
+        names = [
+            str(r.name) if self._schema or not r.is_visible else r.name.name for r in relations
+        ]
         found = f" has {self.text!r}, which matches no table.{suggest(self.text, names)}"
         return ConfigError(Option(option_name), found)
 
@@ -97,10 +99,14 @@ class Choice:
 
     def summary(self) -> list[str]:
         """A sentence for each reason, for the log."""
-        names: dict[str, list[str]] = {}
-        for relation, reason in self.left_out.items():
-            names.setdefault(reason, []).append(str(relation.name))
-        return [f"Left out, as {reason}: {', '.join(some)}." for reason, some in names.items()]
+        return left_out_sentences({str(each.name): why for each, why in self.left_out.items()})
+
+
+def left_out_sentences(reasons: Mapping[str, str]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        names.setdefault(reason, []).append(name)
+    return [f"Left out, as {reason}: {', '.join(some)}." for reason, some in names.items()]
 
 
 class TableChoice(Options):

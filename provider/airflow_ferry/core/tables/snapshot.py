@@ -52,4 +52,4 @@ class Snapshot(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Let go of connections and locks. May be called twice."""
+        """Let go of connections and locks. It may then be taken again, at a later moment."""

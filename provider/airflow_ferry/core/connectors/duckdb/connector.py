@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from airflow_ferry.core.connectors.duckdb.database import DuckDbDatabase
+from airflow_ferry.core.connectors.duckdb.links import DuckDbLinks
 from airflow_ferry.core.connectors.duckdb.snapshot import DuckDbSnapshot
 from airflow_ferry.core.connectors.duckdb.source import DuckDbSource
 from airflow_ferry.core.connectors.duckdb.types import DuckDbTypes
@@ -17,6 +18,7 @@ from airflow_ferry.core.tables.store import Capabilities
 class DuckDb(SqlConnector):
     source_class = DuckDbSource
     snapshot_class = DuckDbSnapshot
+    links_class = DuckDbLinks
 
     def __init__(self, uri: str) -> None:
         self._uri = uri
@@ -29,4 +31,9 @@ class DuckDb(SqlConnector):
         other = getattr(source, "db", None)
         if isinstance(other, DuckDbDatabase) and other.path == db.path:
             other.is_both_ends = db.is_both_ends = True
-        return SqlStore(DuckDbWriter(db), DuckDbTypes(db), Capabilities(retypes_keys=False))
+        return SqlStore(
+            DuckDbWriter(db),
+            DuckDbTypes(db),
+            Capabilities(retypes_keys=False),
+            links=DuckDbLinks(db),
+        )

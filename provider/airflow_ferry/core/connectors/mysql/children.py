@@ -12,8 +12,9 @@ from datetime import date, timedelta
 
 import MySQLdb
 
-from airflow_ferry.core.connectors.mysql import catalogue
-from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.core.connectors.mysql import catalogue, links
+from airflow_ferry.core.errors import ConfigError
+from airflow_ferry.core.sql.connections import BrokenLink
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.sql.dialect import ROW
 from airflow_ferry.core.tables.names import TableName
@@ -26,25 +27,25 @@ _MOST_TRIED = 2000
 
 def delete(db: Database, table: TableName, where: str) -> None:
     """Delete rows, unless another table is known to refer to one, and never cascade."""
-    name = db.dialect.qualified(table)
-    # Only in this form does MariaDB turn a subquery into a join.
-    statement = f"DELETE {name} FROM {name} WHERE {where}" if where else f"DELETE FROM {name}"
+    statement = _deletion(db, table, where)
     try:
         if not _may_have_hidden_children(db, table):
             db.execute(statement)
             return
-        with _rehearsal(db):
-            db.execute(statement)
-        _try_other_keys(db, table, where)
+        unclaimed = " AND ".join([f"({where})"] * bool(where) + list(_unclaimed(db, table)))
+        with _checks(db, are_on=True):
+            with _rehearsal(db):
+                db.execute(_deletion(db, table, unclaimed))
+            _try_other_keys(db, table, unclaimed)
     except MySQLdb.Error as error:
         if error.args[0] not in _IS_REFERENCED:
             raise
-        raise FerryError(
+        raise BrokenLink(
             f"A foreign key refers to a row that this load would delete from {table}. Delete the"
             " rows that refer to it first, or use merge, which deletes nothing. The server said:"
             f" {db.say(error)}"
         ) from None
-    with _unchecked(db):
+    with _checks(db, are_on=False):
         db.execute(statement)
 
 
@@ -56,12 +57,12 @@ def delete_returning(
     is_known = all(loaded >= index.parts.keys() for index in indexes if index.is_unique)
     if not (is_known and any(index.name == "PRIMARY" for index in indexes)):
         return
-    if _may_have_hidden_children(db, table) or catalogue.references(db, table):
+    if _may_have_hidden_children(db, table) or links.references(db, table):
         # A foreign key can refer to the columns of any index.
         name, quote = db.dialect.qualified(table), db.dialect.quote
         indexed = {part for index in indexes for part in index.parts}
         same = (f"{name}.{c} <=> {ROW}.{c}" for c in map(quote, sorted(indexed & loaded)))
-        with _unchecked(db):
+        with _checks(db, are_on=False):
             db.execute(f"DELETE {name} FROM {name} JOIN ({select}) {ROW} ON {' AND '.join(same)}")
 
 
@@ -72,8 +73,8 @@ def refuse_cascading_update(
     indexed = {part for index in catalogue.indexes(db, table) for part in index.parts}
     if indexed.isdisjoint(column.name for column in columns):
         return
-    for reference in catalogue.references(db, table):
-        if reference.child == table or not reference.acts_on("UPDATE"):
+    for reference in links.references(db, table):
+        if db.loosened or reference.child == table or not reference.acts_on("UPDATE"):
             continue
         child = db.dialect.qualified(reference.child)
         refers = " AND ".join(
@@ -96,6 +97,25 @@ def refuse_cascading_update(
                 )
 
 
+def _deletion(db: Database, table: TableName, where: str) -> str:
+    name = db.dialect.qualified(table)
+    # Only in this form does MariaDB turn a subquery into a join.
+    return f"DELETE {name} FROM {name} WHERE {where}" if where else f"DELETE FROM {name}"
+
+
+def _unclaimed(db: Database, table: TableName) -> Iterator[str]:
+    """Conditions for a row that no loosened key refers to. A sync checks those keys at its end."""
+    quote, qualified = db.dialect.quote, db.dialect.qualified
+    for key in (key for key in db.loosened if key.parent == table):
+        own, its = list(map(quote, key.columns)), map(quote, key.referred)
+        refers = (
+            f"ferry_child.{a} = {qualified(table)}.{b}" for a, b in zip(own, its, strict=True)
+        )
+        # Only through a copy may a statement read the table that it deletes from.
+        children = f"(SELECT DISTINCT {', '.join(own)} FROM {qualified(key.child)}) ferry_child"
+        yield f"NOT EXISTS (SELECT 1 FROM {children} WHERE {' AND '.join(refers)})"
+
+
 def _may_have_hidden_children(db: Database, table: TableName) -> bool:
     grants = "\n".join(grant for (grant,) in db.execute("SHOW GRANTS"))
     sees_all = re.search(r"^GRANT [A-Z, ]*(ALL PRIVILEGES|SELECT)[A-Z, ]* ON \*\.\* ", grants, re.M)
@@ -106,7 +126,7 @@ def _try_other_keys(db: Database, table: TableName, where: str) -> None:
     """Find a child by changing the rows' keys, which even ON DELETE CASCADE leaves forbidden."""
     primary = (index for index in catalogue.indexes(db, table) if index.name == "PRIMARY")
     key = [db.dialect.quote(part) for index in primary for part in index.parts]
-    if not key or any(reference.child == table for reference in catalogue.references(db, table)):
+    if not key or any(reference.child == table for reference in links.references(db, table)):
         return
     target, whole = db.dialect.qualified(table), ", ".join(key)
     rows = db.execute(f"SELECT {whole} FROM {target} WHERE {where or 'TRUE'} LIMIT {_MOST_TRIED}")
@@ -147,8 +167,8 @@ def _rehearsal(db: Database) -> Iterator[None]:
 
 
 @contextmanager
-def _unchecked(db: Database) -> Iterator[None]:
+def _checks(db: Database, *, are_on: bool) -> Iterator[None]:
     """Without its checks, a foreign key does not cascade either."""
-    db.execute("SET @ferry_checks = @@foreign_key_checks, foreign_key_checks = 0")
+    db.execute(f"SET @ferry_checks = @@foreign_key_checks, foreign_key_checks = {int(are_on)}")
     yield
     db.execute("SET foreign_key_checks = @ferry_checks")

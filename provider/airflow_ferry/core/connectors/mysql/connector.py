@@ -10,6 +10,7 @@ from MySQLdb.cursors import Cursor
 
 from airflow_ferry.core.connectors.mysql.connections import Opener
 from airflow_ferry.core.connectors.mysql.database import MySqlDatabase
+from airflow_ferry.core.connectors.mysql.links import MySqlLinks
 from airflow_ferry.core.connectors.mysql.snapshot import MySqlSnapshot
 from airflow_ferry.core.connectors.mysql.source import MySqlSource
 from airflow_ferry.core.connectors.mysql.types import MySqlTypes
@@ -24,6 +25,7 @@ from airflow_ferry.core.tables.source import TableSource
 class MySql(SqlConnector):
     source_class = MySqlSource
     snapshot_class = MySqlSnapshot
+    links_class = MySqlLinks
 
     def __init__(self, uri: str, opener: Opener | None = None) -> None:
         self._uri, self._opener = uri, opener
@@ -43,4 +45,6 @@ class MySql(SqlConnector):
         db = self.database(self.settings(is_source=False))
         writer = MySqlWriter(db)
         stages = SqlSharedStages(writer, MySqlSource)
-        return SqlStore(writer, MySqlTypes(db), has_schemas=False, shared_stages=stages)
+        return SqlStore(
+            writer, MySqlTypes(db), has_schemas=False, shared_stages=stages, links=MySqlLinks(db)
+        )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from airflow_ferry.core.connectors.mysql import catalogue
+from airflow_ferry.core.connectors.mysql import catalogue, links
 from airflow_ferry.core.connectors.mysql.connections import MySqlConnections, Opener
 from airflow_ferry.core.connectors.mysql.dialect import MySqlDialect
 from airflow_ferry.core.errors import ConfigError
@@ -40,4 +40,4 @@ class MySqlDatabase(MySqlConnections, Database):
             )
 
     def cascades(self, table: TableName) -> list[TableName]:
-        return [r.child for r in catalogue.references(self, table) if r.acts_on("DELETE")]
+        return [r.child for r in links.references(self, table) if r.acts_on("DELETE")]

@@ -18,7 +18,9 @@ from airflow_ferry.core.connectors.mysql.columns import column_of, kind_of
 from airflow_ferry.core.connectors.mysql.ranges import MySqlRangeDialect
 from airflow_ferry.core.errors import SourceChanged
 from airflow_ferry.core.interval import Bound
+from airflow_ferry.core.sql.changed_rows import FingerprintedRows
 from airflow_ferry.core.sql.divisible import DivisibleSource
+from airflow_ferry.core.tables.changed_rows import Tracing
 from airflow_ferry.core.tables.fetching import fetched
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema, batch_of
@@ -120,6 +122,9 @@ class MySqlSource(DivisibleSource):
                 f" {literal(table.schema)} AND table_name = {literal(table.name)}"
             )
         return next((count for (count,) in rows if count), None)
+
+    def changed_rows(self, columns: Sequence[Column], tracing: Tracing) -> FingerprintedRows:
+        return FingerprintedRows(self, columns, tracing)
 
     def expression(self, column: Column, native: bool) -> str:
         name, kind = self.db.dialect.quote(column.name), kind_of(column.native)

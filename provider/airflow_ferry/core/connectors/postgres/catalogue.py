@@ -131,7 +131,8 @@ def children_among(db: Database, table: TableName, names: Sequence[str]) -> list
     found: list[int] = []
     for oid, parent, schema, name, is_visible, is_table in rows[1:]:
         is_named = TableName(name, schema) in named or (is_visible and TableName(name) in named)
-        if is_named or parent in found or ("*" in names and is_table and schema == rows[0][2]):
+        is_starred = "*.*" in names or ("*" in names and schema == rows[0][2])
+        if is_named or parent in found or (is_starred and is_table):
             found.append(oid)
     return found
 
@@ -155,10 +156,12 @@ def cascades(db: Database, table: TableName) -> list[TableName]:
 
 def can_truncate(db: Database, table: TableName) -> bool:
     """Whether this role may, and would empty no more than DELETE does."""
-    is_alone = """relkind = 'r' AND NOT relhassubclass AND NOT row_security_active(c.oid)
-        AND has_table_privilege(c.oid, 'TRUNCATE')
-        AND NOT EXISTS (SELECT FROM pg_constraint WHERE confrelid = c.oid)"""
-    return bool(about(db, table, is_alone))
+    referrers = """CASE
+        WHEN relkind <> 'r' OR relhassubclass OR row_security_active(c.oid)
+            OR NOT has_table_privilege(c.oid, 'TRUNCATE') THEN NULL
+        WHEN NOT relhastriggers THEN 0
+        ELSE (SELECT count(*) FROM pg_constraint WHERE confrelid = c.oid) END"""
+    return bool(about(db, table, referrers) == sum(key.parent == table for key in db.loosened))
 
 
 def can_upsert(db: Database, table: TableName, column_count: int) -> bool:

@@ -15,6 +15,7 @@ from psycopg.rows import tuple_row
 
 from airflow_ferry.core.secrets import secrets_in
 from airflow_ferry.core.sql.connections import Connections, Settings
+from airflow_ferry.core.sql.script import changes_rows
 from airflow_ferry.core.uri import parse
 
 _DEFAULTS = {"application_name": "ferry", "connect_timeout": "30", "keepalives_idle": "60"}
@@ -67,6 +68,7 @@ class PostgresConnections(Connections):
 
     def execute(self, sql: str, connection: Any = None) -> list[tuple[Any, ...]]:
         """A statement that starts a transaction brings its settings. The last one's rows return."""
+        is_counted = connection is None and changes_rows(sql)
         if connection is None:
             self.stop.check()
             connection = self.session
@@ -76,6 +78,8 @@ class PostgresConnections(Connections):
             cursor.execute(sql)
             while cursor.nextset():
                 pass
+            if is_counted:
+                self.rows_changed = cursor.rowcount
             return list(cursor.fetchall()) if cursor.description is not None else []
 
     def join_transaction(self) -> None:

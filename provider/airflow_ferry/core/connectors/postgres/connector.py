@@ -8,6 +8,7 @@ import psycopg
 
 from airflow_ferry.core.connectors.postgres.connections import Opener
 from airflow_ferry.core.connectors.postgres.database import PostgresDatabase
+from airflow_ferry.core.connectors.postgres.links import PostgresLinks
 from airflow_ferry.core.connectors.postgres.log.change_log import PostgresLog
 from airflow_ferry.core.connectors.postgres.ranges import PostgresSharedStages
 from airflow_ferry.core.connectors.postgres.shared_snapshot import PostgresSnapshot
@@ -24,6 +25,7 @@ from airflow_ferry.core.tables.source import TableSource
 class Postgres(SqlConnector):
     source_class = PostgresSource
     snapshot_class = PostgresSnapshot
+    links_class = PostgresLinks
 
     def __init__(self, uri: str, opener: Opener | None = None) -> None:
         self._uri, self._opener = uri, opener
@@ -41,7 +43,7 @@ class Postgres(SqlConnector):
         db = self.database(self.settings(is_source=False))
         writer = PostgresWriter(db)
         stages = PostgresSharedStages(writer, PostgresSource)
-        return SqlStore(writer, PostgresTypes(db), shared_stages=stages)
+        return SqlStore(writer, PostgresTypes(db), shared_stages=stages, links=PostgresLinks(db))
 
     def change_log(self, options: LogOptions) -> ChangeLog:
         return PostgresLog(self._uri, self.settings(is_source=True), self._opener, options)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from airflow_ferry.core.connectors.postgres import catalogue
+from airflow_ferry.core.connectors.postgres import catalogue, versions
 from airflow_ferry.core.connectors.postgres.connections import PostgresConnections
 from airflow_ferry.core.connectors.postgres.dialect import PostgresDialect
 from airflow_ferry.core.errors import ConfigError
@@ -39,6 +39,13 @@ class PostgresDatabase(PostgresConnections, Database):
                 AND relkind IN ('r', 'p') AND NOT relispartition ORDER BY 1""")
         return [name for (name,) in rows]
 
+    def views(self, schema: str) -> list[str]:
+        rows = self.execute(f"""
+            SELECT relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+            WHERE nspname = {self.dialect.literal(schema)}
+                AND relkind IN ('v', 'm', 'f') AND NOT relispartition ORDER BY 1""")
+        return [name for (name,) in rows]
+
     def check_writable(self, table: TableName, *, edits: bool) -> None:
         if catalogue.about(self, table, "relkind NOT IN ('r', 'p')"):
             raise ConfigError(f"{table} is a view or a foreign table. Load an ordinary table.")
@@ -52,6 +59,10 @@ class PostgresDatabase(PostgresConnections, Database):
 
     def cascades(self, table: TableName) -> list[TableName]:
         return catalogue.cascades(self, table)
+
+    def checksum(self, table: TableName) -> str | None:
+        found = versions.checksum(self, table)
+        return super().checksum(table) if found == "" else found
 
     def generation(self, table: TableName) -> str:
         return str(catalogue.about(self, table, "c.oid"))

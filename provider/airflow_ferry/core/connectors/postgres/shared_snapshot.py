@@ -39,7 +39,9 @@ class PostgresSnapshot(SqlSnapshot):
     _partitioned: Sequence[int] = ()
 
     def list_relations(self) -> Iterator[Relation]:
-        for name, schema, code, is_part, is_internal, is_visible, rows in self.db.execute(_RELATIONS):
+        for name, schema, code, is_part, is_internal, is_visible, rows in self.db.execute(
+            _RELATIONS
+        ):
             kind = Kind.PARTITION if is_part else _KINDS.get(code, Kind.TABLE)
             yield Relation(
                 TableName(name, schema),

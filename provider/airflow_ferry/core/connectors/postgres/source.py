@@ -18,11 +18,13 @@ from airflow_ferry.core.connectors.postgres.copy import copy_out
 from airflow_ferry.core.connectors.postgres.encoding import Encoding
 from airflow_ferry.core.connectors.postgres.ranges import PostgresRangeDialect
 from airflow_ferry.core.connectors.postgres.text import decode
+from airflow_ferry.core.connectors.postgres.versions import WrittenRows
 from airflow_ferry.core.errors import ConfigError, SourceChanged
 from airflow_ferry.core.interval import Bound
 from airflow_ferry.core.mover import NativeBatch
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.sql.divisible import DivisibleSource
+from airflow_ferry.core.tables.changed_rows import Tracing
 from airflow_ferry.core.tables.lines import LineSource
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
@@ -85,6 +87,9 @@ class PostgresSource(DivisibleSource, LineSource):
             is_cached = any(c.column == window.key.name and c.cache > 1 for c in counters)
             return writers.settled(self.db, highest, memo, by_session=is_cached)
 
+    def changed_rows(self, columns: Sequence[Column], tracing: Tracing) -> WrittenRows:
+        return WrittenRows(self, columns, tracing)
+
     def expression(self, column: Column, native: bool) -> str:
         # The session keeps its own time zone, since the user's query or view may depend on it.
         name = self.db.dialect.quote(column.name)
@@ -136,7 +141,9 @@ class PostgresSource(DivisibleSource, LineSource):
         self, columns: Sequence[Column], window: Window | None, flags: Mapping[str, bool]
     ) -> Generator[list[bytes], None, None]:
         db = self.db
-        wanted = (f"coalesce({db.dialect.quote(n)}::boolean, false) = {v}" for n, v in flags.items())
+        wanted = (
+            f"coalesce({db.dialect.quote(n)}::boolean, false) = {v}" for n, v in flags.items()
+        )
         select = self.select(columns, self.condition(window), *wanted)
         with self.reporting(), self._naming_the_column(columns), self._reader(select) as connection:
             chunks = copy_out(connection, select, "text")

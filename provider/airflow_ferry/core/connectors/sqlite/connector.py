@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from airflow_ferry.core.connectors.sqlite.database import SqliteDatabase
+from airflow_ferry.core.connectors.sqlite.links import SqliteLinks
 from airflow_ferry.core.connectors.sqlite.snapshot import SqliteSnapshot
 from airflow_ferry.core.connectors.sqlite.source import SqliteSource
 from airflow_ferry.core.connectors.sqlite.types import SqliteTypes
@@ -17,6 +18,7 @@ from airflow_ferry.core.tables.store import Capabilities
 class Sqlite(SqlConnector):
     source_class = SqliteSource
     snapshot_class = SqliteSnapshot
+    links_class = SqliteLinks
 
     def __init__(self, uri: str) -> None:
         self._uri = uri
@@ -26,4 +28,10 @@ class Sqlite(SqlConnector):
 
     def store(self, source: TableSource | None) -> SqlStore:
         writer = SqliteWriter(self.database(self.settings(is_source=False)))
-        return SqlStore(writer, SqliteTypes(), Capabilities(retypes_keys=False), has_schemas=False)
+        return SqlStore(
+            writer,
+            SqliteTypes(),
+            Capabilities(retypes_keys=False),
+            has_schemas=False,
+            links=SqliteLinks(writer.db),
+        )

@@ -16,7 +16,9 @@ class SqliteSnapshot(SqlSnapshot):
     def list_relations(self) -> Iterator[Relation]:
         # Only the pragma tells the tables in which a virtual one keeps its rows.
         has_pragma = sqlite3.sqlite_version_info >= (3, 37)
-        listed = "pragma_table_list WHERE schema = 'main'" if has_pragma else "sqlite_master WHERE 1"
+        listed = (
+            "pragma_table_list WHERE schema = 'main'" if has_pragma else "sqlite_master WHERE 1"
+        )
         for name, type_ in self.db.execute(
             f"SELECT name, type FROM {listed} AND type NOT IN ('index', 'trigger')"
             " AND name NOT GLOB 'sqlite_*'"
