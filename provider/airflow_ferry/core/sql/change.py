@@ -9,14 +9,15 @@ from functools import partial
 from airflow_ferry.core.sql import strategies
 from airflow_ferry.core.sql.edits import Edits
 from airflow_ferry.core.sql.moved import MovedRows
+from airflow_ferry.core.sql.rekeying import rekeyed
 from airflow_ferry.core.sql.shared_stages import CombinedStage
 from airflow_ferry.core.sql.stage import Stage
 from airflow_ferry.core.sql.staged import StagedRows
 from airflow_ferry.core.sql.staging import Staging
 from airflow_ferry.core.sql.table import SqlTable
 from airflow_ferry.core.tables.rows import Rows
-from airflow_ferry.core.tables.store import Change, Step, TablePlan
-from airflow_ferry.core.tables.strategies import Append, Mirror, Reconcile, Replace, Strategy
+from airflow_ferry.core.tables.store import Change, Conflict, Step, TablePlan
+from airflow_ferry.core.tables.strategies import Append, Reconcile, Replace, Strategy
 
 
 class SqlChange:
@@ -44,6 +45,10 @@ class SqlChange:
 
     def check(self) -> None:
         self.change.check(self._table)
+        if (plan := self.change.plan) and (old := plan.existing):
+            for column in plan.converted:
+                if not self._table.can_convert(old.column(column.name), column):
+                    raise Conflict(f"{self._table.name} has gained a value in {column.name!r}.")
         for moves in self._moves:
             moves.refuse(self._staging)
         plan, steps = self.change.plan, self.change.steps
@@ -60,14 +65,17 @@ class SqlChange:
             writer.db.execute(f"DROP TABLE {self._table.sql}")
         if plan.is_new:
             return writer.creating(name, plan.schema)
-        keeps_rows = any(isinstance(step.strategy, Mirror) for step in self.change.steps)
-        for column in plan.retyped:
-            writer.retype(name, column, keeps_rows=keeps_rows)
-        for column in plan.added:
-            writer.add_column(name, column)
-        for column in plan.widened:
-            writer.widen(name, column)
-        return nullcontext()
+        return writer.alterer.altering(name, plan) if plan.alters else nullcontext()
+
+    def alters_first(self) -> bool:
+        """Whether `altering` starts with DDL."""
+        plan, alterer = self.change.plan, self._writer.alterer
+        return bool(plan and plan.alters and any(alterer.first_step(self._table.name, plan)))
+
+    def finish(self) -> None:
+        """Called after the commit."""
+        if (plan := self.change.plan) and plan.alters:
+            self._writer.alterer.finish(self._table.name, plan)
 
     def apply(self) -> None:
         table, plan = self._table, self.change.plan
@@ -75,8 +83,9 @@ class SqlChange:
             table.entries.reset()
         if self.change.forgets:
             table.entries.forget(self.change.forgets)
-        for action in self._actions:
-            action()
+        with self._writer.alterer.advising(table.name, plan):
+            for action in self._actions:
+                action()
         if (edits := self._edits).is_counted:
             inserted = edits.inserted + sum(rows.stats.rows_written for rows in self._unstaged)
             self.change.counts.add(inserted=inserted, updated=edits.updated, deleted=edits.deleted)
@@ -120,10 +129,11 @@ class SqlChange:
         rows = StagedRows(self._table.db, stage, plan.schema.columns, strategy)
         if plan.existing and not strategy.key:
             # SQLite and MySQL would number such a row instead.
-            rows.refuse_nulls([c for c in rows.columns if c.name in plan.existing.primary_key])
+            rows.refuse_nulls([c for c in rows.columns if c.name in plan.altered.primary_key])
         if strategy.move_check:
             self._moves.append(MovedRows(self._table, rows, strategy, source))
-        return partial(strategies.apply, strategy, rows, self._edits, plan)
+        apply = partial(strategies.apply, strategy, rows, self._edits, plan)
+        return partial(rekeyed, apply, strategy, rows, self._edits, plan)
 
     def _can_write_directly(self, strategy: Strategy, plan: TablePlan) -> bool:
         # A new table's own key refuses a repeated one.
@@ -139,7 +149,9 @@ class SqlChange:
 
     def _can_refill(self, strategy: Strategy, plan: TablePlan) -> bool:
         is_plain = self.may_refill and isinstance(strategy, Replace) and not _compares(strategy)
-        return is_plain and not plan.is_new and self._writer.can_refill(self._table.name)
+        return (
+            is_plain and not (plan.is_new or plan.key) and self._writer.can_refill(self._table.name)
+        )
 
     def _refill(self, rows: Rows) -> Callable[[], None]:
         """The rows wait on disk, because readers are locked out while they are written."""

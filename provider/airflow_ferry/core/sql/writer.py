@@ -5,11 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, ClassVar, Generic, TypeVar
 
 import pyarrow as pa
 
+from airflow_ferry.core.sql.alterer import Alterer
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.sql.dialect import ROW
 from airflow_ferry.core.sql.script import refuse_transaction_control
@@ -26,6 +26,8 @@ class SqlWriter(ABC, Generic[DatabaseT]):
 
     def __init__(self, db: DatabaseT) -> None:
         self.db, self.dialect = db, db.dialect
+        self.alterer: Alterer[DatabaseT] = Alterer(db)
+        """Changes the tables that are there."""
 
     # Transactions
 
@@ -67,21 +69,6 @@ class SqlWriter(ABC, Generic[DatabaseT]):
 
     def finish_table(self, table: TableName, schema: Schema) -> None:
         """Called when a new table is full."""
-
-    def add_column(self, table: TableName, column: Column) -> None:
-        definition = self.dialect.definitions([replace(column, nullable=True)])
-        self.db.execute(f"ALTER TABLE {self.dialect.qualified(table)} ADD {definition}")
-
-    def widen(self, table: TableName, column: Column) -> None:
-        name = self.dialect.quote(column.name)
-        self.db.execute(
-            f"ALTER TABLE {self.dialect.qualified(table)} ALTER {name} TYPE {column.native}"
-            f" USING CAST({name} AS {column.native})"
-        )
-
-    def retype(self, table: TableName, column: Column, *, keeps_rows: bool) -> None:
-        """Give a column any other type. Its values may go, and unless they are kept, the rows."""
-        self.widen(table, column)
 
     # Rows
 

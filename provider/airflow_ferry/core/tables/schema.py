@@ -119,6 +119,8 @@ class Schema:
     """The family of its native types: the `TypeSystem.family` of the stores that share them."""
     is_partial: bool = False
     """The table has more columns, which the reader has no right to see."""
+    is_key_asked: bool = attribute(default=False, compare=False)
+    """The user named the key in `primary_key`."""
 
     @classmethod
     def of_arrow(cls, schema: pa.Schema) -> Schema:

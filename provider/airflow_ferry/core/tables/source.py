@@ -17,6 +17,7 @@ from airflow_ferry.core.tables.changed_rows import Tracing
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.settling import Memo
+from airflow_ferry.core.tables.state import Entry
 from airflow_ferry.core.tables.window import Window
 
 T = TypeVar("T")
@@ -143,6 +144,13 @@ class TableSource(ABC):
         :param columns: those in which a change counts.
         """
         return None
+
+    def rewritten(self, columns: Sequence[Column], memo: Entry) -> tuple[list[str], Entry]:
+        """Which columns a migration may have given other values since a memo, and the next memo.
+
+        The load sees for itself that a column has another type or place.
+        """
+        return [], {}
 
     def default_schema(self) -> str | None:
         """The schema that a table name without one is in."""

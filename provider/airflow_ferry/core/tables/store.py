@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -11,6 +12,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from airflow_ferry.core.errors import ConfigError, FerryError, Option
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.core.tables.plan import TablePlan as TablePlan
 from airflow_ferry.core.tables.rows import Rows
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.shared_stages import SharedStages
@@ -20,11 +22,16 @@ from airflow_ferry.core.tables.strategies import ALL_STRATEGIES, Counts, Strateg
 from airflow_ferry.core.tables.types import TypeSystem
 from airflow_ferry.core.tables.window import Window
 
+log = logging.getLogger(__name__)
+
 StageT = TypeVar("StageT")
 
 
 class Conflict(FerryError):
     """The table is no longer as the change expects, so the load starts over."""
+
+    schema_changes: Sequence[str] = ()
+    """Those that the store has made already, if it had to commit them apart from the rows."""
 
 
 class Pending(Protocol):
@@ -88,6 +95,22 @@ class StoredTable(ABC):
         """Its rows, for a store without state to show whether they are masked."""
         return None
 
+    def is_own(self, key: Sequence[str] = ()) -> bool:
+        """Whether Ferry made it. With its key, also whether it took that one from its source."""
+        return False
+
+    def defaulted(self) -> Collection[str]:
+        """The columns that it fills itself. Needed if `is_own`."""
+        raise NotImplementedError
+
+    def can_convert(self, was: Column, column: Column) -> bool:
+        """Whether each value that it has in a column would be the same in another type."""
+        return False
+
+    def statements(self, plan: TablePlan) -> str:
+        """How a user can make changes that Ferry may not, for an error to give."""
+        return " ".join(plan.sentences(self.name))
+
     def generation(self) -> str:
         """Changes when the table is dropped and made again, in stores that can tell."""
         return ""
@@ -109,30 +132,6 @@ class StoredTable(ABC):
 
     def check_writable(self, *, edits: bool) -> None:  # noqa: B027
         """Refuse a table that cannot be written safely, or whose rows cannot all be edited."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class TablePlan:
-    """What a table's columns must become."""
-
-    existing: Schema | None
-    """The table as it was found."""
-    schema: Schema
-    """The columns that the rows fill, as they will be, and the key. A new table gets just these."""
-    added: Sequence[Column] = ()
-    widened: Sequence[Column] = ()
-    retyped: Sequence[Column] = ()
-    """These lose their values, which the rows replace."""
-    rebuilds: bool = False
-    """The table is dropped and made again."""
-
-    @property
-    def is_new(self) -> bool:
-        return self.existing is None or self.rebuilds
-
-    @property
-    def alters(self) -> bool:
-        return bool(self.added or self.widened or self.retyped)
 
 
 @dataclass(frozen=True)
@@ -262,3 +261,6 @@ def commit(store: TableStore[StageT], changes: Sequence[Change[StageT]]) -> None
     pending = store.publish([*changes[:-1], *last])
     if pending is not None and not store.capabilities.defers_commits:
         pending.resume()
+    for change in changes:
+        for sentence in change.plan.sentences(change.table) if change.plan else ():
+            log.info("%s", sentence)

@@ -25,6 +25,10 @@ class TypeSystem:
         """The column that `there` can become in place, keeping its values, to hold `column`'s."""
         return replace(self.column_for(column, is_key=is_key), name=there.name)
 
+    def holding_both(self, column: Column, there: Column) -> Column | None:
+        """A column for the values of both, if that takes more to know than their Arrow types."""
+        return None
+
     def can_retype(self, column: Column) -> bool:
         """Whether any column can become this one while all of its values are being replaced."""
         return True

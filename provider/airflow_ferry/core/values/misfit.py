@@ -57,6 +57,14 @@ class Misfit(FerryError):
         return "Pass ", type_option(self.column), " to keep it as text", other or "", "."
 
 
+class NullMisfit(Misfit):
+    def __init__(self) -> None:
+        super().__init__("a value is null, but the destination's column is NOT NULL")
+
+    def _remedy(self) -> Message:
+        return "Fill it in at the source, or let the column hold nulls."
+
+
 def type_option(column: str | None, type_name: str = "text") -> Option:
     """The remedy that gives a column a type."""
     return Option("column_types", {column: type_name})

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyarrow import types as is_
 
 from airflow_ferry.core.connectors.dbapi import guards
+from airflow_ferry.core.connectors.dbapi.alterer import DbApiAlterer
 from airflow_ferry.core.connectors.dbapi.checksums import Checksums
 from airflow_ferry.core.connectors.dbapi.database import ALL_DIGITS, DbApiDatabase, batches_of
 from airflow_ferry.core.connectors.postgres import sequences
@@ -27,6 +28,7 @@ _UPDATE_FROM = ("postgres", "redshift", "snowflake", "tsql", "sqlite", "duckdb")
 class DbApiWriter(SqlWriter[DbApiDatabase]):
     def __init__(self, db: DbApiDatabase, placeholder: str) -> None:
         super().__init__(db)
+        self.alterer = DbApiAlterer(db)
         self._placeholder = placeholder
         # Both are those of the stage that is being filled.
         self._sent = Checksums(())
@@ -53,11 +55,6 @@ class DbApiWriter(SqlWriter[DbApiDatabase]):
         with super().creating(table, schema):
             self.db.preoperator.redo()
             yield
-
-    def add_column(self, table: TableName, column: Column) -> None:
-        self.db.preoperator.undo()
-        super().add_column(table, column)
-        self.db.preoperator.redo()
 
     def can_write_directly(self, table: TableName) -> bool:
         return False
@@ -150,9 +147,9 @@ class DbApiWriter(SqlWriter[DbApiDatabase]):
             db.execute(f"{head} INTO {name} {tail}")
         else:
             db.execute(f"CREATE TABLE {name} AS {head} {tail}")
-        for column in stage.columns:
-            if column not in old:
-                super().add_column(stage.name, column)
+        new = Schema(tuple(column for column in stage.columns if column not in old))
+        for statement in self.alterer.additions(stage.name, Schema(()), new):
+            db.execute(statement)
 
     def _wait_for(self, table: TableName, lock: str) -> None:
         self.db.wait_for(f"another load of {table}", lambda: self.db.execute(lock)[0][0])

@@ -76,10 +76,6 @@ class DuckDbTypes(TypeSystem):
         meaning = native.lower() if native in ("JSON", "UUID") else ""
         return Column(column.name, type_, column.nullable, native, meaning)
 
-    def wider(self, column: Column, there: Column, *, is_key: bool) -> Column | None:
-        # An indexed column cannot be altered.
-        return None if is_key else self.column_for(column, is_key=False)
-
     def check(self, values: pa.Array, column: Column) -> None:
         check_finite(values, "a timestamp would become infinity in DuckDB")
         if values.type != TEXT or column.native == "VARCHAR" or column.meaning:

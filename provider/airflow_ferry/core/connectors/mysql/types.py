@@ -9,13 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as is_
 
-from airflow_ferry.core.connectors.mysql.columns import column_for, kind_of
+from airflow_ferry.core.connectors.mysql.columns import column_for, holding_both, kind_of
 from airflow_ferry.core.connectors.mysql.database import MySqlDatabase
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.tables.types import TypeSystem
 from airflow_ferry.core.values.misfit import refuse
 from airflow_ferry.core.values.text import refuse_each
-from airflow_ferry.core.values.types import TEXT
 
 
 class MySqlTypes(TypeSystem):
@@ -33,9 +32,13 @@ class MySqlTypes(TypeSystem):
             return replace(there, native="timestamp(6)", fraction=None)
         return super().wider(column, there, is_key=is_key)
 
+    def holding_both(self, column: Column, there: Column) -> Column | None:
+        return holding_both(column, there)
+
     def can_retype(self, column: Column) -> bool:
-        """ALTER commits, so readers see the old rows in the new type."""
-        return bool(column.type == TEXT)
+        """ALTER commits, so the column is text until the rows have. These would not survive that."""
+        is_float = column.type == pa.float32()
+        return not (is_float or is_.is_binary(column.type) or kind_of(column.native) == "bit")
 
     def adopt(self, column: Column) -> Column:
         """MySQL and MariaDB each have collations that the other lacks."""

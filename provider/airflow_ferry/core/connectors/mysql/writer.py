@@ -10,10 +10,12 @@ import MySQLdb
 import pyarrow as pa
 
 from airflow_ferry.core.connectors.mysql import bulk, children, layout
+from airflow_ferry.core.connectors.mysql.alterer import MySqlAlterer
 from airflow_ferry.core.connectors.mysql.database import MySqlDatabase
 from airflow_ferry.core.connectors.mysql.script import ScriptRunner
 from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.sql.dialect import ROW
+from airflow_ferry.core.sql.mark import mark
 from airflow_ferry.core.sql.stage import Stage, among
 from airflow_ferry.core.sql.writer import SqlWriter
 from airflow_ferry.core.tables.names import TableName, digest
@@ -28,6 +30,7 @@ class MySqlWriter(SqlWriter[MySqlDatabase]):
 
     def __init__(self, db: MySqlDatabase) -> None:
         super().__init__(db)
+        self.alterer = MySqlAlterer(db)
         self._scripts = ScriptRunner(db)
 
     # Transactions
@@ -58,7 +61,8 @@ class MySqlWriter(SqlWriter[MySqlDatabase]):
         definitions = layout.definitions(self.db, schema.columns, schema.primary_key)
         # On the session, CREATE would commit what the preoperator did.
         with self.db.connection() if self._scripts.has_written else nullcontext() as connection:
-            if not self._create(f"TABLE {self.dialect.qualified(table)}", definitions, connection):
+            what, comment = f"TABLE {self.dialect.qualified(table)}", f"COMMENT '{mark(schema)}'"
+            if not self._create(what, definitions, connection, comment):
                 raise ConfigError(
                     f"{self.db.name} makes no table without a primary key, and the rows for {table}"
                     " have none. Pass ",
@@ -72,13 +76,6 @@ class MySqlWriter(SqlWriter[MySqlDatabase]):
                 self.db.execute("ROLLBACK", self.db.session)
                 self._drop(table, self.db.session)
             raise
-
-    def add_column(self, table: TableName, column: Column) -> None:
-        there = self.db.describe(table) or Schema(())
-        super().add_column(table, layout.fitted([*there.columns, column], there.names)[-1])
-
-    def widen(self, table: TableName, column: Column) -> None:
-        layout.widen(self.db, table, column)
 
     # Rows
 
@@ -125,10 +122,10 @@ class MySqlWriter(SqlWriter[MySqlDatabase]):
             with self.db.connection() as connection:
                 self._drop(stage.name, connection)
 
-    def _create(self, what: str, definitions: str, connection: Any = None) -> bool:
+    def _create(self, what: str, definitions: str, connection: Any = None, more: str = "") -> bool:
         """Returns false if the server insists on a primary key."""
         try:
-            self.db.execute(f"CREATE {what} ({definitions}) ENGINE = InnoDB", connection)
+            self.db.execute(f"CREATE {what} ({definitions}) ENGINE = InnoDB {more}", connection)
         except MySQLdb.Error as error:
             if error.args[0] not in _NEEDS_A_KEY:
                 raise

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_ferry.core.connectors.postgres.columns import PLAIN_TEXT, column_for, kind_of
+from airflow_ferry.core.connectors.postgres.holding import holding_both
 from airflow_ferry.core.errors import Option
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.schema import Column
@@ -31,6 +32,9 @@ class PostgresTypes(TypeSystem):
 
     def column_for(self, column: Column, *, is_key: bool) -> Column:
         return column_for(column)
+
+    def holding_both(self, column: Column, there: Column) -> Column | None:
+        return holding_both(column, there)
 
     def adopt(self, column: Column) -> Column:
         db = self._db

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import replace
 from itertools import chain, groupby
 from typing import Any
 
@@ -12,6 +11,7 @@ import psycopg
 import pyarrow as pa
 
 from airflow_ferry.core.connectors.postgres import binary, catalogue, sequences
+from airflow_ferry.core.connectors.postgres.alterer import PostgresAlterer
 from airflow_ferry.core.connectors.postgres.connections import is_in_transaction
 from airflow_ferry.core.connectors.postgres.copy import BINARY_HEADER, BINARY_TRAILER, copy_in
 from airflow_ferry.core.connectors.postgres.database import PostgresDatabase
@@ -28,8 +28,11 @@ from airflow_ferry.core.values.text import to_text
 
 
 class PostgresWriter(SqlWriter[PostgresDatabase]):
+    alterer: PostgresAlterer
+
     def __init__(self, db: PostgresDatabase) -> None:
         super().__init__(db)
+        self.alterer = PostgresAlterer(db, self.lock_out_readers)
         self._can_upsert: dict[tuple[TableName, int], bool] = {}
         """What this transaction has found, for a table and a number of its columns."""
 
@@ -71,28 +74,13 @@ class PostgresWriter(SqlWriter[PostgresDatabase]):
     def creating(self, table: TableName, schema: Schema) -> Iterator[None]:
         # An index is built faster at the end than row by row.
         with super().creating(table, Schema(schema.columns)):
+            self.alterer.mark(table, schema)
             yield
 
     def finish_table(self, table: TableName, schema: Schema) -> None:
         if schema.primary_key:
             key = ", ".join(map(self.dialect.quote, schema.primary_key))
             self.db.execute(f"ALTER TABLE {self.dialect.qualified(table)} ADD PRIMARY KEY ({key})")
-
-    def add_column(self, table: TableName, column: Column) -> None:
-        self.lock_out_readers(table)
-        super().add_column(table, column)
-
-    def widen(self, table: TableName, column: Column) -> None:
-        self.lock_out_readers(table)
-        super().widen(table, column)
-
-    def retype(self, table: TableName, column: Column, *, keeps_rows: bool) -> None:
-        name, target = self.dialect.quote(column.name), self.dialect.qualified(table)
-        self.db.execute(
-            f"UPDATE {target} SET {name} = NULL" if keeps_rows else f"DELETE FROM {target}"
-        )
-        self.widen(table, replace(column, native="text"))  # Every type has a cast to and from text.
-        self.widen(table, column)
 
     # Rows
 
@@ -213,8 +201,11 @@ class PostgresWriter(SqlWriter[PostgresDatabase]):
             if self.db.execute(attempt, connection)[0][0]:
                 self.db.execute(drop, connection)
 
-    def lock_out_readers(self, *tables: TableName) -> None:
-        """In short tries, because new readers queue behind a lock that is being waited for."""
+    def lock_out_readers(self, *tables: TableName, first: str = "") -> None:
+        """In short tries, because new readers queue behind a lock that is being waited for.
+
+        :param first: statements that lock views, which a reader too locks before their tables.
+        """
         names = ", ".join(map(self.dialect.qualified, tables))
 
         def attempt() -> bool:
@@ -222,7 +213,7 @@ class PostgresWriter(SqlWriter[PostgresDatabase]):
             try:
                 self.db.execute(
                     "SAVEPOINT locking; SET LOCAL lock_timeout = '500ms';"
-                    f" LOCK {names}; RELEASE locking;"
+                    f" {first} LOCK {names}; RELEASE locking;"
                     f" SET LOCAL lock_timeout = '{usual}'"
                 )
             except psycopg.errors.LockNotAvailable:

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 class TooNarrow(Exception):
-    """A value needs a wider column, so the load plans again."""
+    """A value needs a wider column, so the load plans again with `column` in `widen`."""
 
     def __init__(self, column: str) -> None:
         self.column = column
@@ -78,7 +78,7 @@ class PipelineRows:
             if not (self._may_widen and isinstance(error, Misfit)) or error.remedy:
                 return False
             if match:
-                return pipeline.renamed(error.column or "") in match.widenable
+                return bool(match.room_for(pipeline.renamed(error.column or ""), error))
             return any(pipeline.survey.known[name] != old for name, old in measured.items())
 
         try:
@@ -91,8 +91,8 @@ class PipelineRows:
         except Misfit as misfit:
             name = pipeline.renamed(misfit.column or "")
             if is_widenable(misfit):
-                raise TooNarrow(name) from misfit
-            usual = match.remedy(name, misfit.column or "") if match else None
+                raise TooNarrow((match and match.room_for(name, misfit)) or name) from misfit
+            usual = match.remedy(name, misfit.column or "", misfit) if match else None
             misfit.remedy = misfit.remedy or sink.remedy(name) or usual
             raise
         finally:

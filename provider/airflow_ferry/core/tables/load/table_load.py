@@ -15,6 +15,7 @@ from airflow_ferry.core.tables.load import keys, rehearsal, stamped
 from airflow_ferry.core.tables.load.columns import ColumnMatch
 from airflow_ferry.core.tables.load.filled import FilledColumns
 from airflow_ferry.core.tables.load.guards import Guards, check_min_rows
+from airflow_ferry.core.tables.load.healing import HealingMatch
 from airflow_ferry.core.tables.load.pipeline import Pipeline
 from airflow_ferry.core.tables.load.reconciling import Reconciling
 from airflow_ferry.core.tables.load.rows import PipelineRows, TooNarrow
@@ -69,6 +70,8 @@ class TableLoad:
         if self.options.is_append and self.options.load_id and store.capabilities.keeps_receipts:
             self.receipt = StateKey(RECEIPT, self.options.load_id)
         self._on_commit = on_commit
+        self._sees_state = True
+        self._altered: list[str] = []
         self._had_rows = False
         self.checks_masks = True
         """Whether to compare its masks with those that the table's rows have."""
@@ -96,12 +99,14 @@ class TableLoad:
                 with self.store.session(f"load {str(self._name)!r}"):
                     return work()
             except TooNarrow as narrow:
-                log.info("The column %r is too narrow; starting over to widen it.", narrow.column)
+                name = narrow.column.rstrip("\0")
+                log.info("The column %r is too narrow; starting over to widen it.", name)
                 self.widen.add(narrow.column)
             except Conflict as conflict:
                 if (conflicts := conflicts + 1) == _MOST_CONFLICTS:
                     raise
                 log.info("%s Starting over.", conflict)
+                self._altered += conflict.schema_changes
             self._had_rows |= bool(self.pipeline.stats.rows_written)
 
     def check(self) -> None:
@@ -116,7 +121,7 @@ class TableLoad:
                 " Leave it out.",
             )
         if not (self.pipeline.masks or options.replaces):  # Asked outside the transaction.
-            self.checks_masks = self.table.has_readable_state()
+            self.checks_masks = self._sees_state = self.table.has_readable_state()
         if options.preoperator and not can.runs_sql:
             raise ConfigError(Option("preoperator"), f" is SQL, which {store.name} cannot run.")
         if Watermark.applies(self.pipeline) and not can.keeps_state:
@@ -180,7 +185,7 @@ class TableLoad:
         if self.store.types and self.watermark is None and Watermark.applies(self.pipeline):
             self.watermark = Watermark(self.table, existing, self.pipeline, self.store.types.fold)
 
-    def match(self, existing: Schema | None) -> ColumnMatch:
+    def match(self, existing: Schema | None) -> HealingMatch:
         incoming = self.pipeline.schema
         if not incoming.columns and existing:
             # No rows came. The strategy still runs, since it may have rows to delete.
@@ -191,22 +196,22 @@ class TableLoad:
             existing = None
         if existing and self.store.types:
             stamped.check_table(self.table, existing, self.store.types, self.pipeline)
-        return ColumnMatch(
+        return HealingMatch(
             self.store,
             self.table,
             incoming,
             existing,
-            evolve=self.options.schema_contract == "evolve",
-            trusted=self.pipeline.is_untouched,
+            self.pipeline,
             widen=self.widen,
+            remembers=self._tracks_columns and self._sees_state,
         )
 
-    def change(self, match: ColumnMatch, rows: object) -> Change[Any]:
+    def change(self, match: HealingMatch, rows: object) -> Change[Any]:
         """What to publish, for rows or a stage of the matched columns."""
         watermark, plan = self.watermark, match.plan
         if self._replaces_columns and match.existing is None:
             plan = replace(plan, existing=self.table.describe(), rebuilds=True)
-        filled = FilledColumns(self.table, match, self.pipeline) if self._tracks_columns else None
+        filled = match.filled if self._tracks_columns else None
         newness = keys.incremental_key(match, self.pipeline)
         masks = self._stored_masks(plan.existing)
         self.pipeline.stamps.now = datetime.now(UTC)
@@ -217,6 +222,8 @@ class TableLoad:
         guards = Guards(self.table, strategy, self.pipeline, is_new=plan.existing is None)
 
         def state(table: StoredTable) -> dict[StateKey, Entry]:
+            changes = dict.fromkeys([*self._altered, *plan.sentences(table.name)])
+            self.pipeline.stats.schema_changes = list(changes)
             entries = self._receipts(table) | (filled.entries() if filled else {})
             if watermark and newness:
                 entries |= (marks := watermark.entries(table, newness, match.columns))
