@@ -117,7 +117,7 @@ def with_params(uri: str, params: Mapping[str, str | None]) -> str:
 
 
 def local_path(uri: str) -> Path:
-    """Return the file that a sqlite, duckdb, csv, jsonl or parquet URI names.
+    """Return the file that the URI of an embedded database or of a file format names.
 
     A name may be typed as it is or percent-encoded. Glob characters are left to the caller.
     """

@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 EMBEDDED_SCHEMES = frozenset({"sqlite", "duckdb"})
-FILE_SCHEMES = frozenset({"csv", "jsonl", "ndjson", "parquet"})
+FILE_SCHEMES = frozenset({"csv", "json", "jsonl", "ndjson", "ods", "parquet", "xls", "xlsx"})
 LOCAL_SCHEMES = EMBEDDED_SCHEMES | FILE_SCHEMES
 
 # In a file's name `#`, `@` and `:` are ordinary, and so is a `?` that no `option=` follows.

@@ -1,4 +1,4 @@
-"""CSV, JSON Lines and Parquet files, on the local disk or on any fsspec filesystem."""
+"""CSV, JSON and Parquet files and workbooks, on the local disk or on any fsspec filesystem."""
 
 from __future__ import annotations
 
@@ -10,24 +10,34 @@ from fsspec.implementations.local import LocalFileSystem
 
 from airflow_ferry.core.connectors.files.csv_source import CsvSource
 from airflow_ferry.core.connectors.files.csv_writer import CsvWriter
+from airflow_ferry.core.connectors.files.folder.store import FolderStore, store_at
 from airflow_ferry.core.connectors.files.jsonl_source import JsonlSource
 from airflow_ferry.core.connectors.files.jsonl_writer import JsonlWriter
 from airflow_ferry.core.connectors.files.location import Location
 from airflow_ferry.core.connectors.files.options import FileOptions
 from airflow_ferry.core.connectors.files.parquet_source import ParquetSource
 from airflow_ferry.core.connectors.files.parquet_writer import ParquetWriter
+from airflow_ferry.core.connectors.files.sheet_source import SheetSource
 from airflow_ferry.core.connectors.files.source import FileSource
 from airflow_ferry.core.connectors.files.store import FileStore
 from airflow_ferry.core.connectors.files.writer import Writer
 from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.tables.connector import Connector
+from airflow_ferry.core.tables.files import DropFolder
 from airflow_ferry.core.tables.source import TableSource
 from airflow_ferry.core.uri import local_path, parse
 
-_FORMATS: dict[str, tuple[type[FileSource], type[Writer]]] = {
-    "csv": (CsvSource, CsvWriter),
-    "jsonl": (JsonlSource, JsonlWriter),
-    "parquet": (ParquetSource, ParquetWriter),
+_READERS: dict[str, type[FileSource]] = {
+    "csv": CsvSource,
+    "json": JsonlSource,
+    "jsonl": JsonlSource,
+    "parquet": ParquetSource,
+    "xlsx": SheetSource,
+}
+_WRITERS: dict[str, type[Writer]] = {
+    "csv": CsvWriter,
+    "jsonl": JsonlWriter,
+    "parquet": ParquetWriter,
 }
 
 
@@ -58,10 +68,16 @@ class Files(Connector):
                 (Option("sql"), ". Leave ", Option("sql"), " out."),
             )
         location.check_table("table", table, " Did you mean ", Option("destination_table"), "?")
-        return _FORMATS[self._options.format][0](location, self._options)
+        return _READERS[self._options.format](location, self._options)
 
-    def store(self, source: TableSource | None) -> FileStore:
-        reader, writer = _FORMATS[self._options.format]
-        return FileStore(
-            self._location, self._options, reader, writer, self.lock_timeout, self.stop
-        )
+    def drop_folder(self) -> DropFolder:
+        return _READERS[self._options.format](self._location, self._options).drop_folder
+
+    def store(self, source: TableSource | None) -> FileStore | FolderStore:
+        if (writer := _WRITERS.get(self._options.format)) is None:
+            raise ConfigError(
+                f"Ferry reads {self._options.format} files such as {self._location}, but writes"
+                " none. Use csv, jsonl or parquet."
+            )
+        reader = _READERS[self._options.format]
+        return store_at(self._location, self._options, reader, writer, self.lock_timeout, self.stop)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import reduce
 
@@ -14,10 +14,12 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from airflow_ferry.core.connectors.files.csv_layout import Layout, single_quotes
-from airflow_ferry.core.connectors.files.csv_records import count_lines, matches, unquoted
+from airflow_ferry.core.connectors.files.csv_records import Reject, count_lines, matches, unquoted
 from airflow_ferry.core.connectors.files.location import Location, is_utf8
 from airflow_ferry.core.connectors.files.options import MAX_ROW_BYTES, FileOptions
+from airflow_ferry.core.connectors.files.source import LINES
 from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.tables.bad_rows import BadLine
 from airflow_ferry.core.values.types import TEXT
 
 log = logging.getLogger(__name__)
@@ -33,8 +35,10 @@ _IN_APOSTROPHES = r"'[^'{0}]*(?:''[^'{0}]*)+'"
 class Parser:
     """Arrow parses a chunk if nothing is odd about it. Otherwise each record is looked at first."""
 
-    def __init__(self, file: Location, layout: Layout, options: FileOptions) -> None:
-        self._file = file
+    def __init__(
+        self, file: Location, layout: Layout, options: FileOptions, reject: Reject
+    ) -> None:
+        self._file, self._reject = file, reject
         self._layout = layout
         self._null = options.null
         self._footer = options.footer
@@ -43,6 +47,7 @@ class Parser:
         self._empty_lines: list[list[int]] = []
         """The first and the last line of each run of empty ones."""
         self._names = layout.names + ("",) * layout.spare
+        self._unnamed = [i for i, name in enumerate(self._names) if not name]
         ends = rf"\x{ord(layout.delimiter):02x}\r\n"
         self._odd_fields = {
             sign: f"(?:^|[{ends}]){pattern.format(ends)}(?:$|[{ends}])"
@@ -55,26 +60,33 @@ class Parser:
         is_sure = layout.is_exact or options.header is not None or len(layout.names) == 1
         self._header = [] if is_sure else [name.encode() for name in layout.names]
 
-    def batches(self, body: Iterator[bytes], first_line: int) -> Iterator[pa.RecordBatch]:
+    def batches(
+        self, body: Iterator[bytes], first_line: int, *, numbered: bool
+    ) -> Iterator[pa.RecordBatch]:
+        """:param numbered: add the column `LINES`."""
         layout = self._layout
         named = [i for i, name in enumerate(layout.names) if name]
         if self._footer:
             body = _without_last_lines(body, self._footer)
             log.info("Passed over the last %d lines of %s, its footer.", self._footer, self._file)
         last = None
-        for line, chunk in layout.grammar.chunks(body, self._file, first_line):
+        for line, chunk in layout.grammar.chunks(body, self._file, first_line, self._reject):
             table = None
             has_escapes = layout.escape and layout.grammar.escape in chunk
             if not (layout.is_padded or has_escapes or self._odd_sign(chunk)):
                 with suppress(pa.ArrowInvalid):
                     table = self._parse(chunk, layout.quote)
-            if table is None or self._needs_a_look(table):
-                tidy = b"".join(self._tidy(chunk, line))
-                if not tidy:
+            count = count_lines(chunk) if numbered else 0
+            lines: Iterable[int] = range(line, line + count)
+            has_long_rows = numbered and table is not None and len(table) != count
+            if table is None or has_long_rows or self._needs_a_look(table):
+                if not (tidy := dict(self._tidy(chunk, line))):
                     continue
-                table = self._parse(tidy, '"')
+                lines, table = tidy.keys(), self._parse(b"".join(tidy.values()), '"')
             table = table.select(named).rename_columns([layout.names[i] for i in named])
             last = table.slice(len(table) - 1) if len(table) else last
+            if numbered:
+                table = table.append_column(LINES, pa.array(lines, pa.int64()))
             yield from filter(len, table.to_batches())
         if last and self._footer is None and not layout.is_exact:
             self._check_no_total(last)
@@ -141,30 +153,36 @@ class Parser:
             return False
         return bool(pc.any(reduce(pc.and_, map(_is_blank, table.columns))).as_py())
 
-    def _tidy(self, chunk: bytes, line: int) -> Iterator[bytes]:
-        """Yield the records that are rows, or raise for the first that is at fault."""
-        layout, width = self._layout, len(self._names)
-        unnamed = [i for i, name in enumerate(self._names) if not name]
-        for record in layout.grammar.records(chunk):
-            fields = layout.grammar.fields(record)
+    def _tidy(self, chunk: bytes, line: int) -> Iterator[tuple[int, bytes]]:
+        """Yield the records that are rows with their lines, and reject those that are at fault."""
+        for record in self._layout.grammar.records(chunk):
             try:
-                record.decode()
-            except UnicodeDecodeError as error:
-                odd = (name for name, f in zip(self._names, fields, strict=False) if not is_utf8(f))
-                line += count_lines(record[: error.start])
-                raise self._file.not_utf8(line, next(odd, None)) from None
-            if self._is_empty(fields, line):
-                self._leave_out(line)
-            else:
-                if self._options.trailing_delimiters and not any(fields[len(layout.names) :]):
-                    fields = fields[: len(layout.names)] + [b""] * layout.spare
-                elif unnamed == list(range(len(fields), width)) and not layout.spare:
-                    fields += [b""] * len(unnamed)  # Only the header ends in delimiters.
-                self._check(fields, unnamed, line)
-                if self._odd_sign(record):
-                    self._check_quoting(fields, line)
-                yield layout.delimiter.encode().join(fields) + b"\n"
+                if row := self._row(record, line):
+                    yield line, row
+            except BadLine as error:
+                self._reject(line, record, error)
             line += count_lines(record)
+
+    def _row(self, record: bytes, line: int) -> bytes | None:
+        layout, width, unnamed = self._layout, len(self._names), self._unnamed
+        fields = layout.grammar.fields(record)
+        try:
+            record.decode()
+        except UnicodeDecodeError as error:
+            odd = (name for name, f in zip(self._names, fields, strict=False) if not is_utf8(f))
+            line += count_lines(record[: error.start])
+            raise self._file.not_utf8(line, next(odd, None)) from None
+        if self._is_empty(fields, line):
+            self._leave_out(line)
+            return None
+        if self._options.trailing_delimiters and not any(fields[len(layout.names) :]):
+            fields = fields[: len(layout.names)] + [b""] * layout.spare
+        elif unnamed == list(range(len(fields), width)) and not layout.spare:
+            fields += [b""] * len(unnamed)  # Only the header ends in delimiters.
+        self._check(fields, unnamed, line)
+        if self._odd_sign(record):
+            self._check_quoting(fields, line)
+        return layout.delimiter.encode().join(fields) + b"\n"
 
     def _is_empty(self, fields: list[bytes], line: int) -> bool:
         layout, width = self._layout, len(self._names)
@@ -212,19 +230,21 @@ class Parser:
             raise self._ragged(fields, line)
         names = [unquoted(field.removeprefix(codecs.BOM_UTF8)) for field in fields[:width]]
         if names == self._header:
-            raise FerryError(
+            raise BadLine(
                 f"Line {line} of {self._file} repeats the header, as in files that were joined."
-                " Remove it or read the files with a glob, or set header=true to load it as a row."
+                " Remove it or read the files with a glob, or set header=true to load it as a row.",
+                "it repeats the header",
             )
         for i in unnamed:
             if unquoted(fields[i]).strip():
-                raise FerryError(
+                raise BadLine(
                     f"Column {i + 1} of {self._file} has no name, but a value on line {line}. Name"
                     " it in the file or with the option columns, as in ?columns=id,name. If a title"
-                    " was taken for the header, set skip to the number of lines above the header."
+                    " was taken for the header, set skip to the number of lines above the header.",
+                    f"it has a value in column {i + 1}, which has no name",
                 )
 
-    def _ragged(self, fields: list[bytes], line: int) -> FerryError:
+    def _ragged(self, fields: list[bytes], line: int) -> BadLine:
         layout, width = self._layout, len(self._layout.names)
         expected = (
             f"other rows have {len(self._names)}" if layout.spare else f"the header has {width}"
@@ -242,10 +262,8 @@ class Parser:
                 "If some rows end in a delimiter that means nothing, set the option"
                 f" trailing_delimiters=true. {remedy}"
             )
-        return FerryError(
-            f"Line {line} of {self._file} has {len(fields)} field{'s' * (len(fields) > 1)}, but"
-            f" {expected}. {remedy}"
-        )
+        fault = f"has {len(fields)} field{'s' * (len(fields) > 1)}, but {expected}"
+        return BadLine(f"Line {line} of {self._file} {fault}. {remedy}", f"it {fault}")
 
 
 def _without_last_lines(blocks: Iterator[bytes], count: int) -> Iterator[bytes]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +13,10 @@ import pyarrow.compute as pc
 from airflow_ferry.core.connectors.files.location import Location
 from airflow_ferry.core.connectors.files.options import MAX_ROW_BYTES
 from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.tables.bad_rows import BadLine
+
+Reject: TypeAlias = Callable[[int, bytes, BadLine], None]
+"""Gets the number and the text of a line that is no row, and raises unless it is set aside."""
 
 LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r)")
 QUOTE_REMEDY = (
@@ -72,29 +77,56 @@ class Grammar:
         return bool(self._unfinished.match(text, start))
 
     def chunks(
-        self, blocks: Iterable[bytes], file: Location, line: int
+        self, blocks: Iterable[bytes], file: Location, line: int, reject: Reject
     ) -> Iterator[tuple[int, bytes]]:
-        """Runs of whole records, each with the number of its first line."""
+        """Runs of whole records, each with the number of its first line.
+
+        :param reject: gets each line whose quotes make no record.
+        """
         text, tried = b"", 0
         for block in chain(blocks, [None]):
             if block is None:
                 text += b"\n" if text and not text.endswith(b"\n") else b""
             elif len(text := text + block) < min(2 * tried, MAX_ROW_BYTES):
                 continue  # Searching a long record anew after each block would take quadratic time.
-            if end := self._end_of_records(text):
-                chunk, text = text[:end], text[end:]
-                yield line, chunk
-                line += count_lines(chunk)
-            elif text and not self.is_unfinished(text):
-                raise _broken_quote(file, line)
+            while text:
+                if end := self._end_of_records(text):
+                    yield line, text[:end]
+                elif block is not None and self._may_go_on(text):
+                    break
+                else:
+                    end = self._reject_line(text, file, line, reject)
+                line, text = line + count_lines(text[:end]), text[end:]
             tried = len(text)
-            if tried > MAX_ROW_BYTES:
-                raise FerryError(
-                    f"The row on line {line} of {file} is longer than {MAX_ROW_BYTES >> 20} MB, the"
-                    " most that Ferry reads. Is a quote there never closed?"
-                )
-        if text:
-            raise _broken_quote(file, line)
+
+    def _may_go_on(self, text: bytes) -> bool:
+        """Whether to wait for more text, before its first line is taken for a broken one."""
+        if len(text) > MAX_ROW_BYTES:
+            return False
+        first = LINE.match(text)
+        return self.is_unfinished(text) or not first or first.end() == len(text)
+
+    def _reject_line(self, text: bytes, file: Location, line: int, reject: Reject) -> int:
+        """Return where the next line starts."""
+        message = (
+            f"The row on line {line} of {file} has a quote that is not closed, or text after a"
+            f" closing quote. {QUOTE_REMEDY}"
+        )
+        if len(text) > MAX_ROW_BYTES and self.is_unfinished(text):
+            message = (
+                f"The row on line {line} of {file} is longer than {MAX_ROW_BYTES >> 20} MB, the"
+                " most that Ferry reads. Is a quote there never closed?"
+            )
+        if not (first := LINE.match(text)) or not self.quote:
+            raise FerryError(message)
+        # If the next quote opens no field, the lines up to it may be the rest of this row's value.
+        later = text.find(self.quote, first.end())
+        if first[0].count(self.quote) % 2 and later >= 0:
+            before = text[:later].rstrip(b" " if self.is_padded else b"")[-1:]
+            if before not in (self.delimiter.encode(), b"\n", b"\r"):
+                raise FerryError(message)
+        reject(line, first[0], BadLine(message, "a quote is not closed, or text follows it"))
+        return first.end()
 
     def _standard(self, field: bytes) -> bytes:
         if self.quote and field.startswith(self.quote):
@@ -133,10 +165,3 @@ def count_lines(text: bytes) -> int:
 
 def unquoted(field: bytes) -> bytes:
     return field[1:-1].replace(b'""', b'"') if field.startswith(b'"') else field
-
-
-def _broken_quote(file: Location, line: int) -> FerryError:
-    return FerryError(
-        f"The row on line {line} of {file} has a quote that is not closed, or text after a closing"
-        f" quote. {QUOTE_REMEDY}"
-    )

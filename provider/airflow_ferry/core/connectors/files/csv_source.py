@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice
 
 import pyarrow as pa
 
+from airflow_ferry.core.connectors.files.among_words import AmongWords, look_of
 from airflow_ferry.core.connectors.files.csv_layout import Layout, find_layout
 from airflow_ferry.core.connectors.files.csv_parser import Parser
 from airflow_ferry.core.connectors.files.csv_records import LINE, count_lines
@@ -30,6 +31,7 @@ class CsvSource(TextSource):
         super().__init__(location, options)
         self.layouts: dict[str, Layout] = {}
         self._guesses: dict[str, Guess] = {}
+        self._among_words: dict[tuple[str, str], AmongWords] = {}
 
     @cached_property
     def marks(self) -> set[str]:
@@ -40,19 +42,24 @@ class CsvSource(TextSource):
     def readings(self) -> dict[str, Reading | None]:
         return {name: guess.reading(self.marks) for name, guess in self._guesses.items()}
 
-    def _scan(self) -> Generator[tuple[str, pa.RecordBatch], None, None]:
-        for file in self.files:
-            with closing(file.blocks(self.options.encoding)) as blocks:
-                head = next(blocks)
-                if layout := find_layout(head, file, self.options):
-                    self._add(file, layout)
-                    _log_passed(file, head, 0, layout.start, "above the table")
-                    units = islice(LINE.finditer(head, layout.body), self.options.units or 0)
-                    start = layout.body + sum(len(line[0]) for line in units)
-                    _log_passed(file, head, layout.body, start, "below the header")
-                    body, line = chain([head[start:]], blocks), count_lines(head[:start]) + 1
-                    for batch in Parser(file, layout, self.options).batches(body, line):
-                        yield str(file), batch
+    def _rows_of(self, file: Location) -> Generator[pa.RecordBatch, None, None]:
+        with closing(file.blocks(self.options.encoding)) as blocks:
+            head = next(blocks)
+            if layout := find_layout(head, file, self.options):
+                yield from self._parsed(head, blocks, layout, file, str(file))
+
+    def _parsed(
+        self, head: bytes, blocks: Iterator[bytes], layout: Layout, file: Location, origin: str
+    ) -> Iterator[pa.RecordBatch]:
+        """:param origin: the file's name in the rejects."""
+        self._add(file, layout)
+        _log_passed(file, head, 0, layout.start, "above the table")
+        units = islice(LINE.finditer(head, layout.body), self.options.units or 0)
+        start = layout.body + sum(len(line[0]) for line in units)
+        _log_passed(file, head, layout.body, start, "below the header")
+        body, line = chain([head[start:]], blocks), count_lines(head[:start]) + 1
+        parser = Parser(file, layout, self.options, partial(self._reject, origin))
+        return parser.batches(body, line, numbered=bool(self.bad_rows.limit))
 
     def _add(self, file: Location, layout: Layout) -> None:
         # Values are typed across files, which is sound only if one program wrote them all.
@@ -72,6 +79,8 @@ class CsvSource(TextSource):
 
     def _seen_columns(self) -> list[Column]:
         if not self.layouts:
+            if self._load.new_files_only:
+                return []
             raise FerryError(f"{self.name} is empty: it has not even a header.")
         names = united({f: list(filter(None, layout.names)) for f, layout in self.layouts.items()})
         return list(map(self._column, names))
@@ -90,7 +99,20 @@ class CsvSource(TextSource):
         reading = self.readings[column.name]
         if column.type != TEXT and reading:
             text = reading.read(self._guesses[column.name].cleaned(text))
+        elif not reading and self.options.types != "text":
+            text = self._respelt(text, column.name)
         return text if text.type == column.type else convert(text, column.type, asked=column.asked)
+
+    def _respelt(self, text: pa.Array, name: str) -> pa.Array:
+        """Spell numbers or dates in the standard way, if the words among them will be set aside."""
+        wanted = self.bad_rows.wanted.get(name) if self.bad_rows.limit else None
+        if wanted is None or (look := look_of(wanted)) is None:
+            return text
+        if (name, look) not in self._among_words:
+            guess = Guess(self.options, next(iter(self.layouts.values())))
+            values = ((f, b[name]) for f, b in self._batches(()) if name in b.schema.names)
+            self._among_words[name, look] = AmongWords(look, guess, values, self.marks)
+        return self._among_words[name, look].respelt(text)
 
 
 def _log_passed(file: Location, head: bytes, start: int, end: int, place: str) -> None:

@@ -14,7 +14,7 @@ from airflow_ferry.core.connectors.files.numbers import INTEGER, Numbers
 from airflow_ferry.core.connectors.files.options import FileOptions
 from airflow_ferry.core.connectors.files.spelling import Flags, Spelling, Times, all_match
 from airflow_ferry.core.errors import Option
-from airflow_ferry.core.values.misfit import Misfit
+from airflow_ferry.core.tables.bad_rows import Doubt
 from airflow_ferry.core.values.types import TEXT
 
 _FIGURES = r"[-+]?[\d.]+([eE][-+]?\d+)?"
@@ -47,7 +47,7 @@ class Reading:
 
     def _raise_for(self, doubtful: pa.Array) -> None:
         if len(doubtful):
-            raise Misfit(
+            raise Doubt(
                 f"is ambiguous: {self.doubt}",
                 doubtful[0].as_py(),
                 remedy=(

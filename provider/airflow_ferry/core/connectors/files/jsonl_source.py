@@ -1,48 +1,85 @@
-"""Reads JSON Lines. Each value is held as the JSON that the file has, so no digit is lost."""
+"""Reads JSON Lines, or one JSON array. Values are held as JSON, so that no digit is lost."""
 
 from __future__ import annotations
 
 import json
-import re
-from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
+from functools import cached_property
 from itertools import chain
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_ferry.core.connectors.files.location import Location, is_utf8
+from airflow_ferry.core.connectors.files.json_array import items
+from airflow_ferry.core.connectors.files.json_rows import INVALID, Objects
+from airflow_ferry.core.connectors.files.json_rows import decode as decode
+from airflow_ferry.core.connectors.files.location import Location
 from airflow_ferry.core.connectors.files.numbers import INTEGER, NumberGuess
-from airflow_ferry.core.connectors.files.options import MAX_COLUMNS, MAX_ROW_BYTES, FileOptions
-from airflow_ferry.core.connectors.files.source import TextSource
+from airflow_ferry.core.connectors.files.options import MAX_ROW_BYTES, FileOptions
+from airflow_ferry.core.connectors.files.source import LINES, TextSource
 from airflow_ferry.core.connectors.files.spelling import all_match, one_value
 from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.tables.bad_rows import BadLine
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.types import TEXT
 
 _BLOCK_BYTES = 1 << 20  # Its rows take many times the room of their text.
 _KINDS = {'"': "text", "t": "flag", "f": "flag", "{": "nested", "[": "nested"}
-_ESCAPE = re.compile(
-    rb"\\(?:ud[89ab]..\\ud[c-f]..|(?P<half>ud[89a-f][0-9a-f]{2})|.)", re.IGNORECASE
-)
-decode = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class JsonlSource(TextSource):
+    can_flatten = True
+
     def __init__(self, location: Location, options: FileOptions) -> None:
         super().__init__(location, options)
         self._kinds: dict[str, set[str]] = {}
         self._numbers: dict[str, NumberGuess] = {}
 
-    def _scan(self) -> Generator[tuple[str, pa.RecordBatch], None, None]:
-        names: set[str] = set()
-        for file in self.files:
-            for line, chunk in line_chunks(file, self.options.encoding):
-                if batch := _parse(chunk, file, line, names):
-                    yield str(file), batch
+    @cached_property
+    def _objects(self) -> Objects:
+        return Objects(flattens=self._load.flatten)
+
+    def _rows_of(self, file: Location) -> Generator[pa.RecordBatch, None, None]:
+        with closing(file.blocks(self.options.encoding, _BLOCK_BYTES)) as rest:
+            head = next(rest)
+            if b"\0" in head[:4] or head.startswith((b"\xff\xfe", b"\xfe\xff")):
+                raise file.not_utf8(1)
+            blocks = chain([head], rest)
+            # Many programs give JSON Lines the suffix .json.
+            is_array = self.options.format == "json" and head.lstrip().startswith(b"[")
+            lines = ((line, chunk.splitlines()) for line, chunk in _chunks(blocks, file))
+            for first, texts in items(blocks, file) if is_array else lines:
+                rows = {number: text for number, text in enumerate(texts, first) if text.strip()}
+                if batch := self._batch(rows, file, is_array):
+                    yield batch
+
+    def _batch(self, rows: dict[int, bytes], file: Location, is_array: bool) -> pa.RecordBatch:
+        try:
+            columns = self._objects.columns(list(rows.values()), file, are_checked=False)
+        except INVALID:
+            rows = {n: text for n, text in rows.items() if self._is_sound(text, n, file, is_array)}
+            columns = self._objects.columns(list(rows.values()), file, are_checked=True)
+        if LINES in columns:
+            raise FerryError(f"A key in {file} is a NUL character, which cannot name a column.")
+        batch = pa.record_batch({**columns, LINES: pa.array(rows.keys(), pa.int64())})
+        return batch if self.bad_rows.limit else batch.select(list(columns))
+
+    def _is_sound(self, text: bytes, number: int, file: Location, is_array: bool) -> bool:
+        try:
+            place = f"{'Item' if is_array else 'Line'} {number}"
+            self._objects.check(text, file, place, is_item=is_array)
+        except BadLine as error:
+            # Inside a document of many lines, some lines would pass for rows.
+            if number == 1 and not is_array and text.strip() in (b"{", b"["):
+                raise FerryError(
+                    f"Line 1 of {file} is not a JSON object, but the start of a longer document."
+                    " Ferry reads one object on each line, or with json:// one array of objects."
+                ) from None
+            self._reject(str(file), number, text, error)
+            return False
+        return True
 
     def _see(self, name: str, text: pa.Array, file: str) -> None:
         text = text.drop_null()
@@ -56,7 +93,8 @@ class JsonlSource(TextSource):
     def _seen_columns(self) -> list[Column]:
         if self._rows and not self._kinds:
             raise FerryError(f"The rows of {self.name} have no columns.")
-        return list(map(self._column, self._kinds))
+        parents = self._objects.names.parents
+        return [self._column(n) for n, kinds in self._kinds.items() if kinds or n not in parents]
 
     def _column(self, name: str) -> Column:
         kinds = self._kinds[name]
@@ -83,92 +121,24 @@ class JsonlSource(TextSource):
 
 def line_chunks(file: Location, encoding: str) -> Iterator[tuple[int, bytes]]:
     """Runs of whole lines, each with the number of its first."""
-    line, rest = 1, b""
     with closing(file.blocks(encoding, _BLOCK_BYTES)) as blocks:
-        for block in blocks:
-            end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
-            if end:
-                chunk, rest = rest + block[:end], block[end:]
-                yield line, chunk
-                line += len(chunk.splitlines())
-            elif len(rest := rest + block) > MAX_ROW_BYTES:
-                raise FerryError(
-                    f"Line {line} of {file} is longer than {MAX_ROW_BYTES >> 20} MB, the most that"
-                    " Ferry reads. JSON Lines has one object on each line."
-                )
-    yield line, rest
+        yield from _chunks(blocks, file)
 
 
-def _parse(chunk: bytes, file: Location, line: int, seen: set[str]) -> pa.RecordBatch | None:
-    lines = chunk.splitlines()
-    try:
-        chunk.decode()
-        rows = [decode(text) for text in lines if text.strip()]
-    except (ValueError, RecursionError, msgspec.DecodeError):
-        _check_lines(lines, file, line)
-        raise
-    if not rows:
-        return None
-    keys = Counter(chain.from_iterable(rows))
-    seen.update(keys)
-    if len(seen) > MAX_COLUMNS:
-        raise FerryError(
-            f"{file} has more than {MAX_COLUMNS:,} different keys, the most columns that Ferry"
-            " reads. Put keys that are data inside a nested object."
-        )
-    if not keys:
-        return pa.record_batch({"": pa.nulls(len(rows))}).select([])
-
-    arrays, colons = {}, 0
-    for name, count in keys.items():
-        values = b"\n".join([row.get(name, b"null") for row in rows])
-        colons += values.count(b":") + count * (1 + name.count(":"))
-        text = pc.split_pattern(pa.array([values], TEXT), "\n").flatten()
-        arrays[name] = pc.if_else(pc.equal(text, "null"), None, text)
-    # Of a repeated key only the last value is left, so that some colon is not accounted for.
-    if colons != chunk.count(b":") or (":" in "".join(keys) and b"\\u003" in chunk):
-        _check_lines(lines, file, line)
-    return pa.record_batch(arrays)
-
-
-def _check_lines(lines: list[bytes], file: Location, first: int) -> None:
-    for line, text in enumerate(lines, first):
-        if not text.strip():
-            continue
-        try:
-            if "\0" in text.decode()[:4]:
-                raise file.not_utf8(line)
-            decode(text)
-            pairs = json.loads(text, object_pairs_hook=list, parse_int=str)
-        except UnicodeDecodeError:
-            raise file.not_utf8(line, _key_with_odd_bytes(text)) from None
-        except (ValueError, RecursionError, msgspec.DecodeError) as error:
-            if half := next(filter(None, _ESCAPE.findall(text)), None):
-                raise FerryError(
-                    f"Line {line} of {file} has \\{half.decode()}, which is half of a character, as"
-                    " when text is cut in the middle of an emoji. No Unicode text can hold it."
-                    " Remove it from the line, or write \\ufffd in its place."
-                ) from None
-            has_nan = b"NaN" in text or b"Infinity" in text
-            remedy = (
-                "JSON has no NaN or Infinity: write null, or put the word in quotes."
-                if has_nan
-                else "JSON Lines has one whole object on each line, with no commas between them."
-            )
+def _chunks(blocks: Iterable[bytes], file: Location) -> Iterator[tuple[int, bytes]]:
+    line, rest = 1, b""
+    for block in blocks:
+        end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
+        if end:
+            chunk, rest = rest + block[:end], block[end:]
+            yield line, chunk
+            line += len(chunk.splitlines())
+        elif len(rest := rest + block) > MAX_ROW_BYTES:
             raise FerryError(
-                f"Line {line} of {file} is not a JSON object ({error}). {remedy}"
-            ) from None
-        for key, count in Counter(key for key, _ in pairs).items():
-            if count > 1:
-                raise FerryError(f"Line {line} of {file} has the key {key!r} twice. Keep one.")
-
-
-def _key_with_odd_bytes(line: bytes) -> str | None:
-    try:
-        row = decode(line)
-    except (ValueError, RecursionError, msgspec.DecodeError):
-        return None
-    return next((key for key, value in row.items() if not is_utf8(bytes(value))), None)
+                f"Line {line} of {file} is longer than {MAX_ROW_BYTES >> 20} MB, the most that"
+                " Ferry reads. JSON Lines has one object on each line."
+            )
+    yield line, rest
 
 
 def _strings(text: pa.Array) -> pa.Array:

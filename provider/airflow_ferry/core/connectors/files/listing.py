@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from glob import has_magic
 from heapq import heappop, heappush
 from pathlib import Path
+from typing import Any
 
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 
-def matching(filesystem: AbstractFileSystem, pattern: str) -> list[str]:
-    """In order of name."""
+def matching(filesystem: AbstractFileSystem, pattern: str) -> dict[str, Mapping[str, Any]]:
+    """In order of name, each with what the listing said of it, if anything."""
     if isinstance(filesystem, LocalFileSystem):
-        return sorted(map(str, _walk(Path(pattern))))
+        return {path: {} for path in sorted(map(str, _walk(Path(pattern))))}
     found = filesystem.glob(pattern, detail=True)
-    return sorted(path for path, info in found.items() if info["type"] != "directory")
+    return {path: found[path] for path in sorted(found) if found[path]["type"] != "directory"}
 
 
 def _walk(pattern: Path) -> Iterator[Path]:
@@ -29,16 +30,17 @@ def _walk(pattern: Path) -> Iterator[Path]:
     waiting, seen = [(0, Path(root), 0)], set()
     while waiting:
         links, path, done = heappop(waiting)
-        if done == len(parts):
-            if not path.is_dir():
-                yield path
-        elif path.is_dir() and (place := (path.resolve(), done)) not in seen:
+        if path.is_dir() and (place := (path.resolve(), done)) not in seen:
             seen.add(place)
             is_any_depth = parts[done] == "**"
             if is_any_depth:
                 heappush(waiting, (links, path, done + 1))
             for child in _children(path, parts[done]):
-                heappush(waiting, (links + child.is_symlink(), child, done + (not is_any_depth)))
+                if done + 1 < len(parts):
+                    step = not is_any_depth
+                    heappush(waiting, (links + child.is_symlink(), child, done + step))
+                elif not child.is_dir():
+                    yield child
 
 
 def _children(folder: Path, part: str) -> list[Path]:

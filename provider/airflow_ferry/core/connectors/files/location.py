@@ -9,14 +9,14 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from glob import escape, has_magic
 from pathlib import Path, PurePosixPath
 from posixpath import basename
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
@@ -24,6 +24,7 @@ from fsspec.utils import glob_translate
 
 from airflow_ferry.core.connectors.files.listing import matching
 from airflow_ferry.core.errors import ConfigError, FerryError, Message, Option
+from airflow_ferry.core.tables.bad_rows import BadLine
 from airflow_ferry.core.tables.source import BATCH_BYTES
 
 log = logging.getLogger(__name__)
@@ -31,13 +32,16 @@ log = logging.getLogger(__name__)
 FORMATS = {
     "csv": "csv",
     "tsv": "csv",
+    "json": "json",
     "jsonl": "jsonl",
     "ndjson": "jsonl",
     "parquet": "parquet",
     "pq": "parquet",
+    **dict.fromkeys(("xlsx", "xlsm", "xls", "ods"), "xlsx"),
 }
 """The format that each suffix stands for."""
-_UNFINISHED = "/_temporary/"  # Where Spark and Hadoop keep what they have not committed.
+# Hidden names, what Spark and Hadoop have not committed, Excel's locks, and a load's bad rows.
+_PASSED_OVER = ("/.", "/_temporary/", "/~$", "/_rejects/")
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,8 @@ class Location:
     path: str
     has_slash: bool = field(default=False, compare=False)
     """It was written with a slash at its end, and so names a folder even if none is there."""
+    listed: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
+    """What the listing that found it said of it."""
 
     @classmethod
     def of(cls, filesystem: AbstractFileSystem, path: str) -> Location:
@@ -116,36 +122,43 @@ class Location:
         """The files at any depth of this folder that may hold rows, in order of name."""
         paths = matching(self.filesystem, f"{escape(self.path)}/**/*")
         # Readers of such folders pass over hidden names, and markers such as `_SUCCESS`.
-        shown = [p for p in paths if not re.search(r"/\.|/_[^/=]*(/|$)|/$", p[len(self.path) :])]
+        shown = [
+            p for p in paths if not re.search(r"/\.|/~\$|/_[^/=]*(/|$)|/$", p[len(self.path) :])
+        ]
         found = []
-        for file in (Location(self.filesystem, path) for path in shown):
+        for file in (Location(self.filesystem, path, listed=paths[path]) for path in shown):
             if not file.suffix or FORMATS.get(file.suffix) == format_:
                 found.append(file)
             else:
                 log.info("Passed over %s, which is not named as a %s file.", file, format_)
         return found
 
-    def files(self, format_: str) -> list[Location]:
+    def present(self, format_: str) -> list[Location]:
         """This file, those in this folder, or those that it matches as a glob, in order of name."""
         with self.reading():
             if self.is_file():
                 return [self]
             if self.filesystem.isdir(self.path):
                 self._check_no_log(self.path)
-                if found := self.contents(format_):
-                    return found
-                raise FerryError(
-                    f"The folder {self} has no {format_} file. If its files have another suffix,"
-                    f" name them, as in {self}/*.txt."
-                )
+                return self.contents(format_)
             if not has_magic(self.path):
-                raise FerryError(f"There is no {'folder' if self.has_slash else 'file'} {self}.")
+                return []
             self._check_no_log(re.sub(r"/[^/]*[*?\[].*", "", self.path))
-            paths = filter(self._matches, matching(self.filesystem, self.path))
-            found = [Location(self.filesystem, path) for path in paths]
-        if not found:
+            paths = matching(self.filesystem, self.path)
+        return [Location(self.filesystem, p, listed=paths[p]) for p in paths if self._matches(p)]
+
+    def files(self, format_: str) -> list[Location]:
+        """Likewise, but there must be one."""
+        if found := self.present(format_):
+            return found
+        if self.filesystem.isdir(self.path):
+            raise FerryError(
+                f"The folder {self} has no {format_} file. If its files have another suffix, name"
+                f" them, as in {self}/*.txt."
+            )
+        if has_magic(self.path):
             raise FerryError(f"No file matches {self}.")
-        return found
+        raise FerryError(f"There is no {'folder' if self.has_slash else 'file'} {self}.")
 
     def covers(self, other: Location, format_: str) -> bool:
         """Whether reading this path or glob would read `other`, now or once that is written."""
@@ -158,7 +171,7 @@ class Location:
             return True
         if not (self.is_local and Path(other.path).exists()):
             return False
-        return any(Path(file.path).samefile(other.path) for file in self.files(format_))
+        return any(Path(file.path).samefile(other.path) for file in self.present(format_))
 
     def _check_no_log(self, folder: str) -> None:
         exists, iceberg = self.filesystem.exists, f"{folder.removesuffix('/data')}/metadata"
@@ -175,8 +188,12 @@ class Location:
 
     def _matches(self, path: str) -> bool:
         # As in a shell, only a pattern that spells out the dot matches a hidden name.
-        is_hidden = any(path.count(sign) > self.path.count(sign) for sign in ("/.", _UNFINISHED))
-        return not is_hidden and bool(re.match(glob_translate(self.path), path))
+        is_hidden = any(path.count(sign) > self.path.count(sign) for sign in _PASSED_OVER)
+        return not is_hidden and bool(self._pattern.match(path))
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return re.compile(glob_translate(self.path))
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -220,11 +237,15 @@ class Location:
                     f"{self} is not {encoding} text. Set the option encoding to what it is."
                 ) from None
 
-    def not_utf8(self, line: int, column: str | None = None) -> FerryError:
+    def not_utf8(self, line: int | str, column: str | None = None) -> BadLine:
+        """:param line: its number, or other words for the place."""
+        start = f"Line {line}" if isinstance(line, int) else line
         place = f", in the column {column!r}" if column else ""
-        return FerryError(
-            f"Line {line} of {self} is not UTF-8 text{place}. Save the file as UTF-8, or set the"
-            " option encoding, as in ?encoding=cp1252 or ?encoding=utf-16."
+        return BadLine(
+            f"{start} of {self} is not UTF-8 text{place}. Save the file as UTF-8, or set the"
+            " option encoding, as in ?encoding=cp1252 or ?encoding=utf-16.",
+            "it is not UTF-8 text",
+            column,
         )
 
     def _only_member(self, archive: zipfile.ZipFile) -> zipfile.ZipInfo:

@@ -37,32 +37,35 @@ class FileOptions:
     empty_rows: str | None = None
     types: str = "guess"
     compression: str = "snappy"
+    file_mb: int = 128
     partitions: bool = True
+    sheet: str | None = None
+    settle: float = 5.0
+    duplicates: str | None = None
 
     @classmethod
     def of(cls, given: Mapping[str, str], location: Location) -> FileOptions:
         texts = {name: str(value) for name, value in given.items()}
         format_ = FORMATS.get(texts.pop("format", location.suffix).lower())
         # Many programs give plain text the suffix .xls.
-        if location.suffix in ("xlsx", "xlsm", "ods") or (location.suffix == "xls" and not format_):
-            raise ConfigError(
-                f"{location} is a workbook, which Ferry neither reads nor writes. Save the sheet as"
-                " CSV, and name that file."
-            )
+        if location.suffix in ("xlsx", "xlsm", "ods") and format_ != "xlsx":
+            raise ConfigError(f"{location} is a workbook. Read it with the scheme xlsx://.")
         if format_ is None:
             raise ConfigError(
-                f"The format of {location} is not known. Set format to csv, jsonl or parquet."
+                f"The format of {location} is not known. Set format to csv, json, jsonl, parquet"
+                " or xlsx."
             )
         if format_ == "parquet" and location.packing:
             raise ConfigError(
                 f"{location} ends in .{location.packing}, but Parquet compresses inside the file."
                 " Use a plain .parquet file; the option compression chooses the codec."
             )
-        known, values = _OPTIONS[format_], {}
+        known, values = _OPTIONS[format_] | _OF_DROP_FOLDERS, {}
         for name, text in texts.items():
             if name not in known:
+                kind = "A workbook" if format_ == "xlsx" else f"A {format_} file"
                 hint = suggest(name, known) or f" It has {', '.join(known)}."
-                raise ConfigError(f"A {format_} file has no option {name!r}.{hint}")
+                raise ConfigError(f"{kind} has no option {name!r}.{hint}")
             read, expected = known[name]
             try:
                 values[name] = read(text)
@@ -116,9 +119,11 @@ def _date_format(text: str) -> str:
 
 
 _ENCODING = (_encoding, "the name of an encoding, such as cp1252 or utf-16")
+_FILE_MB = (lambda text: int(_matching(r"[1-9]\d*")(text)), "a number of megabytes, such as 128")
 _FLAG = (lambda text: {"true": True, "false": False}[text.lower()], "true or false")
 _OPTIONS: dict[str, dict[str, tuple[Callable[[str], Any], str]]] = {
     "csv": {
+        "file_mb": _FILE_MB,
         "delimiter": (_delimiter, "one punctuation character, or tab"),
         "quote": (_mark, "one punctuation character, such as ', or none"),
         "escape": (_mark, "one punctuation character, such as \\, or none"),
@@ -139,6 +144,19 @@ _OPTIONS: dict[str, dict[str, tuple[Callable[[str], Any], str]]] = {
         "types": _one_of("guess", "text"),
         "partitions": _FLAG,
     },
-    "jsonl": {"encoding": _ENCODING, "partitions": _FLAG},
-    "parquet": {"compression": _one_of(*_CODECS), "partitions": _FLAG},
+    "jsonl": {"file_mb": _FILE_MB, "encoding": _ENCODING, "partitions": _FLAG},
+    "parquet": {"file_mb": _FILE_MB, "compression": _one_of(*_CODECS), "partitions": _FLAG},
+}
+_OPTIONS["json"] = {"encoding": _ENCODING, "partitions": _FLAG}
+_OF_SHEETS = (
+    *("decimal", "date_format", "null", "skip", "units", "footer", "header", "columns"),
+    *("empty_rows", "types", "partitions"),
+)
+_OPTIONS["xlsx"] = {
+    "sheet": (_matching(".+"), "the name of a sheet, or its number from 1"),
+    **{name: _OPTIONS["csv"][name] for name in _OF_SHEETS},
+}
+_OF_DROP_FOLDERS: dict[str, tuple[Callable[[str], Any], str]] = {
+    "settle": (lambda text: float(_matching(r"\d+(\.\d+)?")(text)), "a number of seconds"),
+    "duplicates": _one_of("load", "skip"),
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from airflow_ferry.core.connectors.files.flat_names import FlatNames
 from airflow_ferry.core.connectors.files.location import Location, cause
 from airflow_ferry.core.connectors.files.parquet_types import coded_columns
 from airflow_ferry.core.connectors.files.source import FileSource, united
@@ -27,12 +28,15 @@ _PROBE_ROWS = 64
 
 
 class ParquetSource(FileSource):
+    can_flatten = True
+
     def estimate(self) -> int | None:
         return sum(file.rows for file in self._files.values())
 
     @cached_property
     def _files(self) -> dict[str, ParquetFile]:
-        return {str(file): ParquetFile(file) for file in self.files}
+        names = FlatNames() if self._load.flatten else None
+        return {str(file): ParquetFile(file, names) for file in self.files}
 
     def _batches(self, columns: Sequence[Column]) -> Iterator[tuple[str, pa.RecordBatch]]:
         for name, file in self._files.items():
@@ -59,7 +63,7 @@ class ParquetSource(FileSource):
         return convert(values, column.type, asked=column.asked)
 
     def _columns(self) -> list[Column]:
-        names = united({name: file.schema.names for name, file in self._files.items()})
+        names = united({name: list(file.columns) for name, file in self._files.items()})
         return list(map(self._column, names))
 
     def _column(self, name: str) -> Column:
@@ -80,7 +84,9 @@ class ParquetSource(FileSource):
 
 
 class ParquetFile:
-    def __init__(self, location: Location) -> None:
+    """:param flat: names the fields of its structs, which are then columns."""
+
+    def __init__(self, location: Location, flat: FlatNames | None = None) -> None:
         self.location = location
         with self._open("us") as file:
             check_unique(file.schema_arrow.names)
@@ -90,18 +96,26 @@ class ParquetFile:
         if self._unit != "us":
             with self._open(self._unit) as file:
                 self.schema = file.schema_arrow
-        self.columns = {field.name: _column_of(field) for field in self.schema}
+        self.columns: dict[str, Column] = {}
+        self._paths: dict[str, tuple[str, ...]] = {}
+        for path, field in _fields(self.schema, (), flattens=flat is not None):
+            name = flat.of(path, location) if flat else field.name
+            self.columns[name], self._paths[name] = _column_of(field.with_name(name)), path
+        self.coded = {n: self.coded[p[0]] for n, p in self._paths.items() if p[0] in self.coded}
 
     def batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         with self._open(self._unit) as file:
             if not file.schema_arrow.equals(self.schema):
                 raise FerryError(f"{self.location} changed while it was read. Run the load again.")
             # By position, since Arrow takes a dot in a name for a step into a nested column.
-            wanted = set(names)
+            paths = {name: self._paths[name] for name in names}
+            wanted = {path[0] for path in paths.values()}
             leaves = [i for i, path in enumerate(file.reader.column_paths) if path[0] in wanted]
             for group in range(file.num_row_groups):
                 rows = _batch_rows(file, group, leaves)
-                yield from file.reader.iter_batches(rows, [group], leaves, use_threads=False)
+                for batch in file.reader.iter_batches(rows, [group], leaves, use_threads=False):
+                    is_flat = all(len(path) == 1 for path in paths.values())
+                    yield batch if is_flat else _flattened(batch, paths)
 
     @contextmanager
     def _open(self, int96_unit: str) -> Iterator[pq.ParquetFile]:
@@ -146,6 +160,24 @@ def lossless_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
     """The type that holds the values of both, if there is one."""
     mixes_floats = is_exact_number(a) != is_exact_number(b) and pa.null() not in (a, b)
     return None if mixes_floats else common_type(a, b)
+
+
+def _fields(
+    fields: Iterable[pa.Field], above: tuple[str, ...], *, flattens: bool
+) -> Iterator[tuple[tuple[str, ...], pa.Field]]:
+    for field in fields:
+        if flattens and pa.types.is_struct(field.type):
+            check_unique(field.type.names)
+            yield from _fields(field.type, (*above, field.name), flattens=True)
+        else:
+            yield (*above, field.name), field.with_nullable(field.nullable or bool(above))
+
+
+def _flattened(batch: pa.RecordBatch, paths: Mapping[str, tuple[str, ...]]) -> pa.RecordBatch:
+    arrays = {}
+    for name, (top, *steps) in paths.items():
+        arrays[name] = pc.struct_field(batch[top], steps) if steps else batch[top]
+    return pa.record_batch(arrays)
 
 
 def _check_utf8(values: pa.Array, name: str, file: str) -> None:
