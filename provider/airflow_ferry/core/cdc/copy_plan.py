@@ -16,9 +16,9 @@ from airflow_ferry.core.tables.load.filled import Leftovers
 from airflow_ferry.core.tables.load.pipeline import Pipeline
 from airflow_ferry.core.tables.log import NeedsFullRefresh
 from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.plan import TablePlan
 from airflow_ferry.core.tables.refusals import newly_excluded
-from airflow_ferry.core.tables.schema import Column, Schema
-from airflow_ferry.core.tables.store import TablePlan
+from airflow_ferry.core.tables.schema import Schema
 from airflow_ferry.core.values.digits import Digits
 from airflow_ferry.core.values.misfit import Misfit
 from airflow_ferry.core.values.types import is_exact_number
@@ -41,17 +41,16 @@ class CopyPlan:
         self._store, self._types, self._options = session.store, session.types, session.options
         self._pipeline, self._bookmark = pipeline, session.bookmarks[name]
         self._table = session.store.table(name)
-        self._retyped: list[Column] = []
-        self._rebuilds = False
         self._existing = self._describe()
         # Numbers are measured later, and only if there is a snapshot.
         unmeasured = tuple(replace(column, measure=None) for column in pipeline.schema.columns)
-        self.match = self._match(replace(pipeline.schema, columns=unmeasured), self._existing)
+        self.match = self._match(replace(pipeline.schema, columns=unmeasured))
 
         options, mark = self._options, self._bookmark
         # A table that is taken over may have been given any of the source's columns.
         before = mark.origins if mark else {name: name for name in left_out if options.full_refresh}
-        found, choice = Leftovers.of(self.match, before, left_out), options.excluded_values
+        incoming, choice = pipeline.schema.names, options.excluded_values
+        found = Leftovers.of(self._existing, incoming, before, left_out, self._types.fold)
         if options.full_refresh and not options.soft_delete:
             choice = choice or "clear"
         if found.excluded and not choice:
@@ -66,16 +65,16 @@ class CopyPlan:
 
     @property
     def table_plan(self) -> TablePlan:
-        return replace(
-            self.match.plan, existing=self._existing, retyped=self._retyped, rebuilds=self._rebuilds
-        )
+        return self.match.plan
 
     @property
     def asked_types(self) -> dict[str, str]:
         """For each column of the copy, the type that the user gave it, or else the source's."""
         pipeline, asked = self._pipeline, self._pipeline.options.column_types or {}
+        masks = {name: f" {pipeline.masks.signature(name)}" for name in pipeline.masks.by_column}
         return {
             pipeline.renamed(column.name): asked.get(column.name, str(column.native))
+            + masks.get(column.name, "")
             for column in pipeline.selected.columns
         }
 
@@ -99,31 +98,22 @@ class CopyPlan:
     def damage(self, bookmark: Bookmark) -> str | None:
         """What was done to the copy since the last run, as far as that shows."""
         if self._existing is None or self._table.generation() != bookmark.generation:
-            return "its copy was dropped"
+            return "its copy was dropped, or its state was reset"
         if bookmark.has_rows and not self._table.has_rows():
             return "its copy was emptied"
         return "its copy lacks a column" if self.match.added else None
 
     def for_snapshot(self, incoming: Schema) -> None:
         """Columns are widened now, since the log may bring any value of the source's types."""
-        existing = self._existing
-        retyped = self._find_retyped(incoming, existing) if existing else {}
-        if existing and not self._store.capabilities.retypes_keys:
-            self._rebuilds = any(name in retyped for name in existing.primary_key)
-        if existing is None or self._rebuilds:
-            self.match, self.gone, self.cleared = self._match(incoming, None), [], []
-            return
-        self._retyped = list(retyped.values())
-        columns = tuple(retyped.get(column.name, column) for column in existing.columns)
         # A driver that does not name a column's type cannot show that it is too narrow.
-        widen = incoming.names if all(column.native for column in columns) else ()
-        self.match = self._match(incoming, replace(existing, columns=columns), widen)
+        is_typed = self._existing and all(column.native for column in self._existing.columns)
+        self.match = self._match(incoming, incoming.names if is_typed else (), self._retyped())
 
     def widen(self, needed: dict[str, Digits]) -> None:
         """:param needed: the digits of logged numbers, by the source's column."""
         self._pipeline.survey.known = needed
         widen = [self._pipeline.renamed(name) for name in needed]
-        self.match = self._match(self._pipeline.schema, self._existing, widen)
+        self.match = self._match(self._pipeline.schema, widen)
 
     def outgrown_by(self, changes: Pipeline) -> dict[str, Digits] | None:
         """What the columns for numbers must hold with these changes, if that is more than now."""
@@ -138,9 +128,10 @@ class CopyPlan:
         return needed if needed != known else None
 
     def _match(
-        self, incoming: Schema, existing: Schema | None, widen: Collection[str] = ()
+        self, incoming: Schema, widen: Collection[str] = (), retype: Collection[str] = ()
     ) -> ColumnMatch:
-        return ColumnMatch(self._store, self._table, incoming, existing, widen=widen)
+        store, table = self._store, self._table
+        return ColumnMatch(store, table, incoming, self._existing, widen=widen, retype=retype)
 
     def _describe(self) -> Schema | None:
         table, fold = self._table, self._types.fold
@@ -175,16 +166,13 @@ class CopyPlan:
                 (" Pass ", Option("soft_delete", True), ", or if they may go:"),
             )
 
-    def _find_retyped(self, incoming: Schema, existing: Schema) -> dict[str, Column]:
+    def _retyped(self) -> list[str]:
+        """The columns whose source has another type by now, and whose values all come anew."""
         if self._bookmark is None or self._options.soft_delete:  # Deleted rows keep their values.
-            return {}
-        old, new = self._bookmark.shape["columns"], self.asked_types
-        natives = {column.name: column.native for column in existing.columns if column.native}
-        return {
-            column.name: column
-            for column in self._match(incoming, None).columns
-            if old.get(column.name) not in (None, new[column.name])
-            and natives.get(column.name) not in (None, column.native)
-            and self._types.can_retype(column)
-            and not (self.keeps_rows and column.name in incoming.primary_key)
-        }
+            return []
+        old, key = self._bookmark.shape["columns"], self._pipeline.schema.primary_key
+        return [
+            name
+            for name, type_ in self.asked_types.items()
+            if old.get(name, type_) != type_ and not (self.keeps_rows and name in key)
+        ]

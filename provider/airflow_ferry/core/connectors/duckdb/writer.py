@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from airflow_ferry.core.connectors.duckdb import sequences
+from airflow_ferry.core.connectors.duckdb.alterer import DuckDbAlterer
 from airflow_ferry.core.connectors.duckdb.database import DuckDbDatabase
 from airflow_ferry.core.connectors.duckdb.memory import MemoryLimit
 from airflow_ferry.core.sql.writer import SqlWriter
@@ -17,9 +18,12 @@ from airflow_ferry.core.tables.schema import Column, Schema
 
 
 class DuckDbWriter(SqlWriter[DuckDbDatabase]):
+    alterer: DuckDbAlterer
+
     def __init__(self, db: DuckDbDatabase) -> None:
         super().__init__(db)
         self._memory = MemoryLimit()
+        self.alterer = DuckDbAlterer(db, self._memory)
 
     def begin(self, tables: Sequence[TableName]) -> None:
         self.db.lock_file()
@@ -37,11 +41,8 @@ class DuckDbWriter(SqlWriter[DuckDbDatabase]):
         if schema.primary_key:
             self._memory.lift(self.db.session)  # Writing the stage may have set one.
         with super().creating(table, schema):
+            self.alterer.mark(table, schema)
             yield
-
-    def retype(self, table: TableName, column: Column, *, keeps_rows: bool) -> None:
-        target, name = self.dialect.qualified(table), self.dialect.quote(column.name)
-        self.db.execute(f"ALTER TABLE {target} ALTER {name} TYPE {column.native} USING NULL")
 
     def write(
         self, connection: Any, table: str, columns: Sequence[Column], batches: Iterator[Any]

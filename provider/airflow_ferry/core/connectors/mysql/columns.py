@@ -32,6 +32,36 @@ def kind_of(native: str | None) -> str:
     return re.split(r"[ (]", native or "")[0]
 
 
+def has_labels(column: Column) -> bool:
+    return kind_of(column.native) in ("enum", "set")
+
+
+def holding_both(column: Column, there: Column) -> Column | None:
+    """See `TypeSystem.holding_both`."""
+    new, old = kind_of(column.native), kind_of(there.native)
+    if has_labels(column) and new == old:
+        labels = _labels(column)
+        collation = str(column.native).rpartition(")")[2]
+        fold = str.casefold if collation.endswith("_ci") else str
+        taken = set(map(fold, labels))
+        labels += [label for label in _labels(there) if fold(label) not in taken]
+        if labels == _labels(there):
+            return there
+        return column_of(there.name, f"{new}({','.join(labels)}){collation}")
+    if old in ("mediumint", "year", "bit") and new != old and column.type == there.type:
+        return column  # These hold less than the types that they travel in.
+    is_unicode = [" COLLATE utf8mb4" in str(c.native) for c in (column, there)]
+    if is_unicode == [True, False] and " COLLATE " in str(there.native) and not has_labels(there):
+        longer = max(there, column, key=lambda c: c.length or 1 << 32)
+        kind, collation = str(longer.native).split()[0], str(column.native).split()[-1]
+        return None if has_labels(column) else column_of(there.name, f"{kind} COLLATE {collation}")
+    return None
+
+
+def _labels(column: Column) -> list[str]:
+    return re.findall(r"'(?:[^']|'')*'", str(column.native))
+
+
 def column_of(name: str, native: str) -> Column:
     """`native` is the column's type, with its character set and collation if it has them."""
     kind = kind_of(native)

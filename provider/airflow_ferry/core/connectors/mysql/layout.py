@@ -1,4 +1,4 @@
-"""Makes and widens tables within InnoDB's limits on the size of a row and of an index."""
+"""Makes and changes tables within InnoDB's limits on the size of a row and of an index."""
 
 from __future__ import annotations
 
@@ -6,13 +6,11 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-import MySQLdb
 import pyarrow as pa
 
 from airflow_ferry.core.connectors.mysql import catalogue
-from airflow_ferry.core.connectors.mysql.charsets import width_of
+from airflow_ferry.core.connectors.mysql.charsets import charset_of, width_of
 from airflow_ferry.core.connectors.mysql.columns import column_of, kind_of
-from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column
@@ -24,22 +22,23 @@ _PAGE_BYTES = 8000  # Of a row in its page. A value that may pass 255 bytes can 
 _QUOTED = r"'(?:[^']|'')*'"
 _TYPE = rf"\w+(\((\d+(,\d+)?|({_QUOTED},?)+)\))?( unsigned)?( zerofill)?"
 _NOW = r"\bCURRENT_TIMESTAMP\b(\(\d\))?"
-_HELD_BY_A_FOREIGN_KEY = (1005, 1025, 1170, 1553, 1822, 1832, 1833, 3780)
 
 
 def definitions(db: Database, columns: Sequence[Column], key: Sequence[str] = ()) -> str:
-    """A key that is too long for an index keeps its values whole, and is indexed by their start."""
     listed = db.dialect.definitions(fitted(columns, key))
-    if not key:
-        return listed
+    return f"{listed}, PRIMARY KEY ({indexed(db, columns, key)})" if key else listed
+
+
+def indexed(db: Database, columns: Sequence[Column], key: Sequence[str]) -> str:
+    """A key that is too long for an index keeps its values whole, and is indexed by their start."""
     parts = [next(column for column in columns if column.name == name) for name in key]
-    indexed, room = {}, _INDEX_BYTES
+    spelt, room = {}, _INDEX_BYTES
     by_size = sorted(parts, key=lambda column: (_is_string(column), _size(column)))
     for done, column in enumerate(by_size):
         share = room // (len(parts) - done)
-        indexed[column.name] = db.dialect.quote(column.name) + _prefix(column, share)
+        spelt[column.name] = db.dialect.quote(column.name) + _prefix(column, share)
         room -= min(share, _size(column))
-    return f"{listed}, PRIMARY KEY ({', '.join(indexed[name] for name in key)})"
+    return ", ".join(spelt[name] for name in key)
 
 
 def fitted(columns: Sequence[Column], fixed: Collection[str]) -> list[Column]:
@@ -55,36 +54,36 @@ def fitted(columns: Sequence[Column], fixed: Collection[str]) -> list[Column]:
     return result
 
 
-def widen(db: Database, table: TableName, column: Column) -> None:
-    """MODIFY takes a whole definition, so all but the type is copied from the present one."""
+def modification(
+    db: Database, table: TableName, was: Column, column: Column, *, keeps_collation: bool
+) -> Iterator[str]:
+    """MODIFY takes a whole definition, so the rest is copied from the present one."""
     name, lines = db.dialect.quote(column.name), catalogue.definition(db, table).splitlines()
     line = next(x for x in lines if x.startswith(f"  {name} "))
     rest = re.sub(_TYPE, "", line[len(name) + 3 :].removesuffix(","), count=1)
-    schema = db.describe(table)
-    assert schema is not None
-    was = schema.column(column.name)
+    rest = re.sub(r"^( CHARACTER SET \w+)?( COLLATE \w+)?( (NOT )?NULL)?", "", rest)
+    if not column.nullable:
+        rest = rest.removeprefix(" DEFAULT NULL")
+    if was.meaning == "json":  # MariaDB's JSON is text with this check.
+        rest = rest.replace(f" CHECK (json_valid({name}))", "")
+    rest = f" {'' if column.nullable else 'NOT '}NULL{rest}"
     alter = f"ALTER TABLE {db.dialect.qualified(table)} MODIFY {name}"
-    if was.type == pa.float32():  # As text, a FLOAT would keep six digits only.
-        db.execute(f"{alter} double{rest}")
-    native = str(column.native)
-    if was.type == TEXT:
-        native = native.partition(" COLLATE")[0]
-        column = column_of(column.name, native + re.sub(_TYPE, "", str(was.native), count=1))
+    if was.type == pa.float32() != column.type:  # As text, a FLOAT would keep six digits only.
+        yield f"{alter} double{rest}"
+    elif kind_of(was.native) == "bit" != kind_of(column.native):  # And a BIT would be bytes.
+        yield f"{alter} bigint unsigned{rest}"
+    if keeps_collation and charset_of(was) and charset_of(column):
+        collation = str(was.native).rpartition(" ")[2]
+        column = column_of(column.name, f"{str(column.native).rpartition(' ')[0]} {collation}")
     if _is_long(column):  # MySQL gives such a column only an expression as its default.
         rest = re.sub(rf"^([^']*? DEFAULT )({_QUOTED}|0x\w+)", r"\1(\2)", rest)
     if pa.types.is_timestamp(column.type):  # MySQL wants the column's digits in its default too.
-        rest = re.sub(rf"({_QUOTED})|{_NOW}", lambda m: m[1] or "CURRENT_TIMESTAMP(6)", rest)
+        now = f"CURRENT_TIMESTAMP({6 if column.fraction is None else column.fraction})"
+        rest = re.sub(rf"({_QUOTED})|{_NOW}", lambda m: m[1] or now, rest)
+    schema = db.describe(table)
+    assert schema is not None
     indexes = "".join(_prefixed_indexes(db, table, lines, schema.columns, column))
-    try:
-        db.execute(f"{alter} {native}{rest}{indexes}")
-    except MySQLdb.Error as error:
-        if error.args[0] not in _HELD_BY_A_FOREIGN_KEY:
-            raise
-        raise ConfigError(
-            f"The column {column.name!r} of {table} is too narrow for a value, and Ferry cannot"
-            f" widen it: {db.say(error).rstrip('.')}. By hand, drop its foreign key, widen the"
-            " columns at both ends, and add the key again."
-        ) from None
+    yield f"{alter} {column.native}{rest}{indexes}"
 
 
 def _prefixed_indexes(

@@ -12,21 +12,25 @@ import pyarrow as pa
 from pyarrow import types as is_
 
 from airflow_ferry.core.connectors.embedded import fold
+from airflow_ferry.core.connectors.sqlite.alterer import SqliteAlterer
 from airflow_ferry.core.connectors.sqlite.database import SqliteDatabase
-from airflow_ferry.core.connectors.sqlite.types import affinity
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.mover import NativeBatch
 from airflow_ferry.core.sql.dialect import ROW
+from airflow_ferry.core.sql.mark import mark
 from airflow_ferry.core.sql.script import statements, transaction_control
 from airflow_ferry.core.sql.writer import SqlWriter
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.values.misfit import exclude_option
 from airflow_ferry.core.values.text import to_text
-from airflow_ferry.core.values.types import TEXT, TIME, is_moment
 
 
 class SqliteWriter(SqlWriter[SqliteDatabase]):
+    def __init__(self, db: SqliteDatabase) -> None:
+        super().__init__(db)
+        self.alterer = SqliteAlterer(db)
+
     def begin(self, tables: Sequence[TableName]) -> None:
         self.db.execute("BEGIN IMMEDIATE")
         self.db.execute("PRAGMA defer_foreign_keys = ON")
@@ -53,42 +57,13 @@ class SqliteWriter(SqlWriter[SqliteDatabase]):
         finally:
             self.db.session.set_authorizer(None)
 
-    def widen(self, table: TableName, column: Column) -> None:
-        """SQLite has no ALTER TYPE. Its manual's way is to edit the stored CREATE TABLE."""
-        name, is_table = (
-            self.dialect.quote(column.name),
-            f"name = {self.dialect.literal(table.name)}",
-        )
-        old = self.db.describe(table).column(column.name)  # type: ignore[union-attr]
-        [(create,)] = self.db.execute(f"SELECT sql FROM sqlite_master WHERE {is_table}")
-        was = f"{name} {old.native}"
-        is_same_storage = affinity(old.native) == "text" or is_moment(old.type)
-        if create.count(was) != 1 or not (is_same_storage or old.type == TIME):
-            raise ConfigError(
-                f"The column {column.name!r} of {table} must become {column.native} to hold the new"
-                " values, and SQLite cannot change a column's type. Make the table again with that"
-                " type, or drop it and load it anew."
-            )
-        [(version,)] = self.db.execute("PRAGMA schema_version")
-        self.db.execute("PRAGMA writable_schema = ON")
-        create = self.dialect.literal(create.replace(was, f"{name} {column.native}"))
-        self.db.execute(f"UPDATE sqlite_master SET sql = {create} WHERE {is_table}")
-        self.db.execute(f"PRAGMA schema_version = {version + 1}")
-        self.db.execute("PRAGMA writable_schema = RESET")
-        is_finer = is_.is_decimal(old.type) and column.type != TEXT
-        if is_finer and (places := column.type.scale - old.type.scale):
-            # SQLite compares these as text, so the old rows must be spelt as new ones will be.
-            zeros = self.dialect.literal("." * (not old.type.scale) + "0" * places)
-            self.db.execute(
-                f"UPDATE OR ABORT {self.dialect.qualified(table)} SET {name} = {name} || {zeros}"
-                f" WHERE length({name}) - coalesce(nullif(instr({name}, '.'), 0), length({name}))"
-                f" = {old.type.scale}"
-            )
-
-    def retype(self, table: TableName, column: Column, *, keeps_rows: bool) -> None:
-        name = self.dialect.quote(column.name)
-        self.db.execute(f"ALTER TABLE {self.dialect.qualified(table)} DROP {name}")
-        self.add_column(table, column)
+    @contextmanager
+    def creating(self, table: TableName, schema: Schema) -> Iterator[None]:
+        definitions = self.dialect.definitions(schema.columns, schema.primary_key)
+        # SQLite keeps the statement as it is written.
+        name = self.dialect.qualified(table)
+        self.db.execute(f"CREATE TABLE {name} (/* {mark(schema)} */ {definitions})")
+        yield
 
     def can_write_directly(self, table: TableName) -> bool:
         return False

@@ -12,10 +12,12 @@ from pyarrow import types as is_
 
 from airflow_ferry.core.errors import ConfigError, Message, Option
 from airflow_ferry.core.tables.load import decimals
+from airflow_ferry.core.tables.load.retyping import Retyping
+from airflow_ferry.core.tables.plan import TablePlan
 from airflow_ferry.core.tables.schema import Column, Schema
-from airflow_ferry.core.tables.store import StoredTable, TablePlan, TableStore
+from airflow_ferry.core.tables.store import StoredTable, TableStore
 from airflow_ferry.core.values.digits import Digits
-from airflow_ferry.core.values.misfit import Misfit, exclude_option, type_option
+from airflow_ferry.core.values.misfit import Misfit, NullMisfit, exclude_option, type_option
 from airflow_ferry.core.values.types import TEXT, common_type, decimal, is_exact_number, is_moment
 
 _EVOLVE = Option("schema_contract", "evolve")
@@ -30,6 +32,7 @@ class ColumnMatch:
     Numbers that the system has no type for are measured, and get a decimal that holds them.
 
     :param trusted: the values come straight from columns of their native types.
+    :param retype: these take their source's type if they can, since all their values come anew.
     """
 
     def __init__(
@@ -42,6 +45,7 @@ class ColumnMatch:
         evolve: bool = True,
         trusted: bool = True,
         widen: Collection[str] = (),
+        retype: Collection[str] = (),
     ) -> None:
         assert store.types is not None
         self.types, self.table = store.types, table.name
@@ -50,7 +54,7 @@ class ColumnMatch:
         self.columns: list[Column] = []
         """The table's column for each incoming one, as it will be."""
         self.added: list[Column] = []
-        self.widened: list[Column] = []
+        self._retyping, self._retype = Retyping(self.types, table), retype
         self._narrow: set[str] = set()
         self._measured: dict[str, Digits] = {}
         self._evolve = evolve
@@ -64,15 +68,25 @@ class ColumnMatch:
 
     @property
     def schema(self) -> Schema:
-        key = self.incoming.primary_key or (self.existing.primary_key if self.existing else ())
+        key = self.incoming.primary_key or self.key
         folded = {self.types.fold(column.name): column.name for column in self.columns}
         names = tuple(folded.get(self.types.fold(name), name) for name in key)
         return Schema(tuple(self.columns), names, self.types.family or "")
 
     @property
+    def key(self) -> tuple[str, ...]:
+        """The primary key of the table that is there, as it will be."""
+        return self.existing.primary_key if self.existing else ()
+
+    @property
     def plan(self) -> TablePlan:
         return TablePlan(
-            existing=self.existing, schema=self.schema, added=self.added, widened=self.widened
+            existing=self.existing,
+            schema=self.schema,
+            added=self.added,
+            widened=self._retyping.widened,
+            converted=self._retyping.converted,
+            retyped=self._retyping.retyped,
         )
 
     @cached_property
@@ -109,16 +123,17 @@ class ColumnMatch:
 
     def check(self, values: pa.Array, column: Column) -> None:
         if values.null_count and not column.nullable:
-            raise Misfit(
-                "a value is null, but the destination's column is NOT NULL",
-                remedy="Fill it in at the source, or let the column hold nulls.",
-            )
+            raise NullMisfit
         if column.name not in self._verbatim:
             self.types.check(values, column)
 
-    def remedy(self, name: str, source_name: str) -> Message | None:
+    def room_for(self, name: str, misfit: Misfit) -> str | None:
+        """What to add to `widen`, if another plan may have room for the value."""
+        return name if not isinstance(misfit, NullMisfit) and name in self.widenable else None
+
+    def remedy(self, name: str, source_name: str, misfit: Misfit) -> Message | None:
         """What to do about a misfit, where naming another type is not enough."""
-        if name not in self.incoming.names:
+        if name not in self.incoming.names or isinstance(misfit, NullMisfit):
             return None
         given = self.incoming.column(name)
         if given.length is None and self._own(given).length:
@@ -163,6 +178,8 @@ class ColumnMatch:
             return replace(ideal, name=there.name, nullable=there.nullable)
         if not self._evolve:
             return there
+        if given.name in self._retype and (column := self._replacing(given, there)):
+            return column
         wider = self._wider(given, there)
         goes_by_values = not wider and _may_outgrow(given, there)
         if not widen:
@@ -173,10 +190,17 @@ class ColumnMatch:
             needed, is_key = self._measure(given), self._is_key(there)
             wider = decimals.wider_column(self.types, self._stored, there, needed, is_key=is_key)
         if wider:
-            self.widened.append(wider)
+            self._retyping.widened.append(wider)
         return wider or there
 
-    def _new(self, given: Column) -> Column:
+    def _replacing(self, given: Column, there: Column) -> Column | None:
+        fresh = self._fresh(given)
+        if fresh.native == there.native:
+            return there
+        return self._retyping.give(there, fresh, may_lose_values=True)
+
+    def _fresh(self, given: Column) -> Column:
+        """The column that a new table would get."""
         column, is_key = self._own(given), given.name in self.incoming.primary_key
         if self._is_native(given):
             column = self.types.adopt(column)
@@ -184,7 +208,12 @@ class ColumnMatch:
             given.measure and _lacks_decimal(given, column) and (self._evolve or not self.existing)
         ):
             column = decimals.new_column(self.types, column, self._measure(given), is_key=is_key)
+        return column
+
+    def _new(self, given: Column) -> Column:
+        column = self._fresh(given)
         if self.existing is None:
+            is_key = given.name in self.incoming.primary_key
             return replace(column, nullable=column.nullable and not is_key)
         if not self._evolve:
             raise ConfigError(
@@ -212,8 +241,7 @@ class ColumnMatch:
         return self.incoming.system == self.types.family and given.native is not None
 
     def _is_key(self, there: Column) -> bool:
-        own = self.existing.primary_key if self.existing else ()
-        return there.name in (*self.incoming.primary_key, *own)
+        return there.name in (*self.incoming.primary_key, *self.key)
 
     def _wider(self, given: Column, there: Column) -> Column | None:
         """A column that holds every value of both, if it is not the one that is there."""
@@ -248,11 +276,15 @@ class ColumnMatch:
         columns = self.existing.columns if self.existing else ()
         return next((c for c in columns if self.types.fold(c.name) == self.types.fold(name)), None)
 
+    def _may_add_beside(self, given: Column, near: str) -> bool:
+        """Whether a name that differs from one of the table's only in case is known to be meant."""
+        return False
+
     def _check_names(self) -> None:
         seen: dict[str, str] = {}
         unfilled = set(self.existing.names if self.existing else ()) - set(self.incoming.names)
-        for name in self.incoming.names:
-            if not name or "\0" in name:
+        for given in self.incoming.columns:
+            if not (name := given.name) or "\0" in name:
                 raise ConfigError(f"{name!r} cannot name a column. Change it with ", _RENAME, ".")
             twin = seen.setdefault(self.types.fold(name), name)
             if twin != name:
@@ -262,7 +294,7 @@ class ColumnMatch:
                     (_RENAME, "."),
                 )
             near = next((other for other in unfilled if other.lower() == name.lower()), None)
-            if near and not self._match(name):
+            if near and not (self._match(name) or self._may_add_beside(given, near)):
                 raise ConfigError(
                     f"The source has the column {name!r}, but {self.table} has {near!r}."
                     " If they are one, pass ",

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 
-from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.tables.load.columns import ColumnMatch
 from airflow_ferry.core.tables.load.pipeline import Pipeline
+from airflow_ferry.core.tables.load.shape import Shape
 from airflow_ferry.core.tables.load.watermark import loaded_columns
 from airflow_ferry.core.tables.refusals import newly_excluded
-from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.state import FILLED, Entry, StateKey, dated
 from airflow_ferry.core.tables.store import StoredTable
-from airflow_ferry.core.tables.strategies import Merge
+from airflow_ferry.core.tables.strategies import Merge, Mirror, Scd2
 
 
 @dataclass(frozen=True)
@@ -30,19 +29,16 @@ class Leftovers:
     @classmethod
     def of(
         cls,
-        match: ColumnMatch,
+        existing: Schema | None,
+        incoming: Collection[str],
         origins: Mapping[str, str | None],
         left_out: Collection[str],
-        *,
-        has_columns: bool = True,
+        fold: Callable[[str], str],
     ) -> Leftovers:
-        """:param origins: the source's name for each column that earlier runs filled.
-        :param has_columns: false if no rows came, so that the match has the table's own columns.
-        """
-        found, fold = cls(), match.types.fold
-        filled = set(map(fold, match.incoming.names if has_columns else ()))
+        """:param origins: the source's name for each column that earlier runs filled."""
+        found, filled = cls(), set(map(fold, incoming))
         known = {fold(name): origin for name, origin in origins.items()}
-        for column in match.existing.columns if match.existing else ():
+        for column in existing.columns if existing else ():
             if (name := fold(column.name)) in filled or column.generated:
                 continue
             if name not in known:
@@ -60,29 +56,35 @@ class FilledColumns:
     A column that this source never filled is someone else's, and is left alone.
     """
 
-    def __init__(self, table: StoredTable, match: ColumnMatch, pipeline: Pipeline) -> None:
+    def __init__(
+        self,
+        table: StoredTable,
+        existing: Schema | None,
+        pipeline: Pipeline,
+        fold: Callable[[str], str],
+    ) -> None:
         self._pipeline, self._key = pipeline, StateKey(FILLED, pipeline.identity)
-        before = {} if pipeline.options.replaces else self._read(table)
-        self.has_run_before = bool(before and match.existing)
-        has_columns, choice = bool(pipeline.schema.columns), pipeline.options.excluded_values
-        found = Leftovers.of(match, before, pipeline.left_out, has_columns=has_columns)
+        is_kept = existing and not pipeline.options.replaces
+        entry = self._read(table) if is_kept else {"columns": {}}
+        before, choice = entry["columns"], pipeline.options.excluded_values
+        self.has_run_before = bool(before)
+        self.shape = Shape.in_entry(entry)
+        """The source's, at the last run."""
+        found = Leftovers.of(existing, pipeline.schema.names, before, pipeline.left_out, fold)
         excluded, self._gone = found.excluded, found.gone
         if excluded and choice is None:
             raise newly_excluded(table.name, [column.name for column in excluded])
-        cleared = excluded if choice == "clear" else []
-        self.cleared = [column.name for column in cleared]
-        for column in self.gone + cleared:
-            if not column.nullable:
-                raise ConfigError(
-                    f"The column {column.name!r} of {table.name} no longer comes from the source,"
-                    " but is NOT NULL. Let it hold nulls, or drop it."
-                )
+        self.cleared = [column.name for column in excluded if choice == "clear"]
+        self.has_others = bool(found.foreign or len(excluded) > len(self.cleared))
+        """The rows have values that the source cannot give again."""
 
     @staticmethod
     def applies(pipeline: Pipeline) -> bool:
         """Only a load that matches or renews rows can put new values beside old ones."""
         options = pipeline.options
-        is_renewing = options.strategy == Merge.name or options.incremental_key
+        is_renewing = (
+            options.strategy in (Merge.name, Mirror.name, Scd2.name) or options.incremental_key
+        )
         return bool(pipeline.identity and is_renewing)
 
     @property
@@ -90,16 +92,23 @@ class FilledColumns:
         """The columns that the source no longer has, which are null in each row that is written."""
         return list(self._gone) if self._pipeline.schema.columns else []
 
+    @property
+    def newly_gone(self) -> list[str]:
+        return [c.name for c in self.gone if self.shape and c.name in self.shape.types]
+
     def entries(self) -> dict[StateKey, Entry]:
         pipeline = self._pipeline
         origins = {pipeline.renamed(name): name for name in pipeline.selected.names}
         columns = {column.name: origin for column, origin in self._gone.items()}
         columns |= {name: origins.get(name, name) for name in pipeline.schema.names}
-        return {self._key: dated({"columns": columns})}
+        shape = Shape.of(pipeline)
+        if self.shape and not shape.key:  # The rows still go by the key that the source had.
+            shape = replace(shape, key=self.shape.key, is_key_asked=self.shape.is_key_asked)
+        return {self._key: dated({"columns": columns, **shape.as_entry()})}
 
-    def _read(self, table: StoredTable) -> dict[str, str]:
-        """The source's name for each of the table's columns."""
+    def _read(self, table: StoredTable) -> Entry:
+        """Its `columns` has the source's name for each of the table's."""
         if entry := table.state(self._key):
-            return dict(entry["columns"])
+            return entry
         key = self._pipeline.options.incremental_key
-        return {name: name for name in loaded_columns(table, self._key.name, key)}
+        return {"columns": {name: name for name in loaded_columns(table, self._key.name, key)}}

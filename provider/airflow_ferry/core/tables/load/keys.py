@@ -8,7 +8,7 @@ from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.tables.load.columns import ColumnMatch
 from airflow_ferry.core.tables.load.pipeline import Pipeline
 from airflow_ferry.core.tables.schema import Column
-from airflow_ferry.core.tables.strategies import STRATEGIES, Append, Merge
+from airflow_ferry.core.tables.strategies import STRATEGIES, Append, Merge, Mirror, Scd2
 from airflow_ferry.core.tables.window import Window
 from airflow_ferry.core.values.types import TEXT
 
@@ -17,10 +17,11 @@ def matching_key(match: ColumnMatch, pipeline: Pipeline) -> list[Column]:
     """The columns that the strategy matches rows by, if it does."""
     options = pipeline.options
     strategy, names = STRATEGIES.get(options.strategy or ""), match.schema.primary_key
-    if strategy is not Merge and not options.incremental_key:
+    needs_key = strategy in (Merge, Mirror, Scd2)
+    if not (needs_key or options.incremental_key):
         return []
     by_name = {column.name: column for column in match.columns}
-    own = match.existing.primary_key if match.existing else ()
+    own = match.key
     if own and not options.primary_key:
         # By a key that is not the table's own, one row could overwrite several others.
         if set(own) <= set(by_name):
@@ -33,13 +34,14 @@ def matching_key(match: ColumnMatch, pipeline: Pipeline) -> list[Column]:
             )
     if names and set(names) <= set(by_name):
         return [by_name[name] for name in names]
-    if strategy not in (Merge, Append) or not pipeline.schema.columns:
+    reconciles = strategy in (Mirror, Scd2)
+    if not (reconciles or (strategy in (Merge, Append) and pipeline.schema.columns)):
         return []
-    what = "merge" if strategy is Merge else ("An append with ", Option("incremental_key"))
+    what = str(options.strategy) if needs_key else ("An append with ", Option("incremental_key"))
     raise ConfigError(
         what,
         " needs a primary key to match rows by, and neither end has one. Pass ",
-        (Option("primary_key"), ", or use delete+insert."),
+        (Option("primary_key"), f", or use {'replace' if reconciles else 'delete+insert'}."),
     )
 
 

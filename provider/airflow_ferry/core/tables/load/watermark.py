@@ -15,6 +15,7 @@ from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.interval import Bound, Interval, from_stored, to_stored
 from airflow_ferry.core.tables.load.pipeline import Pipeline
 from airflow_ferry.core.tables.load.reading import highest_key
+from airflow_ferry.core.tables.load.shape import Shape
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.settling import Memo
 from airflow_ferry.core.tables.source import TableSource
@@ -75,7 +76,12 @@ class Watermark:
         # What emptied the table of this source's rows took those of its other sources too.
         self.was_emptied = bool(entry and existing and not self._has_rows(entry, existing))
         is_valid = entry and existing and not self.was_emptied and self._covers(entry, existing)
-        self._entry = entry if is_valid else None
+        self._shape = Shape.of(pipeline)
+        migrated = self._migrated(source, entry or {})
+        if is_valid and migrated:
+            names = ", ".join(map(repr, migrated))
+            log.info("A migration may have changed %s, so every row is read again.", names)
+        self._entry = entry if is_valid and not migrated else None
 
         # Taken before the rows are read, so it is never ahead of them. A time that has not come
         # yet does not count: one mistyped year would hide every later row.
@@ -93,6 +99,8 @@ class Watermark:
             pipeline.bounds = Interval(start, None)
         self.unsettled = Interval(last.settled, last.highest) if last and last.memo else None
         """The keys, both ends included, among which the last run left writers at work."""
+        if pipeline.renamed(self._key.name) in migrated:
+            self.unsettled = Interval(None, None)  # The stored keys no longer say which is newer.
         self.reached: Mark | None = None
         if highest is not None:
             window, memo = Window(self._key, start), last.memo if last else None
@@ -124,6 +132,8 @@ class Watermark:
             "type": "time" if isinstance(reached.highest, datetime) else "number",
             "read": self._read_columns,
             "loaded": [column.name for column in columns],
+            **self._shape.as_entry(),
+            "revisions": self._revisions,
             "generation": table.generation(),
             "arrived": table.has_rows(self._from(stored_key, reached.highest)),
         }
@@ -136,6 +146,17 @@ class Watermark:
     @property
     def _read_columns(self) -> list[str]:
         return [self._pipeline.renamed(name) for name in self._pipeline.selected.names]
+
+    def _migrated(self, source: TableSource, entry: Entry) -> list[str]:
+        """The columns in which rows may have new values, though their incremental key is old."""
+        pipeline, now = self._pipeline, self._shape
+        taken = [c for c in source.describe().columns if c.name in pipeline.selected.names]
+        rewritten, self._revisions = source.rewritten(taken, entry.get("revisions", {}))
+        names = list(map(pipeline.renamed, rewritten))
+        if old := Shape.in_entry(entry):
+            names += now.retyped_since(old) + now.moved_since(old)
+            names += now.key if set(now.key) != set(old.key) else ()
+        return list(dict.fromkeys(names))
 
     def _covers(self, entry: Entry, existing: Schema) -> bool:
         """Whether the rows that were loaded have all the columns that are now read."""

@@ -1,0 +1,91 @@
+"""Keeps the stored rows recognisable when the columns that they go by change."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from airflow_ferry.core.errors import FerryError, Option
+from airflow_ferry.core.sql.alterer import repeated_key
+from airflow_ferry.core.sql.dialect import ROW
+from airflow_ferry.core.sql.edits import Edits
+from airflow_ferry.core.sql.staged import StagedRows
+from airflow_ferry.core.sql.table import SqlTable
+from airflow_ferry.core.tables.plan import TablePlan, listed
+from airflow_ferry.core.tables.strategies import Reconcile, Replace, Scd2, Strategy
+
+
+def rekeyed(
+    apply: Callable[[], None], strategy: Strategy, rows: StagedRows, edits: Edits, plan: TablePlan
+) -> None:
+    """Apply a strategy, with what the plan's new key needs before it and after."""
+    table, quote = edits.table, edits.dialect.quote
+    for new, old in plan.seeded.items():
+        table.db.execute(
+            f"UPDATE {table.sql} SET {quote(new)} = {quote(old)} WHERE {quote(new)} IS NULL"
+        )
+    for column in rows.key if plan.former_key else ():
+        if column.name not in plan.former_key:
+            successors, on = _successors(table, rows, plan.former_key, strategy.key)
+            if isinstance(strategy, Scd2):  # A version keeps the values that it has.
+                on += f" AND {table.sql}.{quote(column.name)} IS NULL"
+            table.writer.update(table.name, [column], successors, on)
+    is_rekeyed = bool(plan.key or plan.former_key)
+    if isinstance(strategy, Reconcile) and not strategy.is_partial and (is_rekeyed or plan.retyped):
+        # Where ALTER commits, the old values are still there, and cannot be compared with the new.
+        for name in (quote(column.name) for column in plan.retyped):
+            table.db.execute(f"UPDATE {table.sql} SET {name} = NULL WHERE {name} IS NOT NULL")
+        has_no_key = " OR ".join(f"{quote(name)} IS NULL" for name in strategy.key)
+        edits.deleted += edits.end(f"({has_no_key})", strategy.marks)
+    apply()
+    if isinstance(strategy, Replace) and plan.key:
+        if where := _repeated(table, plan.key):
+            raise FerryError(f"Several rows have {where}. Widen ", Option("primary_key"), ".")
+    elif strategy.key and is_rekeyed:
+        _refuse_repeats(strategy, edits)
+
+
+def _successors(
+    table: SqlTable, rows: StagedRows, former: Sequence[str], key: Sequence[str]
+) -> tuple[str, str]:
+    """A relation with the new key for each former one, and the condition that joins the table.
+
+    Several rows may now share a former key. The stored row becomes the one whose new key it has
+    already, or else the first.
+    """
+    quote = table.db.dialect.quote
+
+    def matching(names: Sequence[str], other: str) -> str:
+        return " AND ".join(f"{table.sql}.{name} = {other}.{name}" for name in map(quote, names))
+
+    def staged(names: Sequence[str]) -> str:
+        return ", ".join(f"ferry_new.{quote(name)}" for name in dict.fromkeys(names))
+
+    ranked = f"""
+        SELECT {staged([*former, *key])}, ROW_NUMBER() OVER (
+            PARTITION BY {staged(former)}
+            ORDER BY CASE WHEN {matching(key, "ferry_new")} THEN 0 ELSE 1 END, {staged(key)}
+        ) AS ferry_rank
+        FROM {rows.stage.sql} ferry_new JOIN {table.sql} ON {matching(former, "ferry_new")}"""
+    return f"({ranked}) {ROW}", f"{ROW}.ferry_rank = 1 AND {matching(former, ROW)}"
+
+
+def _refuse_repeats(strategy: Strategy, edits: Edits) -> None:
+    """Later runs would give each of such rows the same values."""
+    table, marks = edits.table, strategy.marks if isinstance(strategy, Scd2) else None
+    among = edits.is_live(marks) if marks else ""
+    if where := _repeated(table, strategy.key, among):
+        raise FerryError(
+            f"Under its new key {listed(strategy.key)}, {table.name} has rows that cannot be told"
+            " apart, and Ferry deletes none to change a key. Delete them, and the next run brings"
+            f" back the one that the source has: DELETE FROM {table.sql} WHERE {where};"
+        )
+
+
+def _repeated(table: SqlTable, key: Sequence[str], among: str = "") -> str:
+    """The condition for some rows that share a key, if any do."""
+    dialect, values = table.db.dialect, repeated_key(table.db, table.name, key, among)
+    parts = [
+        f"{dialect.quote(name)} = {dialect.literal(value if isinstance(value, int) else str(value))}"
+        for name, value in zip(key, values, strict=False)
+    ]
+    return " AND ".join([*parts, among] if parts and among else parts)

@@ -1,0 +1,69 @@
+"""What a source looked like to a load, by which the next one sees a migration."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from airflow_ferry.core.tables.load.pipeline import Pipeline
+from airflow_ferry.core.tables.options import as_list
+from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.tables.state import Entry
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Its names are those that the load gives the columns."""
+
+    types: dict[str, str]
+    """In the source's order. A type that was guessed is empty, since a guess may differ any day."""
+    key: tuple[str, ...]
+    is_key_asked: bool
+
+    @classmethod
+    def of(cls, pipeline: Pipeline) -> Shape:
+        options, selected = pipeline.options, pipeline.selected
+
+        def type_of(column: Column) -> str:
+            own = "" if column.guessed else column.native or str(column.type)
+            return (options.column_types or {}).get(column.name, own)
+
+        types = {pipeline.renamed(column.name): type_of(column) for column in selected.columns}
+        key = as_list(options.primary_key) or selected.primary_key
+        return cls(types, tuple(map(pipeline.renamed, key)), bool(options.primary_key))
+
+    @classmethod
+    def in_entry(cls, entry: Entry) -> Shape | None:
+        """Version 1 has none."""
+        stored = entry.get("shape")
+        return stored and cls(dict(stored["types"]), tuple(stored["key"]), stored["asked"])
+
+    def as_entry(self) -> Entry:
+        types = [list(pair) for pair in self.types.items()]
+        return {"shape": {"types": types, "key": list(self.key), "asked": self.is_key_asked}}
+
+    def retyped_since(self, old: Shape) -> list[str]:
+        return [
+            name
+            for name, now in self.types.items()
+            if now and old.types.get(name, "") not in ("", now)
+        ]
+
+    def moved_since(self, old: Shape) -> list[str]:
+        """A column that was dropped and added again, or that swapped its name, has moved."""
+        now, then = ([n for n in a.types if n in b.types] for a, b in ((self, old), (old, self)))
+        return [name for name, other in zip(now, then, strict=True) if name != other]
+
+    def old_name(self, name: str, old: Shape) -> str | None:
+        """What a new column was called, if one that has gone had its type and its place."""
+
+        def place(shape: Shape, column: str) -> tuple[str, set[str]]:
+            before = list(shape.types)[: list(shape.types).index(column)]
+            return shape.types[column], set(before) & set(self.types) & set(old.types)
+
+        if name in old.types or name not in self.types:
+            return None
+        gone, new = (
+            [n for n in a.types if n not in b.types and place(a, n) == place(self, name)]
+            for a, b in ((old, self), (self, old))
+        )
+        return gone[new.index(name)] if len(gone) == len(new) else None
