@@ -19,6 +19,7 @@ from airflow_ferry.core.mover import (
     as_source,
 )
 from airflow_ferry.core.mover.stop import run_stoppably
+from airflow_ferry.core.tables import files
 from airflow_ferry.core.tables.connector import Connector
 from airflow_ferry.core.tables.load.pipeline import Pipeline, Progress
 from airflow_ferry.core.tables.load.stored_masks import NotYetMasked
@@ -169,7 +170,10 @@ def set_up_connector(end: str | Connector, options: LoadOptions, stop: StopSigna
 
 def open_source(source: SourceEnd, options: LoadOptions, stop: StopSignal) -> TableSource | Source:
     if isinstance(source, str | Connector):
-        return set_up_connector(source, options, stop).source(options.table, options.sql)
+        rows = set_up_connector(source, options, stop).source(options.table, options.sql)
+        files.set_up(rows, options)
+        return rows
+    files.set_up(source, options)
     if options.table or options.sql:
         raise ConfigError(
             (Option("table"), " and ", Option("sql")),
@@ -202,6 +206,7 @@ def _open_destination(
     names += ("partition_by", "dry_run", "loaded_at_column", "min_rows")
     unused: list[Message] = [Option(name) for name in names if getattr(options, name)]
     unused += map(Option, options.given("max_deleted"))
+    unused += [Option("max_bad_rows")] * bool(options.max_bad_rows)
     if options.incremental_key and not options.interval:
         unused.append((Option("incremental_key"), " without an interval"))
     if unused:

@@ -337,6 +337,37 @@ class CopyOptions(ReadOptions):
                 " others. Leave that out, or use merge.",
             )
 
+    def check_new_files(self) -> None:
+        new = Option("new_files_only")
+        if not self.new_files_only:
+            return
+        if self.strategy not in (Append.name, "merge"):
+            raise ConfigError(
+                (new, " needs the ", Option("strategy"), " append or merge: any other would"),
+                " delete the rows of earlier files.",
+            )
+        skipping = ("interval_start", "interval_end")
+        for name in self.given(*skipping, "source_error_handler", "destination_error_handler"):
+            raise ConfigError(
+                (
+                    new,
+                    " reads each file once, so the rows that ",
+                    Option(name),
+                    " leaves out would",
+                ),
+                " be lost. Leave one of them out.",
+            )
+
+    def check_bad_rows(self) -> None:
+        bad = Option("max_bad_rows")
+        if self.max_bad_rows and self.strategy not in (None, Append.name, Replace.name, "merge"):
+            raise ConfigError(
+                (f"{self.strategy} would take a row that ", bad, " sets aside for one that the"),
+                " source has deleted. Use append, merge or replace.",
+            )
+        if self.max_bad_rows and self.source_error_handler:
+            raise ConfigError("Give either ", bad, " or ", Option("source_error_handler"), ".")
+
     def check_refresh_is_whole(self) -> None:
         if self.full_refresh and self.interval:
             raise ConfigError(

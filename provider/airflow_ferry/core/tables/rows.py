@@ -22,6 +22,7 @@ class Sink:
     writers: Sequence[Callable[[Iterator[Any]], None]]
     """Each runs on a thread of its own and consumes a share of the encoded batches.
 
+    Without any, the rows are only searched for bad ones.
     If the load fails, the iterator raises, so that a writer never takes a part for the whole.
     Rows of the store's own `TypeSystem.family` may come as the source's `NativeBatch`, unencoded.
     """

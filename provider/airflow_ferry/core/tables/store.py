@@ -13,6 +13,7 @@ from airflow_ferry.core.errors import ConfigError, FerryError, Option
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import LoadOptions
 from airflow_ferry.core.tables.plan import TablePlan as TablePlan
+from airflow_ferry.core.tables.rejects import Rejects
 from airflow_ferry.core.tables.rows import Rows
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.shared_stages import SharedStages
@@ -190,6 +191,8 @@ class TableStore(ABC, Generic[StageT]):
     """A load may create the schema that its source's table is in."""
     types: TypeSystem | None = TypeSystem()
     """None if it fits the rows to a table's columns itself, when it is given them."""
+    rejects: Rejects | None = None
+    """Its place for bad rows. Without one, they go to a second table if it `commits_together`."""
     shared_stages: SharedStages[StageT] | None = None
     """None unless several connections and workers can stage rows for one change."""
 

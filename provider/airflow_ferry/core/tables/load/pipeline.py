@@ -23,9 +23,11 @@ from airflow_ferry.core.mover import (
     as_source,
 )
 from airflow_ferry.core.mover.formats import in_format
+from airflow_ferry.core.tables.files import FileRows
 from airflow_ferry.core.tables.load.masking import MaskedSource, Masks
 from airflow_ferry.core.tables.load.reading import as_read, read
 from airflow_ferry.core.tables.load.selection import Selection
+from airflow_ferry.core.tables.load.sifting import sift
 from airflow_ferry.core.tables.load.sink_destination import SinkDestination
 from airflow_ferry.core.tables.load.spool import Spool
 from airflow_ferry.core.tables.load.stamps import Stamps
@@ -70,7 +72,10 @@ class Pipeline:
         self.stamps = Stamps(options)
         self._some_rows: TableSource | None = None
         self._on_progress = on_progress
-        self._selection = Selection(options.include_columns, options.exclude_columns)
+        include = as_list(options.include_columns)
+        include += as_list(options.filename_column) if include else ()
+        self._selection = Selection(include, options.exclude_columns)
+        self._sifted_for: Sequence[Column] = ()
         self._types = dict(options.column_types or {})
         self._renames = dict(options.rename_columns or {})
         self._spool: Spool | None = None
@@ -80,7 +85,7 @@ class Pipeline:
     @cached_property
     def selected(self) -> Schema:
         """The source's own columns that are taken. Empty if it does not declare any."""
-        if not isinstance(self._masked, TableSource):
+        if not isinstance(self._masked, TableSource) or self._has_no_new_rows:
             return Schema(())
         schema = self._masked.describe()
         if schema.is_partial and not self.options.include_columns:
@@ -95,6 +100,8 @@ class Pipeline:
     @cached_property
     def schema(self) -> Schema:
         """The columns that the destination gets. Empty if a source with no schema had no rows."""
+        if self._has_no_new_rows:
+            return Schema(())
         declared = self._declared
         key = as_list(self.options.primary_key) or declared.primary_key
         named = {
@@ -135,7 +142,7 @@ class Pipeline:
 
     def check_names(self) -> None:
         """Fail early for a wrong table or column, where that takes no reading of rows."""
-        if self.selected.columns and self._is_direct:
+        if not self.options.new_files_only and self.selected.columns and self._is_direct:
             _ = self.schema
             if self.options.incremental_key:
                 self.window(self._table)
@@ -168,6 +175,9 @@ class Pipeline:
         :param fatal: marks the errors that the user's error handler may not skip.
         """
         columns = sink.columns or ()
+        self._sift(columns, check, fatal)
+        if not sink.writers:
+            return
 
         def prepare(batch: Batch) -> Any:
             if isinstance(batch, NativeBatch):
@@ -201,6 +211,13 @@ class Pipeline:
 
     def elapsed(self) -> float:
         return time.monotonic() - self._started
+
+    @property
+    def _has_no_new_rows(self) -> bool:
+        """Then there are no columns either, for the options to name."""
+        source = self.source
+        is_drop = self.options.new_files_only and isinstance(source, FileRows)
+        return is_drop and not source.describe().columns  # type: ignore[union-attr]
 
     @property
     def _is_direct(self) -> bool:
@@ -259,6 +276,29 @@ class Pipeline:
         if not self.bounds or (table is self._spool and isinstance(self.source, TableSource)):
             return None
         return self.window(table)
+
+    def _sift(
+        self,
+        stored: Sequence[Column],
+        check: Callable[[pa.Array, Column], None],
+        fatal: Callable[[Exception], bool],
+    ) -> None:
+        """After a transform, no row could be traced to its line."""
+        source, given = self.source, self.schema.columns
+        if not (isinstance(source, FileRows) and self.options.max_bad_rows and given):
+            return
+        if self.is_untouched and stored != self._sifted_for:
+            first = (ours if ours.asked else its for ours, its in zip(given, stored, strict=True))
+            sift(
+                source.bad_rows,
+                self._read(stored),
+                self._window_of(self._table),
+                dict(zip(self._declared.names, first, strict=False)),
+                fit=lambda batch: self._fit(self.masks.of_batch(batch), stored, check),
+                fatal=fatal,
+                stop=self.stop,
+            )
+            self._sifted_for = stored
 
     def _read(self, stored: Sequence[Column], native: bool = False) -> Source:
         columns = list(map(as_read, self._declared.columns, self.schema.columns, stored))

@@ -61,6 +61,10 @@ def as_read(declared: Column, given: Column, stored: Column | None = None) -> Co
     return declared
 
 
+def within(batch: pa.RecordBatch, window: Window | None) -> pa.RecordBatch:
+    return batch.filter(window.holds(_keys(batch, window))) if window else batch
+
+
 def _can_filter(source: TableSource, window: Window) -> bool:
     declared = source.key_column(window.key.name)
     return as_key(declared).type == window.key.type and source.can_filter(declared)
@@ -75,7 +79,7 @@ def _filtered(part: Part, window: Window) -> Part:
     with closing(part):
         for batch in part:
             assert isinstance(batch, pa.RecordBatch)
-            yield batch.filter(window.holds(_keys(batch, window)))
+            yield within(batch, window)
 
 
 def _maxima(part: Part, window: Window) -> Iterator[Bound]:

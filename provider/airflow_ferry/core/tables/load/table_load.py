@@ -13,6 +13,7 @@ from airflow_ferry.core.errors import ConfigError, FerryError, Option
 from airflow_ferry.core.interval import to_stored
 from airflow_ferry.core.tables.load import keys, rehearsal, stamped
 from airflow_ferry.core.tables.load.columns import ColumnMatch
+from airflow_ferry.core.tables.load.file_steps import FileSteps
 from airflow_ferry.core.tables.load.filled import FilledColumns
 from airflow_ferry.core.tables.load.guards import Guards, check_min_rows
 from airflow_ferry.core.tables.load.healing import HealingMatch
@@ -69,7 +70,7 @@ class TableLoad:
         self.receipt: StateKey | None = None
         if self.options.is_append and self.options.load_id and store.capabilities.keeps_receipts:
             self.receipt = StateKey(RECEIPT, self.options.load_id)
-        self._on_commit = on_commit
+        self._on_commit, self._files = on_commit, FileSteps(store, pipeline)
         self._sees_state = True
         self._altered: list[str] = []
         self._had_rows = False
@@ -130,6 +131,7 @@ class TableLoad:
                 (Option("incremental_key"), " needs ", Option("interval_start"), " or "),
                 (Option("interval_end"), "."),
             )
+        self._files.choose(self.table)  # Before the preoperator, which may empty the table.
 
     def is_done(self) -> bool:
         """Whether an earlier try committed."""
@@ -141,13 +143,15 @@ class TableLoad:
         self.store.prepare(self.table.name)  # It may have died before it dropped its stage.
         log.info("An earlier try has already appended these rows to %s.", self.table.name)
         self.pipeline.stats.rows_read = self.pipeline.stats.rows_written = entry.get("rows", 0)
+        self.pipeline.stats.rows_rejected = entry.get("rejected", 0)
         return True
 
     def prepare(self) -> None:
         """Do what commits by itself, before the load's transaction starts."""
         store, table = self.store, self.table.name
         store.prepare(table)
-        if self.receipt or Watermark.applies(self.pipeline) or self.pipeline.masks:
+        remembers = self.receipt or self.pipeline.masks or self.options.new_files_only
+        if remembers or Watermark.applies(self.pipeline):
             store.prepare_state(table)
         elif (self._tracks_columns or self._reconciling) and not store.prepare_state(
             table, is_needed=False
@@ -282,13 +286,13 @@ class TableLoad:
         self.check()
         if scripts:
             self.prepare()
-            store.lock([self.table.name])
+            store.lock(self._files.tables(self.table.name))
         if self.is_done():
             return
         for script in scripts:
             store.run_sql(script)
         if change := self.plan(self.begin()):
-            commit(store, [change])
+            commit(store, self._files.changes(change))
 
     def begin(self) -> Schema | None:
         """Do all that must come before the source's snapshot, and return the table as it is."""
@@ -369,8 +373,8 @@ class TableLoad:
         return replace(strategy, move_check=check)
 
     def _receipts(self, table: StoredTable) -> dict[StateKey, Entry]:
-        rows = self.pipeline.stats.rows_written
-        return {self.receipt: dated({"rows": rows})} if self.receipt else {}
+        entry = {"rows": self.pipeline.stats.rows_written, "rejected": self._files.rejected}
+        return {self.receipt: dated(entry)} if self.receipt else {}
 
     @property
     def _replaces_columns(self) -> bool:
