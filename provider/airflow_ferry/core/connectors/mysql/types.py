@@ -36,7 +36,7 @@ class MySqlTypes(TypeSystem):
         return holding_both(column, there)
 
     def can_retype(self, column: Column) -> bool:
-        """ALTER commits, so the column is text until the rows have. These would not survive that."""
+        """ALTER commits, so the column is text until the rows have. Not all values survive that."""
         is_float = column.type == pa.float32()
         return not (is_float or is_.is_binary(column.type) or kind_of(column.native) == "bit")
 

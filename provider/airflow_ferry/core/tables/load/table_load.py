@@ -100,8 +100,7 @@ class TableLoad:
                 with self.store.session(f"load {str(self._name)!r}"):
                     return work()
             except TooNarrow as narrow:
-                name = narrow.column.rstrip("\0")
-                log.info("The column %r is too narrow; starting over to widen it.", name)
+                log.info("The column %r is too narrow; starting over to widen it.", narrow.column)
                 self.widen.add(narrow.column)
             except Conflict as conflict:
                 if (conflicts := conflicts + 1) == _MOST_CONFLICTS:
