@@ -17,6 +17,7 @@ from airflow_ferry.core.connectors.files.local_target import LocalTarget
 from airflow_ferry.core.connectors.files.location import Location, cause
 from airflow_ferry.core.connectors.files.options import FileOptions
 from airflow_ferry.core.connectors.files.refusals import refusals
+from airflow_ferry.core.connectors.files.rejects_folder import RejectsFolder
 from airflow_ferry.core.connectors.files.remote_target import RemoteTarget
 from airflow_ferry.core.connectors.files.source import FileSource
 from airflow_ferry.core.connectors.files.writer import Writer
@@ -106,6 +107,7 @@ class FileStore(TableStore[Never]):
         with location.writing():
             is_folder = location.is_folder()
         self._file = file = location.inside(f"data.{options.format}") if is_folder else location
+        self.rejects = RejectsFolder(lambda table: file, is_folder=False)
         self._target = (
             LocalTarget(file, lock_timeout, stop) if file.is_local else RemoteTarget(file)
         )

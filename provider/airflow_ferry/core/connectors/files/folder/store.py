@@ -15,6 +15,7 @@ from airflow_ferry.core.connectors.files.folder.shapes import FolderTypes
 from airflow_ferry.core.connectors.files.folder.table import Folder, FolderTable
 from airflow_ferry.core.connectors.files.location import Location
 from airflow_ferry.core.connectors.files.options import FileOptions
+from airflow_ferry.core.connectors.files.rejects_folder import RejectsFolder
 from airflow_ferry.core.connectors.files.source import FileSource
 from airflow_ferry.core.connectors.files.store import FileStore
 from airflow_ferry.core.connectors.files.writer import Writer
@@ -52,6 +53,7 @@ class FolderStore(TableStore[Never]):
         self._root, self._options, self._reader, self._writer = root, options, reader, writer
         self._lock_timeout, self._stop = lock_timeout, stop
         self._loads: dict[TableName, FolderLoad] = {}
+        self.rejects = RejectsFolder(self._place, is_folder=True)
 
     def name_for(self, table: str | None, source: TableSource | None) -> TableName:
         name = TableName(self.name)
