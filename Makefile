@@ -61,8 +61,9 @@ $(UV):
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements/pins.txt uv
 
+.venv/dev.stamp: EXTRAS := ,delta,iceberg
 .venv/%.stamp: pyproject.toml requirements/pins.txt | $(UV)
-	$(PINNED) --editable ".[postgres]" --group $*
+	$(PINNED) --editable ".[postgres$(EXTRAS)]" --group $*
 	@touch $@
 
 .venv-lowest/test.stamp: pyproject.toml requirements/lowest.txt | $(UV)
