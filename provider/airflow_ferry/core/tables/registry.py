@@ -12,7 +12,7 @@ from airflow_ferry.core.uri import normalize, parse
 ENTRY_POINT_GROUP = "airflow_ferry.connectors"
 
 _WORKBOOKS = ("xlsm", "excel")
-_EXTRAS = {"psycopg": "postgres", "MySQLdb": "mysql"}
+_EXTRAS = {"psycopg": "postgres", "MySQLdb": "mysql", "deltalake": "delta", "pyiceberg": "iceberg"}
 _found: dict[str, EntryPoint] = {}
 
 
