@@ -156,6 +156,8 @@ class SqlStore(TableStore[Stage]):
         recall.exclude_all()
         self._apply(parts, group.in_the_way if group else [])
         self.db.commit()
+        for part in parts:
+            part.finish()
         self._locked.clear()
         if group:
             recall.forget()
@@ -205,7 +207,10 @@ class SqlStore(TableStore[Stage]):
     def _alter_apart(self, part: SqlChange) -> None:
         """Where ALTER would commit what the user's SQL did, that is undone and done again after."""
         plan = part.change.plan
-        if self._has_run_sql and self.writer.ddl_commits and plan and plan.alters:
+        if self._has_run_sql and self.writer.ddl_commits and plan and part.alters_first():
             self.db.execute("ROLLBACK")
+            changes = plan.sentences(part.change.table)
+            conflict = Conflict(" ".join(changes))
+            conflict.schema_changes = changes
             with part.altering():
-                raise Conflict(f"{part.change.table} has its new columns.")
+                raise conflict

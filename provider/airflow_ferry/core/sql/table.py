@@ -7,9 +7,11 @@ from typing import Any
 
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.sql.group import Group
+from airflow_ferry.core.sql.mark import is_marked
 from airflow_ferry.core.sql.state import State
 from airflow_ferry.core.sql.writer import SqlWriter
 from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.plan import TablePlan
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.state import Entry, StateKey
 from airflow_ferry.core.tables.store import StoredTable
@@ -46,6 +48,18 @@ class SqlTable(StoredTable):
 
     def checksum(self) -> str | None:
         return self.db.checksum(self.name)
+
+    def is_own(self, key: Sequence[str] = ()) -> bool:
+        return is_marked(self.writer.alterer.comment(self.name), key)
+
+    def defaulted(self) -> list[str]:
+        return self.writer.alterer.defaulted(self.name)
+
+    def can_convert(self, was: Column, column: Column) -> bool:
+        return self.writer.alterer.can_convert(self.name, was, column)
+
+    def statements(self, plan: TablePlan) -> str:
+        return self.writer.alterer.by_hand(self.name, plan)
 
     def generation(self) -> str:
         return self.db.generation(self.name)

@@ -12,7 +12,6 @@ from airflow_ferry.core.sql.connections import Settings
 from airflow_ferry.core.sql.connector import SqlConnector
 from airflow_ferry.core.sql.store import SqlStore
 from airflow_ferry.core.tables.source import TableSource
-from airflow_ferry.core.tables.store import Capabilities
 
 
 class DuckDb(SqlConnector):
@@ -34,6 +33,5 @@ class DuckDb(SqlConnector):
         return SqlStore(
             DuckDbWriter(db),
             DuckDbTypes(db),
-            Capabilities(retypes_keys=False),
             links=DuckDbLinks(db),
         )

@@ -13,7 +13,7 @@ from typing import Any
 import psycopg
 import pyarrow as pa
 
-from airflow_ferry.core.connectors.postgres import catalogue, sequences, snapshots, writers
+from airflow_ferry.core.connectors.postgres import catalogue, revisions, sequences, snapshots, writers
 from airflow_ferry.core.connectors.postgres.copy import copy_out
 from airflow_ferry.core.connectors.postgres.encoding import Encoding
 from airflow_ferry.core.connectors.postgres.ranges import PostgresRangeDialect
@@ -30,6 +30,7 @@ from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.settling import Memo
 from airflow_ferry.core.tables.source import Part, read_ahead
+from airflow_ferry.core.tables.state import Entry
 from airflow_ferry.core.tables.window import Window
 from airflow_ferry.core.values.misfit import exclude_option
 from airflow_ferry.core.values.types import has_zone
@@ -86,6 +87,10 @@ class PostgresSource(DivisibleSource, LineSource):
             counters = sequences.counters_of(self.db, self.table) if self.table else []
             is_cached = any(c.column == window.key.name and c.cache > 1 for c in counters)
             return writers.settled(self.db, highest, memo, by_session=is_cached)
+
+    def rewritten(self, columns: Sequence[Column], memo: Entry) -> tuple[list[str], Entry]:
+        with self.reporting():
+            return revisions.rewritten(self.db, self.table, columns, memo)
 
     def changed_rows(self, columns: Sequence[Column], tracing: Tracing) -> WrittenRows:
         return WrittenRows(self, columns, tracing)

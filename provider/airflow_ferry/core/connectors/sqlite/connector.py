@@ -12,7 +12,6 @@ from airflow_ferry.core.sql.connections import Settings
 from airflow_ferry.core.sql.connector import SqlConnector
 from airflow_ferry.core.sql.store import SqlStore
 from airflow_ferry.core.tables.source import TableSource
-from airflow_ferry.core.tables.store import Capabilities
 
 
 class Sqlite(SqlConnector):
@@ -31,7 +30,6 @@ class Sqlite(SqlConnector):
         return SqlStore(
             writer,
             SqliteTypes(),
-            Capabilities(retypes_keys=False),
             has_schemas=False,
             links=SqliteLinks(writer.db),
         )
