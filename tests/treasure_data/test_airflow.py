@@ -1,5 +1,6 @@
 """On a real scheduler, triggerer and API server, with logs at DEBUG to show any secret."""
 
+import json
 import os
 import signal
 import sqlite3
@@ -19,13 +20,16 @@ import os, signal, time
 from datetime import timedelta
 from pathlib import Path
 
-from airflow.sdk import DAG, task
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import DAG, Asset, AssetWatcher, task
 
 from airflow_ferry.core.treasure_data.client import Client
 from airflow_ferry.operators.treasure_data import TreasureDataLoadOperator
 from airflow_ferry.operators.treasure_data import TreasureDataQueryOperator
 from airflow_ferry.sensors.treasure_data import TreasureDataJobSensor, TreasureDataQuerySensor
 from airflow_ferry.sensors.treasure_data import TreasureDataTableSensor
+from airflow_ferry.triggers.treasure_data_watchers import TreasureDataSavedQueryTrigger
+from airflow_ferry.triggers.treasure_data_watchers import TreasureDataTableTrigger
 
 HOME = Path(os.environ["AIRFLOW_HOME"])
 
@@ -87,6 +91,18 @@ with DAG("mixed"):
 
 with DAG("takeover"):
     query("taken_over")
+
+
+def watched(name, trigger, **subject):
+    return Asset(name, watchers=[AssetWatcher(name, trigger(poll_interval=2, **subject))])
+
+
+assets = [watched(f"t_{n}", TreasureDataTableTrigger, table=f"shop.t_{n}") for n in range(5)]
+assets += [watched("twin", TreasureDataTableTrigger, table="shop.t_1")]
+assets += [watched("saved", TreasureDataSavedQueryTrigger, query_name="nightly")]
+for asset in assets:
+    with DAG(f"on_{asset.name}", schedule=asset, is_paused_upon_creation=False):
+        EmptyOperator(task_id="nothing")
 
 
 def unlucky():
@@ -259,6 +275,54 @@ def test_the_connection_form_and_its_test_button(airflow, server):
         assert tested["status"] is is_good, tested
 
 
+def test_watchers_share_a_poll_and_no_kill_repeats_or_loses_an_event(airflow, server):
+    def ask(sql):
+        with closing(sqlite3.connect(airflow.home / "airflow.db", timeout=60)) as db, db:
+            return db.execute(sql).fetchall()
+
+    def events():
+        sql = "SELECT name, e.extra FROM asset_event e JOIN asset a ON a.id = asset_id"
+        extras = [(name, json.loads(extra)) for name, extra in ask(f"{sql} ORDER BY 1, e.id")]
+        news = [(name, extra["payload"]) for name, extra in extras if "payload" in extra]
+        return [(name, each.get("new_rows") or each["job_id"]) for name, each in news]
+
+    def paths(start):
+        return [request.path for request in server.requests[start:]]
+
+    def kill_at(count):
+        """Strike before Airflow has told the trigger that its event is stored."""
+        wait_until(lambda: len(events()) >= count, "an event", interval=0.02)
+        airflow.stop_component("triggerer")
+        ask("UPDATE job SET end_date = latest_heartbeat WHERE job_type = 'TriggererJob'")
+
+    def run_saved():
+        with tdclient.Client(KEY, endpoint=f"{server.url}/") as client:
+            return str(client.run_schedule("nightly", 0, 1)[0].job_id)
+
+    server.release()
+    server.save_query("nightly", "sample_datasets", "SELECT 'nightly'")
+    wait_until(lambda: len(ask("SELECT * FROM asset_state_store")) == 7, "the first polls")
+    server.seed("shop.t_0", [{"n": 1}, {"n": 2}])
+    kill_at(1)
+
+    server.seed("shop.t_1", [{"n": 1}])
+    jobs = [run_saved(), run_saved()]
+    airflow.start_component("triggerer")
+    expected = [("saved", jobs[0]), ("saved", jobs[1]), ("t_0", 2), ("t_1", 1), ("twin", 1)]
+    wait_until(lambda: len(events()) >= len(expected), "what happened meanwhile")
+    start = len(server.requests)
+    wait_until(lambda: paths(start).count("/v3/schedule/history/nightly") >= 3, "more polls")
+    assert events() == expected
+    # The five triggers of one database poll about as often as the one of the saved query.
+    assert 0 < paths(start).count("/v3/table/list/shop") < 8
+
+    started = "SELECT dag_id FROM dag_run WHERE dag_id LIKE 'on%' AND state = 'success' ORDER BY 1"
+    wait_until(lambda: len(set(ask(started))) == 4, "the runs")
+    assert [name for (name,) in ask(started) if name != "on_saved"] == [
+        *("on_t_0", "on_t_1", "on_twin")
+    ]
+
+
 def test_a_triggerer_that_lost_its_trigger_to_another_does_not_kill_the_job(airflow, server):
     server.hold()
     run = airflow.trigger("takeover")
@@ -271,7 +335,7 @@ def test_a_triggerer_that_lost_its_trigger_to_another_does_not_kill_the_job(airf
     with closing(sqlite3.connect(airflow.home / "airflow.db", timeout=60)) as database:
         database.execute("BEGIN EXCLUSIVE")
         os.killpg(stalled, signal.SIGSTOP)
-        owner = "SELECT triggerer_id FROM trigger"
+        owner = "SELECT triggerer_id FROM trigger WHERE classpath LIKE '%JobTrigger'"
         first_owner = database.execute(owner).fetchall()
         database.rollback()
         wait_until(lambda: database.execute(owner).fetchall() != first_owner, "the takeover")

@@ -82,7 +82,7 @@ class Poller:
         """Return when a wait is over. Faults that may pass are waited out without limit."""
         since, probe = time.time(), wait.probe()
         while True:
-            reply = await self._ask(probe, wait.tolerated) if probe else None
+            reply = await self.ask(probe, wait.tolerated) if probe else None
             pause = wait.pause(reply, since, longest_pause)
             if pause is None:
                 return
@@ -98,7 +98,8 @@ class Poller:
             except Unavailable as fault:
                 await asyncio.sleep(backoff.pause_after(fault))
 
-    async def _ask(self, call: Call, tolerated: Collection[int]) -> dict[str, Any] | None:
+    async def ask(self, call: Call, tolerated: Collection[int]) -> dict[str, Any] | None:
+        """Return the answer to a GET in its turn, or None for one of these statuses."""
         backoff = Backoff()
         while True:
             try:
@@ -112,7 +113,7 @@ class Poller:
         endpoint = self._account.endpoint
         try:
             async with self._line.session.request(
-                call.method, endpoint + call.path, headers=self._headers
+                call.method, endpoint + call.path, params=call.params, headers=self._headers
             ) as response:
                 body = await response.read()
         except (aiohttp.ClientError, TimeoutError) as fault:

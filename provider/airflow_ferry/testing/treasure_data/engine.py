@@ -111,8 +111,11 @@ class Execution:
             return
         self.cursor.execute(_sql(statement))
         if isinstance(statement, exp.Create) and statement.kind == "TABLE":
+            made = table.find(exp.Table)
+            if not statement.args.get("exists"):
+                self.warehouse.ids.pop((made.db or self.database, made.name), None)
             self.cursor.execute(
-                f"ALTER TABLE {_sql(table.find(exp.Table))}"
+                f"ALTER TABLE {_sql(made)}"
                 f' ADD IF NOT EXISTS "time" BIGINT DEFAULT {self.scheduled_time}'
             )
 

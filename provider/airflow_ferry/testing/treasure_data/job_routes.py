@@ -31,6 +31,7 @@ class JobRoutes:
     warehouse: Warehouse
     saved_queries: dict[str, tuple[str, str, str]] = field(default_factory=dict)
     """Engine, database and SQL by name. An id is a name's place, counted from 1."""
+    histories: dict[str, list[ServerJob]] = field(default_factory=dict)
     saved_loads: dict[str, str] = field(default_factory=dict)
     connections: list[str] = field(default_factory=list)
 
@@ -45,6 +46,8 @@ class JobRoutes:
             web.post("/v3/job/result_export/{id}", self.export_result),
             web.post("/v3/export/run/{db}/{table}", self.export_table),
             web.post("/v3/schedule/create/{name}", self.save_query),
+            web.post("/v3/schedule/delete/{name}", self.delete_query),
+            web.get("/v3/schedule/history/{name}", self.history),
             web.post("/v3/schedule/run/{name}/{time}", self.run_by_name),
             web.post("/v4/queries/{id}/jobs", self.run_by_id),
             web.post("/v3/bulk_loads/{name}/jobs", self.run_saved_load),
@@ -65,12 +68,9 @@ class JobRoutes:
         return web.json_response({**self._detail(job, request), "debug": debug})
 
     async def list_jobs(self, request: web.Request) -> web.Response:
-        query = dict(request.query)
-        first = integer(query, "from", 0)
-        last = integer(query, "to", first + 19)
-        jobs = [j for j in self.jobs.by_id.values() if query.get("status") in (None, j.status)]
-        page = [self._detail(job, request) for job in jobs[::-1][first : last + 1]]
-        return web.json_response({"jobs": page, "count": len(page), "from": first, "to": last})
+        status = request.query.get("status")
+        jobs = [job for job in self.jobs.by_id.values() if status in (None, job.status)]
+        return self._page("jobs", jobs, request)
 
     async def kill(self, request: web.Request) -> web.Response:
         job = self._job(request)
@@ -114,19 +114,28 @@ class JobRoutes:
         self.saved_queries[name] = engine, required(params, "database"), required(params, "query")
         return web.json_response({"id": len(self.saved_queries), "name": name, "start": None})
 
+    async def delete_query(self, request: web.Request) -> web.Response:
+        name = request.match_info["name"]
+        _, _, sql = find(self.saved_queries, name, "Saved query")
+        del self.saved_queries[name]
+        self.histories.pop(name, None)
+        return web.json_response({"name": name, "cron": None, "query": sql})
+
+    async def history(self, request: web.Request) -> web.Response:
+        find(self.saved_queries, name := request.match_info["name"], "Saved query")
+        return self._page("history", self.histories.get(name, []), request)
+
     async def run_by_name(self, request: web.Request) -> web.Response:
-        saved = find(self.saved_queries, request.match_info["name"], "Saved query")
         when = integer(dict(request.match_info), "time", 0)
-        job = self.jobs.start_query(*saved, {**await parameters(request), "scheduled_time": when})
+        job = self._run_saved(request.match_info["name"], await parameters(request), when)
         started = {"job_id": int(job.id), "type": job.type, "scheduled_at": time_text(when)}
         return web.json_response({"jobs": [started]})
 
     async def run_by_id(self, request: web.Request) -> web.Response:
-        by_id = {str(n): saved for n, saved in enumerate(self.saved_queries.values(), start=1)}
-        saved = find(by_id, request.match_info["id"], "Saved query")
+        names = {str(n): name for n, name in enumerate(self.saved_queries, start=1)}
+        name = find(names, request.match_info["id"], "Saved query")
         params = await parameters(request)
-        when = iso_time(params, "scheduled_time")
-        job = self.jobs.start_query(*saved, {**params, "scheduled_time": when})
+        job = self._run_saved(name, params, iso_time(params, "scheduled_time"))
         return web.json_response({"id": job.id})
 
     async def run_saved_load(self, request: web.Request) -> web.Response:
@@ -147,11 +156,26 @@ class JobRoutes:
         page = f"<!doctype html><title>Job {job.id}</title><h1>Job {job.id}</h1><dl>{rows}</dl>"
         return web.Response(text=page, content_type="text/html")
 
+    def _run_saved(self, name: str, params: dict[str, Any], when: int) -> ServerJob:
+        saved = find(self.saved_queries, name, "Saved query")
+        job = self.jobs.start_query(*saved, {**params, "scheduled_time": when})
+        self.histories.setdefault(name, []).append(job)
+        return job
+
+    def _page(self, key: str, jobs: list[ServerJob], request: web.Request) -> web.Response:
+        first = integer(dict(request.query), "from", 0)
+        last = integer(dict(request.query), "to", first + 19)
+        page = [self._detail(job, request) for job in jobs[::-1][first : last + 1]]
+        return web.json_response({key: page, "count": len(page), "from": first, "to": last})
+
     def _job(self, request: web.Request) -> ServerJob:
         return self.jobs.get(request.match_info["id"])
 
     def _detail(self, job: ServerJob, request: web.Request) -> dict[str, Any]:
-        return self.jobs.detail(job, str(request.url.origin()))
+        detail = self.jobs.detail(job, str(request.url.origin()))
+        if request.path.startswith("/v3/schedule/"):
+            detail["scheduled_at"] = time_text(job.params["scheduled_time"])
+        return detail
 
 
 def _issued(job: ServerJob) -> web.Response:

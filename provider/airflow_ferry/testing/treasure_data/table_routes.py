@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import zlib
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -97,7 +96,7 @@ class TableRoutes:
 
     def _describe(self, database: str, table: str) -> dict[str, Any]:
         return {
-            "id": zlib.crc32(f"{database}.{table}".encode()),
+            "id": self.warehouse.ids[database, table],
             "name": table,
             "type": "log",
             "schema": json.dumps(self.warehouse.schema(database, table)),

@@ -5,6 +5,7 @@ A column has its name in SQL. If records give it another, that one is the column
 
 from __future__ import annotations
 
+import itertools
 import threading
 import time
 from collections import defaultdict
@@ -45,6 +46,8 @@ class Warehouse:
         self._duckdb.execute(_TRINO_FUNCTIONS)
         self._writer = threading.RLock()
         self.created_at: dict[tuple[str, str], float] = defaultdict(time.time)
+        self.ids: dict[tuple[str, str], int] = defaultdict(itertools.count(1).__next__)
+        """An id stays with its table through a rename."""
         self.expire_days: dict[tuple[str, str], int | None] = {}
 
     def close(self) -> None:
@@ -95,6 +98,7 @@ class Warehouse:
             raise ApiError(409, f"Table '{database}.{table}' already exists")
         self._change(f'CREATE TABLE {quoted(database, table)} ("time" BIGINT)')
         self.created_at[database, table] = time.time()
+        self.ids.pop((database, table), None)
         self.expire_days[database, table] = None
 
     def drop_table(self, database: str, table: str) -> None:
@@ -110,6 +114,8 @@ class Warehouse:
             f"DROP TABLE IF EXISTS {quoted(database, new)};"
             f"ALTER TABLE {quoted(database, old)} RENAME TO {quoted(new)}"
         )
+        self.ids[database, new] = self.ids[database, old]
+        del self.ids[database, old]
         self.expire_days[database, new] = self.expire_days.pop((database, old), None)
 
     def fields(self, database: str, table: str) -> list[SchemaEntry]:
