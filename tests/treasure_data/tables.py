@@ -13,6 +13,7 @@ from airflow_ferry.core.treasure_data.run import Run
 from airflow_ferry.core.treasure_data.source import ResultSource
 from airflow_ferry.core.treasure_data.sql import quote_name
 from airflow_ferry.core.treasure_data.store import TreasureDataStore
+from airflow_ferry.core.treasure_data.timing import Timing
 from airflow_ferry.core.treasure_data.waits import MustWait
 from airflow_ferry.testing.treasure_data.server import DEFAULT_DATABASE
 
@@ -26,7 +27,7 @@ def load_table(server, source, options):
     table = Table.parse(options.destination_table, DEFAULT_DATABASE)
     options = replace(options, destination_table=str(table))
     run = _new_run(server)
-    store = TreasureDataStore(run=run, default_time=TIME)
+    store = TreasureDataStore(run=run, timing=Timing(TIME))
     with closing(run.client):
         return _to_the_end(
             run, lambda: store.load_once(options, lambda: copy_table(source, store, options))

@@ -62,7 +62,8 @@ def test_the_manuals_examples(make_airflow, td, tmp_path):
     td.save_query("daily_visits", "web", "SELECT count(*) FROM visits")
     td.save_connection("sheets")
     with closing(sqlite3.connect(tmp_path / "shop.db")) as shop:
-        shop.executescript("CREATE TABLE orders AS SELECT 7 AS id, '1970-01-02' AS created_at")
+        shop.executescript("CREATE TABLE orders (id INTEGER, created_at DATE)")
+        shop.executescript("INSERT INTO orders VALUES (7, '1970-01-02')")
     airflow = make_airflow()
     airflow.add_connection("treasure_data_default", td.connection())
     airflow.add_connection("aws_default", "aws://id:secret@")
@@ -77,6 +78,7 @@ def test_the_manuals_examples(make_airflow, td, tmp_path):
     printed = airflow.test_dag("manual", "2026-03-02").stdout
     assert "Checking /shop" in printed
     assert "('/shop', 30)" in printed  # Plain rows: a new install has no pandas.
-    assert td.query("SELECT time, id FROM web.orders") == [(86400, 7)]
+    for table in ("orders", "daily_orders"):
+        assert td.query(f"SELECT time, id FROM web.{table}") == [(86400, 7)]
     with closing(sqlite3.connect(tmp_path / "warehouse.db")) as warehouse:
         assert sorted(warehouse.execute("SELECT * FROM pages")) == [("/", 2), ("/shop", 1)]

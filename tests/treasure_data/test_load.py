@@ -340,8 +340,8 @@ def test_opens_a_stored_load_of_format_1(td):
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        ({"strategy": None}, "'append' or 'replace'"),
-        ({"strategy": "merge"}, "'append' or 'replace'"),
+        ({"strategy": None}, "'append', 'replace' or"),
+        ({"strategy": "merge"}, "'append', 'replace' or"),
         ({"incremental_key": "ms"}, "no watermark"),
         ({"time_column": "sm"}, "time_column names the column 'sm'"),
         ({"destination_table": "nope.visits"}, "404"),

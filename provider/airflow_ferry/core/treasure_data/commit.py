@@ -21,6 +21,8 @@ from airflow_ferry.core.treasure_data.waits import MustWait, Wait
 
 log = logging.getLogger(__name__)
 
+Phase = Literal["uploading", "uploaded", "deleting", "committing", "committed", "counted"]
+
 
 @dataclass
 class Progress:
@@ -32,13 +34,17 @@ class Progress:
     stage: str | None
     try_number: int
     max_tries: int
-    phase: Literal["uploading", "uploaded", "committing", "committed"] = "uploading"
+    phase: Phase = "uploading"
     rows: int = 0
     new_columns: dict[str, str] = field(default_factory=dict)
     """The type of each column that the table, or its staging table, is to have."""
     details: dict[str, list[str | None]] = field(default_factory=dict)
     """The aliases of those columns."""
     stats: dict[str, Any] = field(default_factory=dict)
+    period: list[int | None] | None = None
+    """The interval of `time` that the rows replace."""
+    is_outdated: bool = False
+    """The task was cleared, so a fresh upload follows this one's commit."""
 
     @property
     def fields(self) -> list[Field]:
@@ -122,15 +128,20 @@ class PendingCommit:
         """See the rows committed. Return False if they no longer fit the table's columns."""
         progress = self.progress
         if progress.phase == "uploaded":
-            if progress.rows:
-                self._check_counts(self._perform())
-            if not self._add_columns() and progress.rows:
+            if not self._get_ready():
                 return False
-            self.run.client.stop.check()
             self.save(phase="committing" if progress.rows else "committed")
         if progress.phase == "committing":
             self._commit()
             self.save(phase="committed")
+        return True
+
+    def _get_ready(self) -> bool:
+        if self.progress.rows:
+            self._check_counts(self._perform())
+        if not self._add_columns() and self.progress.rows:
+            return False
+        self.run.client.stop.check()
         return True
 
     def _commit(self) -> None:

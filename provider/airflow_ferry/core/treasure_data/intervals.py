@@ -1,4 +1,4 @@
-"""Keeps the appends of intervals from putting a row into a table twice.
+"""Keeps the loads of intervals from putting a row into a table twice.
 
 A bulk import can neither match rows nor take any out, so what would double one is refused.
 """
@@ -23,17 +23,24 @@ from airflow_ferry.core.treasure_data.records import Records
 from airflow_ferry.core.treasure_data.run import Run
 from airflow_ferry.core.treasure_data.sql import quote_name
 from airflow_ferry.core.treasure_data.submissions import QueryOptions
+from airflow_ferry.core.treasure_data.timing import Period
 
 
 def count_keys(
-    run: Run, table: Table, fields: Sequence[Field], key: str, options: QueryOptions
+    run: Run,
+    table: Table,
+    fields: Sequence[Field],
+    key: str,
+    options: QueryOptions,
+    deleted: Period | None,
 ) -> JobInfo | None:
-    """Return a job whose rows are each key that the table has, and how many rows have it."""
+    """Return a job whose rows are each key that the table keeps, and how many rows have it."""
     field = by_any_name([*fields, Field("time", "long")]).get(key)
     if field is None:
         return None
     name, place = quote_name(options.engine, field.sql_name), quote_name(options.engine, *table)
-    sql = f"SELECT {name}, count(*) FROM {place} WHERE {name} IS NOT NULL GROUP BY {name}"
+    kept = f"{name} IS NOT NULL" + (f" AND NOT ({deleted.sql})" if deleted else "")
+    sql = f"SELECT {name}, count(*) FROM {place} WHERE {kept} GROUP BY {name}"
     job = run.complete(Query(table.database, sql, options).call())
     run.spend()  # Another upload asks again.
     return job
@@ -64,10 +71,18 @@ class HeldKeys:
                 ", and load them once in a task that has no interval.",
             )
         if not self._is_empty and self._subtract(batch):
+            way_out: Message = (
+                ", but their `time` is outside it, so they would be doubled. Delete them first with"
+                " a query."
+            )
+            if self._rows.options.is_append:
+                way_out = (
+                    ", which an append would double. Use ",
+                    (Option("strategy", "delete+insert"), ", or delete them first with a query."),
+                )
             raise ConfigError(
-                f"{self._table} has rows of this interval already, which an append would double."
-                " Delete them first with a query. If they are other rows, and a row's"
-                f" {self._name!r} never changes, pass ",
+                (f"{self._table} has rows of this interval already", way_out),
+                f" If they are other rows, and a row's {self._name!r} never changes, pass ",
                 (Option("immutable_key", True), "."),
             )
 

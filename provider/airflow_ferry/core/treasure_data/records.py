@@ -12,9 +12,11 @@ import pyarrow.compute as pc
 from pyarrow import types as is_
 
 from airflow_ferry.core.errors import ConfigError, Message, Option
+from airflow_ferry.core.tables.options import ReadOptions
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.treasure_data.columns import Field, by_any_name, check_new_names
 from airflow_ferry.core.treasure_data.times import LAST_TIME
+from airflow_ferry.core.treasure_data.timing import Timing, time_text
 from airflow_ferry.core.treasure_data.values import DIGITS_OF_A_FLOAT
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.misfit import Misfit, in_column, refuse, type_option
@@ -38,23 +40,18 @@ class Records:
     """Gives each column a TD type, and each row its `time`.
 
     :param existing: The columns that the table already has.
-    :param renames: The user's `rename_columns`, which `schema` has been through.
-    :param time_column: Where `time` comes from, if not from a column of that name.
-    :param default_time: The `time` of every row, if no column gives it.
+    :param options: For the renames, which `schema` has been through and `timing` has not.
     """
 
     def __init__(
-        self,
-        schema: Schema,
-        existing: Sequence[Field],
-        renames: Mapping[str, str],
-        time_column: str | None,
-        default_time: int,
+        self, schema: Schema, existing: Sequence[Field], options: ReadOptions, timing: Timing
     ) -> None:
+        time_column = timing.column or (None if "time" in schema.names else timing.spare_column)
+        time_column = time_column and options.renamed(time_column)
         known = by_any_name(existing)
         columns = [column for column in schema.columns if column.name != "time"]
         self.new = [column.name for column in columns if column.name not in known]
-        check_new_names(self.new, [*known, *schema.names], renames)
+        check_new_names(self.new, [*known, *schema.names], options.rename_columns or {})
         if time_column not in (None, "time") and "time" in schema.names:
             raise ConfigError(
                 Option("time_column", time_column),
@@ -64,7 +61,7 @@ class Records:
         if time_column and schema.columns:
             schema.column(time_column, "time_column")
         self._time_column = time_column or ("time" if "time" in schema.names else None)
-        self._default_time = default_time
+        self._timing = timing
         self.fields = {c.name: known.get(c.name) or Field(c.name, _new_type(c)) for c in columns}
         """The table's column for each of the source's."""
         _check_distinct(self.fields)
@@ -81,6 +78,7 @@ class Records:
         for name, field in self.fields.items():
             values[field.name] = self.stored(name, batch[name]).to_pylist()
         values["time"] = self._times(batch)
+        self._refuse_strays(values["time"])
         pack, names = msgpack.Packer().pack, list(values)
         rows = zip(*values.values(), strict=True)
         return b"".join(pack(dict(zip(names, row, strict=True))) for row in rows), len(batch)
@@ -92,9 +90,24 @@ class Records:
                 return _epoch_seconds(values, is_only_copy=True)
             return convert(values, self._arrow_types[name])
 
+    def _refuse_strays(self, times: list[int]) -> None:
+        """No run for the interval would delete a row outside it, so each would add it anew."""
+        period = self._timing.period
+        for time in (min(times), max(times)) if period and times else ():
+            if period and not period.holds(time):
+                remedy: Message = ("Give ", Option("time_column"), " or ", Option("scheduled_time"))
+                if self._time_column:
+                    remedy = ("Leave such rows out with ", Option("incremental_key"), " or ")
+                    remedy = (remedy, Option("sql"))
+                raise ConfigError(
+                    f"A row's time is {time_text(time)}, and this load replaces only the rows"
+                    f" {period}. The table is unchanged. ",
+                    (remedy, ", or widen the interval."),
+                )
+
     def _times(self, batch: pa.RecordBatch) -> list[int]:
         if self._time_column is None:
-            return [self._default_time] * len(batch)
+            return [self._timing.default] * len(batch)
         is_only_copy = self._time_column == "time"
         try:
             return list(_epoch_seconds(batch[self._time_column], is_only_copy).to_pylist())

@@ -118,6 +118,20 @@ class Run:
             self._latest.spent_until = time.time() + pause
             self._save()
 
+    def outwait(self) -> None:
+        """See the latest job ended, however it ends, and be done with it."""
+        latest = self._latest
+        if latest is None or latest.spent_until is not None:
+            return
+        job_id = latest.job_id or self.client.find(latest.domain_key)
+        try:
+            if job_id and not self.client.job(job_id).is_finished:
+                raise MustWait(Wait("job", job_id, owned=True))
+        except Refused as refusal:
+            if refusal.status != 404:  # TD forgets old jobs.
+                raise
+        self.spend()
+
     def abandon(self) -> None:
         """Kill the job that the task is waiting for, if the task started it."""
         latest, job_id = self._latest, self.recall("owned_job_id")

@@ -11,18 +11,20 @@ from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import LoadOptions
 from airflow_ferry.core.tables.schema import Schema
 from airflow_ferry.core.tables.store import Capabilities, Change, Conflict, StoredTable, TableStore
-from airflow_ferry.core.tables.strategies import Append, Replace
+from airflow_ferry.core.tables.strategies import Append, DeleteInsert, Replace
 from airflow_ferry.core.treasure_data import catalog
 from airflow_ferry.core.treasure_data.bulk_import import session_name
 from airflow_ferry.core.treasure_data.catalog import Table
 from airflow_ferry.core.treasure_data.client import Client
 from airflow_ferry.core.treasure_data.columns import Field
 from airflow_ferry.core.treasure_data.commit import PendingCommit, Progress
+from airflow_ferry.core.treasure_data.delete_insert import PendingDeleteInsert
 from airflow_ferry.core.treasure_data.errors import TreasureDataError
 from airflow_ferry.core.treasure_data.intervals import count_keys
 from airflow_ferry.core.treasure_data.run import Run
 from airflow_ferry.core.treasure_data.source import column_of
 from airflow_ferry.core.treasure_data.submissions import QueryOptions
+from airflow_ferry.core.treasure_data.timing import Timing
 from airflow_ferry.core.treasure_data.upload import Upload
 
 log = logging.getLogger(__name__)
@@ -51,7 +53,7 @@ class TreasureDataStore(TableStore[None]):
 
     name = "Treasure Data"
     capabilities = Capabilities(
-        strategies=frozenset({Append, Replace}),
+        strategies=frozenset({Append, Replace, DeleteInsert}),
         keeps_receipts=False,
         keeps_state=False,
         defers_commits=True,
@@ -59,11 +61,9 @@ class TreasureDataStore(TableStore[None]):
     types = None
 
     run: Run
-    default_time: int
-    """The `time` of all rows if no column gives it."""
-    time_column: str | None = None
+    timing: Timing
     query_options: QueryOptions = field(default_factory=QueryOptions)
-    """For the job that counts a table's keys."""
+    """For the jobs that count and delete a table's rows."""
     perform_params: dict[str, Any] = field(default_factory=dict)
     """For the job that checks and converts the rows."""
     _upload: Upload | None = field(default=None, init=False)
@@ -80,10 +80,14 @@ class TreasureDataStore(TableStore[None]):
             pending = self._load(name, options, load)
         while True:
             try:
-                return pending.resume()
+                stats = pending.resume()
+                if not pending.progress.is_outdated:
+                    return stats
+                had_rows = False
             except Conflict as conflict:
                 log.info("%s The rows are sent again.", conflict)
-            had_rows, pending = pending.progress.rows, self._load(name, options, load)
+                had_rows = bool(pending.progress.rows)
+            pending = self._load(name, options, load)
             if had_rows and not pending.progress.rows:  # A generator, say, can be read only once.
                 pending.discard()
                 raise TreasureDataError(
@@ -103,6 +107,8 @@ class TreasureDataStore(TableStore[None]):
         (step,) = change.steps
         rows, run = step.rows, self.run
         assert rows is not None
+        period = self.timing.period
+        assert isinstance(step.strategy, DeleteInsert) == bool(period)
         upload = self._upload = self._upload or self._plan_upload(change.table, rows.options)
         target, existing = upload.target, upload.existing
         earlier = self._saved(rows.options)
@@ -113,7 +119,8 @@ class TreasureDataStore(TableStore[None]):
         progress = Progress(
             n, session, str(target), stage and str(stage), run.try_number, run.max_tries
         )
-        pending = PendingCommit(run, progress, rows.options.replaces, self.perform_params)
+        progress.period = list(period) if period else None
+        pending = self._pending(progress, rows.options)
         pending.save()
         try:
             if stage:
@@ -141,9 +148,14 @@ class TreasureDataStore(TableStore[None]):
             self._upload.interrupt()
 
     def _saved(self, options: LoadOptions) -> PendingCommit | None:
-        if not (stored := self.run.recall("load")):
-            return None
-        return PendingCommit(self.run, Progress(**stored), options.replaces, self.perform_params)
+        stored = self.run.recall("load")
+        return self._pending(Progress(**stored), options) if stored else None
+
+    def _pending(self, progress: Progress, options: LoadOptions) -> PendingCommit:
+        run, params = self.run, self.perform_params
+        if progress.period:
+            return PendingDeleteInsert(run, progress, False, params, self.query_options)
+        return PendingCommit(run, progress, options.replaces, params)
 
     def _load(
         self, name: TableName, options: LoadOptions, load: Callable[[], object]
@@ -162,5 +174,6 @@ class TreasureDataStore(TableStore[None]):
         run, target, key = self.run, Table.parse(str(name)), options.incremental_key
         existing, counts = catalog.columns_of(run.client, target), None
         if key and existing is not None and not options.immutable_key:
-            counts = count_keys(run, target, existing, options.renamed(key), self.query_options)
-        return Upload(run.client, target, existing, self.time_column, self.default_time, counts)
+            key = options.renamed(key)
+            counts = count_keys(run, target, existing, key, self.query_options, self.timing.period)
+        return Upload(run.client, target, existing, self.timing, counts)

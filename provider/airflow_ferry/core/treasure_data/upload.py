@@ -22,6 +22,7 @@ from airflow_ferry.core.treasure_data.intervals import HeldKeys
 from airflow_ferry.core.treasure_data.jobs import JobInfo
 from airflow_ferry.core.treasure_data.records import Records
 from airflow_ferry.core.treasure_data.results import read_rows
+from airflow_ferry.core.treasure_data.timing import Timing
 
 PART_BYTES = 16 << 20
 _GZIP = 31
@@ -35,8 +36,7 @@ class Upload:
     target: Table
     existing: list[Field] | None
     """The table's columns, which the rows must fit. None if there is no table."""
-    time_column: str | None
-    default_time: int
+    timing: Timing
     key_counts: JobInfo | None
     """The job that has counted the table's incremental keys."""
     _stop: StopSignal = field(default_factory=StopSignal, init=False)
@@ -44,13 +44,7 @@ class Upload:
     def send(self, rows: Rows, session: str) -> tuple[list[Field], int]:
         """Return the columns that were sent, and the number of rows."""
         options = rows.options
-        records = Records(
-            rows.schema,
-            self.existing or [],
-            options.rename_columns or {},
-            self.time_column and options.renamed(self.time_column),
-            self.default_time,
-        )
+        records = Records(rows.schema, self.existing or [], options, self.timing)
         self._check_columns(rows, records)
         # A client of its own, so that a failed move can stop it and leave the task's working.
         self._stop = StopSignal()
@@ -90,7 +84,7 @@ class Upload:
                 if there and there not in records.fields.values():
                     raise ConfigError(
                         f"{self.target} has the column {there.sql_name!r}, which this load leaves"
-                        " out. An append cannot clear its old values. Pass ",
+                        " out, and whose old values it cannot clear. Pass ",
                         Option("excluded_values", "keep"),
                         " to leave them as they are. To be rid of them, first run this load once"
                         " as a replace without ",

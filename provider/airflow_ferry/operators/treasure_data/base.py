@@ -26,8 +26,8 @@ from airflow_ferry.hooks.treasure_data_connection import DEFAULT_CONN_ID
 from airflow_ferry.operators.base import Declared
 from airflow_ferry.operators.reporting import ReportingOperator
 from airflow_ferry.reporting.datasets import treasure_data_dataset
-from airflow_ferry.reporting.live import sparing_the_task
 from airflow_ferry.reporting.report import Kind, Report, label
+from airflow_ferry.reporting.sparing import sparing_the_task
 from airflow_ferry.task_state import begin_attempt, finish_attempt
 from airflow_ferry.triggers.handover import handover_seconds
 
@@ -134,7 +134,7 @@ class TreasureDataTask(ReportingOperator):
         """Call this once the rows are in the table, which then gets an asset event."""
         with sparing_the_task("name the destination's asset"):
             dataset = treasure_data_dataset(run.client.account.endpoint, str(table))
-            self.output_datasets = [replace(dataset, rows=rows)]
+            self.live.outputs.append(replace(dataset, rows=rows, conn_id=self.options.td_conn_id))
 
     def execute(self, context: Context) -> Any:
         limit = self._time_limit()
@@ -183,7 +183,6 @@ class TreasureDataTask(ReportingOperator):
     def _work_once(self, run: Run, context: Context) -> Any:
         value = self.work(run, context)
         finish_attempt(context, run.attempt)
-        self.announce(context, self.options.td_conn_id)
         return value
 
     def _defer_until(self, wait: Wait, deadline: float | None) -> NoReturn:

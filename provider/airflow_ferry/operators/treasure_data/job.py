@@ -89,7 +89,7 @@ class TreasureDataJobTask(TreasureDataTask):
         given, results = self.options.callback, self.options.results
         callback = None if given is None else resolve_callback(given, results)
         job = self.job(run, context)
-        if self.report.rows is None and not self.output_datasets:
+        if self.report.rows is None and not self.live.outputs:
             self.report.rows = job.num_records
         try:
             return self._deliver(run, job, callback, context)

@@ -14,6 +14,7 @@ from airflow_ferry.core.options import option, same_as
 from airflow_ferry.core.tables.options import (
     ColumnNames,
     CopyOptions,
+    LoadOptions,
     Names,
     SchemaContract,
     TransformFormat,
@@ -21,6 +22,7 @@ from airflow_ferry.core.tables.options import (
 from airflow_ferry.core.treasure_data.catalog import check_table
 from airflow_ferry.core.treasure_data.submissions import QueryOptions
 from airflow_ferry.core.treasure_data.times import Time
+from airflow_ferry.core.treasure_data.timing import Period, Timing
 from airflow_ferry.core.treasure_data.waits import LONGEST_PAUSE
 from airflow_ferry.hooks.treasure_data_connection import DEFAULT_CONN_ID
 from airflow_ferry.operators.base import Declared, arguments
@@ -41,10 +43,11 @@ if TYPE_CHECKING:
 
 
 def _check_strategy(strategy: object) -> None:
-    if strategy not in ("append", "replace"):
+    if strategy not in ("append", "replace", "delete+insert"):
         raise ConfigError(
             Option("strategy"),
-            f" is {strategy!r}. A load into Treasure Data takes 'append' or 'replace'.",
+            f" is {strategy!r}. A load into Treasure Data takes 'append', 'replace' or"
+            " 'delete+insert'.",
         )
 
 
@@ -52,14 +55,20 @@ def _check_excluded_values(choice: object) -> None:
     if choice != "keep":
         raise ConfigError(
             Option("excluded_values"),
-            f" is {choice!r}, but an append to Treasure Data can only 'keep' them. A replace clears"
-            " them.",
+            f" is {choice!r}, but a load of an interval into Treasure Data can only 'keep' them. A"
+            " replace clears them.",
         )
 
 
+class _TimeLoadOptions(LoadOptions):
+    def check_strategy_suits_key(self) -> None:
+        if self.strategy != "delete+insert":  # That goes by `time`, so it needs no key.
+            super().check_strategy_suits_key()
+
+
 class BulkImportOptions(SourceOptions, DatabaseOptions, ScheduleOptions):
-    strategy: Literal["append", "replace"] | None = option(
-        "`append` or `replace`. One is required.",
+    strategy: Literal["append", "replace", "delete+insert"] | None = option(
+        "One is required. `delete+insert` replaces the rows whose `time` is in the interval.",
         default=None,
         templated=True,
         check=_check_strategy,
@@ -81,7 +90,7 @@ class BulkImportOptions(SourceOptions, DatabaseOptions, ScheduleOptions):
         " time.",
     )
     immutable_key: bool = option(
-        "A row's `incremental_key` never changes, so an interval is appended without comparing the"
+        "A row's `incremental_key` never changes, so an interval is loaded without comparing the"
         " table's keys with the source's.",
         default=False,
     )
@@ -105,6 +114,11 @@ class BulkImportOptions(SourceOptions, DatabaseOptions, ScheduleOptions):
         description="TD's resource pool for the job that checks and converts the rows.",
     )
 
+    @property
+    def period(self) -> Period | None:
+        interval = self.interval if self.strategy == "delete+insert" else None
+        return Period.of(interval) if interval else None
+
     def check_has_strategy(self) -> None:
         _check_strategy(self.strategy)
 
@@ -115,7 +129,16 @@ class BulkImportOptions(SourceOptions, DatabaseOptions, ScheduleOptions):
             )
 
     def check_strategy_suits_key(self) -> None:
-        CopyOptions(strategy=self.strategy, incremental_key=self.incremental_key)
+        _TimeLoadOptions(strategy=self.strategy, incremental_key=self.incremental_key)
+
+    def check_interval(self) -> None:
+        if self.strategy != "delete+insert":
+            super().check_interval()
+        elif not self.period:
+            raise ConfigError(
+                ("delete+insert needs ", Option("interval_start"), " or ", Option("interval_end")),
+                ": the interval of `time` that it replaces.",
+            )
 
     def check_key_has_interval(self) -> None:
         if self.incremental_key and not self.interval:
@@ -126,7 +149,7 @@ class BulkImportOptions(SourceOptions, DatabaseOptions, ScheduleOptions):
 
 
 class TreasureDataLoadOperator(TreasureDataTask, SourceOperator):
-    """Loads any source of the mover by bulk import: all or nothing, and once.
+    """Loads any source of the mover by bulk import, and never commits its rows twice.
 
     It uploads on the worker, and defers while TD works. The move's stats are returned to XCom.
     """
@@ -136,7 +159,7 @@ class TreasureDataLoadOperator(TreasureDataTask, SourceOperator):
     def __init__(
         self,
         *,
-        strategy: Literal["append", "replace"] | str | None = None,
+        strategy: Literal["append", "replace", "delete+insert"] | str | None = None,
         destination_table: str | None = None,
         time_column: str | None = None,
         scheduled_time: Time | None = None,
@@ -186,15 +209,25 @@ class TreasureDataLoadOperator(TreasureDataTask, SourceOperator):
         report.destination = label(options.td_conn_id, name=name)
         report.strategy = options.strategy
 
+    def load_options(self, **options: Any) -> LoadOptions:
+        if not self.options.incremental_key:  # Then the interval does not choose the source's rows.
+            options |= {"interval_start": None, "interval_end": None}
+        return self.options.to(_TimeLoadOptions, **options)
+
     def work(self, run: Run, context: Context) -> dict[str, Any]:
         from airflow_ferry.core.treasure_data.store import TreasureDataStore
 
         options = self.options
         table = self.parse_table(options.destination_table or str(options.table).rpartition(".")[2])
+        key_gives_time = options.period and options.scheduled_time is None
         store = TreasureDataStore(
             run=run,
-            default_time=options.scheduled_epoch(context),
-            time_column=options.time_column,
+            timing=Timing(
+                default=options.scheduled_epoch(context),
+                column=options.time_column,
+                spare_column=options.incremental_key if key_gives_time else None,
+                period=options.period,
+            ),
             query_options=QueryOptions(self.hook.engine, options.priority),
             perform_params={"priority": options.priority, "pool_name": options.pool_name},
         )
