@@ -23,6 +23,7 @@ with DAG(
         tables=["public.customers", "public.orders"],
         exclude_columns={"public.customers": ["email"]},
         destination_conn_id="warehouse",
+        destination_schema="live",  # A capture's copies are its own: no other load may write them.
         full_refresh="{{ params.full_refresh }}",
         retries=2,
     )

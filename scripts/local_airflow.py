@@ -2,13 +2,17 @@
 
 import secrets
 import shutil
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from airflow_ferry.testing.treasure_data import TreasureDataServer
 from tests.support.airflow import Airflow
-from tests.support.programs import ROOT
+from tests.support.postgres import running_postgres
+from tests.support.programs import ROOT, require
 
 
 @contextmanager
@@ -31,3 +35,25 @@ def example_airflow(home: Path, env: dict[str, str] | None = None) -> Iterator[A
             yield airflow
         finally:
             airflow.stop()
+
+
+@contextmanager
+def example_databases(airflow: Airflow) -> Iterator[dict[str, str]]:
+    """Give the examples `shop` and `warehouse`, and yield their URIs: none without PostgreSQL."""
+    try:
+        require("initdb")
+        psql = [require("psql"), "--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1"]
+    except pytest.skip.Exception:
+        yield {}
+        return
+    with running_postgres() as server:
+        # The tests' password is no secret, and loopback is open to every account on the machine.
+        password = secrets.token_hex(16)
+        script = (ROOT / "docker" / "examples.sql").read_text()
+        script = f"{script}\nALTER ROLE postgres PASSWORD '{password}';"
+        subprocess.run([*psql, server.uri], input=script, text=True, check=True)
+        address = f"postgres://postgres:{password}@127.0.0.1:{server.port}"
+        uris = {name: f"{address}/{name}" for name in ("shop", "warehouse")}
+        for name, uri in uris.items():
+            airflow.add_connection(name, uri)
+        yield uris

@@ -1,14 +1,15 @@
-"""Runs Airflow on loopback with the example DAGs and a local Treasure Data, until Ctrl-C."""
+"""Runs Airflow on loopback with the example DAGs and the servers that they use, until Ctrl-C."""
 
 import json
 import secrets
+import shutil
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from scripts.local_airflow import example_airflow
+from scripts.local_airflow import example_airflow, example_databases
 from tests.support.airflow import Airflow
 from tests.support.programs import ROOT
 
@@ -34,11 +35,22 @@ def main(home: Path) -> None:
         signal.signal(ending, lambda *_: sys.exit())
     print(f"Starting Airflow in {home}", flush=True)
     password = secrets.token_hex(8)
-    with airflow_with_login(home, {"admin": "admin"}, password) as airflow:
+    with (
+        airflow_with_login(home, {"admin": "admin"}, password) as airflow,
+        example_databases(airflow) as databases,
+    ):
         airflow.start()
         airflow.start_component("dag-processor", ["dag-processor"])
         print(f"\n  {airflow.url}/dags/flights\n  user admin, password {password}\n")
-        print("Trigger the DAG, open its run, and choose the Ferry tab. Ctrl-C stops.", flush=True)
+        for name, uri in databases.items():
+            print(f"  {name:<10} psql {uri}")
+        if not databases:
+            print("  The examples that copy from `shop` need PostgreSQL: run `make servers`.")
+        if not shutil.which("ingestr", path=airflow.env["PATH"]):
+            print("  ingestr_customers needs ingestr: run `.venv/bin/pip install ingestr`.")
+        print(
+            "\nTrigger the DAG, open its run, and choose the Ferry tab. Ctrl-C stops.", flush=True
+        )
         signal.pause()
 
 

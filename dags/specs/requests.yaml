@@ -14,10 +14,12 @@ sequences:
           desc: The connection to write to. Tables of the same names are replaced.
           default: warehouse
         - name: allow_empty
-          desc: yes, or no to fail when a table has no rows.
+          desc: With no, a table that has no rows fails and its copy stays as it was.
+          choices: [yes, no]
           default: yes
         - name: visible_rows_only
-          desc: no, or yes to copy a table although row-level security may hide some of its rows.
+          desc: With yes, a table is copied although row-level security may hide some of its rows.
+          choices: [yes, no]
           default: no
     nodes:
       children:  # The rows of a listed table stay out of the copy of one that it inherits from.

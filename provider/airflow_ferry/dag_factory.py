@@ -147,11 +147,15 @@ def _params(specs: Specs, request: Sequence) -> dict[str, Param]:
     params = {}
     for name, arg in request.args.items():
         description = arg.description or None
-        if arg.kind == "required":
-            json_type = "array" if name in lists else _REQUIRED_TYPES
-            params[name] = Param(description=description, type=json_type)
+        schema: dict[str, Any] = {"type": "string", "enum": arg.choices} if arg.choices else {}
+        if arg.kind == "required" and name in lists:
+            # The form offers a list's `examples` to pick from.
+            schema = {"items": schema, "examples": arg.choices} if arg.choices else {}
+            params[name] = Param(description=description, type="array", **schema)
+        elif arg.kind == "required":
+            params[name] = Param(description=description, **(schema or {"type": _REQUIRED_TYPES}))
         elif arg.kind == "optional":
-            params[name] = Param(arg.default, description=description)
+            params[name] = Param(arg.default, description=description, **schema)
     return params
 
 

@@ -20,24 +20,30 @@ _TREASURE_DATA_CONNECTION = {
             "password": "1234/0123456789abcdef...",
         },
     },
+    # No field has a default, which the form would save, and keep when the type is changed.
     "conn-fields": {
         "engine": {
             "label": "Default engine",
+            "description": "If left empty, trino.",
             "schema": {
                 "type": ["string", "null"],
                 "enum": ["trino", "presto", "hive"],
-                "default": "trino",
             },
         },
         "requests_per_second": {
             "label": "Polls a second",
-            "description": "Shared by all tasks that wait on this account in one triggerer.",
-            "schema": {"type": ["number", "null"], "default": 10},
+            "description": (
+                "Shared by all that waits on this account in one triggerer. If left empty, 10."
+            ),
+            "schema": {"type": ["number", "null"], "minimum": 0.1},
         },
         "retry_seconds": {
             "label": "Seconds to wait out a fault",
-            "description": "How long a worker keeps trying after a 429, a 5xx or a network fault.",
-            "schema": {"type": ["number", "null"], "default": 600},
+            "description": (
+                "How long a worker keeps trying after a 429, a 5xx or a network fault. If left"
+                " empty, 600."
+            ),
+            "schema": {"type": ["number", "null"], "minimum": 1},
         },
     },
 }

@@ -304,3 +304,38 @@ def test_stored_values_open_and_other_plans_are_refused(dags, run_dag):
         run_after(STORED_PLAN | {"version": 2})
     with pytest.raises(AirflowFailException, match="The spec gained 'after'"):
         run_after(STORED_PLAN | {"tasks": {}})
+
+
+def test_a_typed_list_is_trimmed_and_one_of_blank_lines_is_missing(dags, run_dag):
+    run = run_dag(dags["rolling"], hosts=["", " a ", "\t", "b\r", ""])
+    assert run.ran == ["stop a", "start a", "stop b", "start b", "after"]
+    assert "requires the arg 'hosts'" in str(run_dag(dags["rolling"], hosts=["", " "]).errors[0])
+
+
+def test_blank_lines_keep_paired_lists_in_step(write_spec, run_dag):
+    folder = write_spec(
+        "pairs: {request: true, args: {required: [{name: a}, {name: b}]},"
+        f" nodes: {{visit: {{{NOTE}, each: ['a:host', 'b:port']}}}}}}"
+    )
+    dag = load_requests(folder, jobs=JOBS)["pairs"]
+    run = run_dag(dag, a=["x", "", "z", ""], b=["", "2", "3"])
+    copies = run.xcom["plan", -1, "return_value"]["tasks"]["visit"]["copies"]
+    assert [copy["label"] for copy in copies] == ["x, ", ", 2", "z, 3"]
+
+
+def test_choices_are_offered_and_nothing_else_is_taken(write_spec, run_dag):
+    spec = (
+        "pick: {request: true, args: {required: [{name: hosts, choices: [a, b]}],"
+        " optional: [{name: wet, default: no, choices: [yes, no]}]},"
+        f" nodes: {{visit: {{{NOTE}, each: ['hosts:host']}}}}}}"
+    )
+    dag = load_requests(write_spec(spec), jobs=JOBS)["pick"]
+    assert dag.params.get_param("wet").schema["enum"] == ["yes", "no"]
+    assert dag.params.get_param("hosts").schema["examples"] == ["a", "b"]
+    assert run_dag(dag, hosts=["b"], wet="yes").ran == ["visit b"]
+    for args in ({"hosts": ["a", "c"]}, {"hosts": ["a"], "wet": "maybe"}):
+        run = run_dag(dag, **args)
+        assert "Give one of" in str(run.errors[0])
+        assert run.ran == []
+    broken = load_requests(write_spec(spec.replace("default: no", "default: nay")))["pick"]
+    assert "'nay' is not among `choices`" in broken.description

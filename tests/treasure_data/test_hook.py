@@ -19,6 +19,7 @@ from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.treasure_data.account import REGIONS, Account
 from airflow_ferry.core.treasure_data.errors import JobFailed
 from airflow_ferry.core.treasure_data.sql import bind
+from airflow_ferry.hooks.connections import for_connection
 from airflow_ferry.hooks.treasure_data import TreasureDataHook
 from airflow_ferry.operators.mover import DataMoverOperator
 from airflow_ferry.provider_info import get_provider_info
@@ -236,3 +237,15 @@ def test_a_plain_server_behind_an_https_host_fails_at_once(td, monkeypatch):
     monkeypatch.setenv("AIRFLOW_CONN_TD", json.dumps(connection))
     with pytest.raises(FerryError, match="start the connection's host with http://"):
         TreasureDataHook("td", database="web").get_first("SELECT 1")
+
+
+def test_the_forms_extras_do_no_harm_once_the_connection_has_another_type(monkeypatch):
+    extra = {
+        "engine": "hive",
+        "requests_per_second": 5,
+        "retry_seconds": None,
+        "sslmode": "require",
+    }
+    connection = {"conn_type": "postgres", "host": "127.0.0.1", "extra": extra}
+    monkeypatch.setenv("AIRFLOW_CONN_CONVERTED", json.dumps(connection))
+    assert for_connection("converted").endswith(":5432?sslmode=require")

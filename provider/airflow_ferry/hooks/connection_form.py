@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from airflow_ferry.core.uri import with_params
 from airflow_ferry.hooks.connection_errors import EmptyUri, UnsupportedSetting
+from airflow_ferry.provider_info import get_provider_info
 
 if TYPE_CHECKING:
     from airflow.sdk import Connection
@@ -135,10 +136,14 @@ def as_object(name: str, value: Any) -> dict[str, Any]:
 
 def _extras(connection: Connection) -> dict[str, Any]:
     # `extra_dejson` would answer broken JSON with no extras at all, and so with no TLS.
+    extras = as_object("extra", connection.extra or "")
+    # Airflow keeps the fields of one type's form when a saved connection is given another type.
+    forms = (kind.get("conn-fields", {}).keys() for kind in get_provider_info()["connection-types"])
+    left_over = {name for fields in forms if fields <= extras.keys() for name in fields}
     return {
         name.removeprefix(f"extra__{connection.conn_type}__"): value
-        for name, value in as_object("extra", connection.extra or "").items()
-        if value not in (None, "", {}, [])
+        for name, value in extras.items()
+        if value not in (None, "", {}, []) and name not in left_over
     }
 
 

@@ -16,7 +16,14 @@ from airflow.sdk.exceptions import (
 
 from airflow_ferry.core.errors import ConfigError, suggest
 from airflow_ferry.core.jobs.factory import load_factory
-from airflow_ferry.core.jobs.plan import FORMAT_VERSION, Plan, Step, check_version, plan_request
+from airflow_ferry.core.jobs.plan import (
+    FORMAT_VERSION,
+    Plan,
+    Step,
+    check_version,
+    plan_request,
+    tidy_lists,
+)
 from airflow_ferry.core.jobs.plan_runner import (
     Changes,
     PlanRunner,
@@ -62,6 +69,8 @@ class PlanOperator(BaseOperator):
         given = context["params"] if self.request_args is None else self.request_args
         args = plain_dict("args", given)
         self._check_names(args)
+        if self.request_args is None:
+            args = tidy_lists(self.specs, self.request, args)
         request_id = f"{ti.dag_id}/{ti.run_id}/{self.task_id}"
         plan = plan_request(self.specs, self.request, args, load_factory(self.jobs), request_id)
 

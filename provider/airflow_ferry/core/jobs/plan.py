@@ -14,7 +14,7 @@ from airflow_ferry.core.jobs import graph
 from airflow_ferry.core.jobs.factory import JobFactory, create_job
 from airflow_ferry.core.jobs.job import JobId
 from airflow_ferry.core.jobs.layout import Task, lay_out
-from airflow_ferry.core.jobs.spec import Node, Sequence, Specs
+from airflow_ferry.core.jobs.spec import Arg, Node, Sequence, Specs
 
 FORMAT_VERSION = 1
 _MAX_LABEL_LENGTH = 100
@@ -63,6 +63,21 @@ def check_version(stored: Mapping[str, Any]) -> None:
         raise FerryError("This request was begun by a newer Ferry. Upgrade this worker.")
 
 
+def tidy_lists(specs: Specs, name: str, args: Mapping[str, Any]) -> Args:
+    """Trim the lists that were typed into a form, one element on each line."""
+    tidy, paired = dict(args), specs.list_args(name, together=2)
+    for arg in specs.list_args(name):
+        if not isinstance(lines := args.get(arg), list) or not lines:
+            continue
+        lines = [line.strip() if isinstance(line, str) else line for line in lines]
+        while lines and lines[-1] == "":
+            lines.pop()
+        if arg not in paired:  # There, a blank line keeps the others beside their partners.
+            lines = [line for line in lines if line != ""]
+        tidy[arg] = lines or None
+    return tidy
+
+
 def plan_request(
     specs: Specs, name: str, args: Mapping[str, Any], factory: JobFactory, request_id: str
 ) -> Plan:
@@ -100,7 +115,7 @@ class _Planner:
     def sequence(self, sequence: Sequence, args: Args) -> list[Step]:
         """Plan a sequence, and add what its nodes set to `args`."""
         for arg in sequence.args.values():
-            args.setdefault(arg.name, arg.default)
+            _check_choice(arg, args.setdefault(arg.name, arg.default))
         steps = []
         sets: dict[str, Args] = {}
         for name, ancestors in graph.ancestry(sequence.graph).items():
@@ -153,6 +168,13 @@ class _Planner:
         job_id = JobId(callee, node.name, str(next(self._job_numbers)), self._request_id)
         state = b64encode(create_job(self._factory, job_id, args)).decode()
         return PlannedJob(label=label, type=callee, id=job_id.id, state=state)
+
+
+def _check_choice(arg: Arg, given: Any) -> None:
+    for value in given if isinstance(given, list | tuple) else [given]:
+        if arg.choices and value not in arg.choices:
+            choices = ", ".join(map(repr, arg.choices))
+            raise ConfigError(f"The arg {arg.name!r} is {value!r}. Give one of {choices}.")
 
 
 def _get(args: Args, name: str) -> Any:

@@ -101,7 +101,7 @@ def _sequence(place: Place, value: Value) -> Sequence:
 def _args(fields: Fields) -> dict[str, Arg]:
     args: dict[str, Arg] = {}
     for kind in _ARG_KINDS:
-        for entry in fields.maps(kind, ("name", "desc", "default")):
+        for entry in fields.maps(kind, ("name", "desc", "default", "choices")):
             if not (name := entry.name("name", missing="The arg has no name. Add `name`.")):
                 continue
             has_default = entry["default"].content is not None
@@ -117,8 +117,11 @@ def _args(fields: Fields) -> dict[str, Arg]:
                 )
             if name.text in args:
                 entry.error("name", f"The arg {name.text!r} is declared twice. Remove one.")
-            description = entry.text("desc") or ""
-            args[name.text] = Arg(name.text, name.line, kind, description, entry.text("default"))
+            description, default = entry.text("desc") or "", entry.text("default")
+            choices = list(dict.fromkeys(choice.text for choice in entry.names("choices")))
+            if choices and default is not None and default not in choices:
+                entry.error("default", f"The default {default!r} is not among `choices`. Add it.")
+            args[name.text] = Arg(name.text, name.line, kind, description, default, choices)
     return args
 
 

@@ -43,6 +43,7 @@ class Arg:
     kind: str  # required, optional or static
     description: str = ""
     default: str | None = None
+    choices: list[str] = field(default_factory=list)  # empty if any value will do
 
 
 @dataclass
@@ -105,13 +106,16 @@ class Specs:
                 waiting += [callee.text for node in nodes for callee in node.callees]
         return [problem for problem in self.problems if problem.sequence in reached]
 
-    def list_args(self, name: str) -> set[str]:
-        """Return the args that a sound sequence, or one that it calls, repeats over."""
+    def list_args(self, name: str, together: int = 1) -> set[str]:
+        """Return the args that a sound sequence, or one that it calls, repeats over.
+
+        :param together: Only those in an `each` of at least so many lists.
+        """
         sequence = self.sequences[name]
         lists = set()
         for node in sequence.nodes.values():
-            inner = {arg for callee in node.callees for arg in self.list_args(callee.text)}
-            lists |= {each.outer for each in node.each}
+            inner = {arg for to in node.callees for arg in self.list_args(to.text, together)}
+            lists |= {each.outer for each in node.each if len(node.each) >= together}
             lists |= {arg.outer for arg in node.args if arg.inner in inner}
         replaced = {entry.outer for node in sequence.nodes.values() for entry in node.sets}
         return lists - replaced
