@@ -1,12 +1,16 @@
 """The assets and the lineage of each kind of load, without a running Airflow."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from airflow.sdk import Asset, AssetAlias
 from airflow.sdk.execution_time.context import OutletEventAccessors
 
 from airflow_ferry.assets import table_asset
+from airflow_ferry.core.tables.copy import copy_table
+from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.hooks.connections import for_connection
 from airflow_ferry.operators.cdc import CdcOperator
 from airflow_ferry.operators.ingestr import IngestrOperator
 from airflow_ferry.operators.mover import DataMoverOperator
@@ -128,9 +132,8 @@ def test_a_uri_that_its_provider_refuses_does_not_silence_table_asset():
     with pytest.raises(ValueError, match="database"):
         Asset(dataset.uri)
     operator = mover(source=[ROWS], destination_conn_id="db", destination_table="t")
-    operator.output_datasets = [dataset]
-    context = task_context(outlet_events=OutletEventAccessors())
-    operator.announce(context, "db")
+    with operator.reporting(task_context(outlet_events=OutletEventAccessors())):
+        operator.live.outputs.append(replace(dataset, conn_id="db"))
     assert {outlet.name for outlet in operator.outlets} == {"ferry:db/t", "ferry:db/public.t"}
 
 
@@ -148,7 +151,34 @@ def test_the_users_outlets_get_the_count_and_one_with_the_tables_uri_stands_for_
     context = run(mover(outlets=[other, group], **ends))
     assert emitted(context) == {"other": 2}
     (event,) = context["outlet_events"][group].asset_alias_events
-    assert (event.dest_asset_key.uri, event.extra) == (uri, {"row_count": 2})
+    assert (event.dest_asset_key.uri, event.extra["row_count"]) == (uri, 2)
+
+
+def test_an_event_has_the_watermark_and_a_dry_run_has_no_event(tmp_path):
+    shop, copy = SqliteFile(tmp_path / "shop.db"), SqliteFile(tmp_path / "copy.db")
+    shop.run("CREATE TABLE t (id INTEGER PRIMARY KEY); INSERT INTO t VALUES (1), (7)")
+    load = {"task_id": "t", "source_uri": shop.uri, "destination_uri": copy.uri, "table": "t"}
+    load |= {"strategy": "merge", "incremental_key": "id"}
+    dry = DataMoverOperator(dry_run=True, **load)
+    assert emitted(run(dry)) == {}
+    assert (dry.live.outputs, len(dry.live.inputs)) == ([], 1)
+    events = run(DataMoverOperator(**load))["outlet_events"]
+    counts = {"row_count": 2, "rows_inserted": 2, "rows_updated": 0, "rows_deleted": 0}
+    assert events[Asset(f"sqlite://{tmp_path}/copy.db/t")].extra == {**counts, "watermark": "7"}
+
+
+def test_each_table_that_a_task_loads_has_one_event_and_its_lineage(tmp_path, monkeypatch):
+    connection = {"conn_type": "sqlite", "host": f"{tmp_path}/x"}
+    monkeypatch.setenv("AIRFLOW_CONN_DB", json.dumps(connection))
+    operator = mover(source=[], destination=Collector(), outlets=[Asset("all")])
+    context = task_context(outlet_events=OutletEventAccessors())
+    with operator.reporting(context):
+        for table in "aba":
+            options = LoadOptions(destination_table=table, strategy="append")
+            copy_table([ROWS], for_connection("db"), options)
+    assert emitted(context).items() >= {"ferry:db/a": 4, "ferry:db/b": 2, "all": 6}.items()
+    assert len(operator.outlets) == len(set(operator.outlets))
+    assert [each.lineage_name[1] for each in operator.live.outputs] == ["a", "b", "a"]
 
 
 def test_your_own_destination_has_no_asset():
@@ -157,7 +187,7 @@ def test_your_own_destination_has_no_asset():
     )
 
 
-@pytest.mark.parametrize("step", ["reporting.loads.table_dataset", "operators.reporting.Asset"])
+@pytest.mark.parametrize("step", ["reporting.loads.table_dataset", "reporting.events.Asset"])
 def test_a_fault_in_naming_does_not_fail_the_load(tmp_path, monkeypatch, step):
     monkeypatch.setattr(f"airflow_ferry.{step}", None)
     db = SqliteFile(tmp_path / "x.db")

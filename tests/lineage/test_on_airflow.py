@@ -10,19 +10,53 @@ from tests.support.postgres import PASSWORD
 from tests.support.programs import ROOT, wait_until
 
 MORE_DAGS = """
-from airflow.sdk import Asset
+import os, time
+from pathlib import Path
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import Asset, AssetAlias
+from airflow_ferry.core.tables.copy import copy_table
+from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.hooks.connections import for_connection
 from airflow_ferry.operators.tables import copy_tables
 
 with DAG("by_uri", schedule=Asset({uri!r})):
-    task(lambda: None, task_id="nothing")()
+    EmptyOperator(task_id="nothing")
 
 with DAG("schema"):
     copy_tables("all", source_conn_id="shop", schema="more", destination_conn_id="warehouse",
                 strategy="replace")
 
 with DAG("after_mapped", schedule=table_asset("warehouse", "more.refunds")):
-    task(lambda: None, task_id="nothing")()
+    EmptyOperator(task_id="nothing")
+
+def together(context):
+    # It gives its rows only once all three tasks have come.
+    folder = Path(os.environ["AIRFLOW_HOME"])
+    (folder / f"came-{{context['ti'].task_id}}").touch()
+    while len(list(folder.glob("came-*"))) < 3:
+        time.sleep(0.01)
+    return [[{{"id": 1}}]]
+
+with DAG("at_once"):
+    for name in "ab":
+        DataMoverOperator(task_id=name, source=together, destination_conn_id="warehouse",
+                          destination_table="{{{{ 'shared' }}}}", strategy="append",
+                          outlets=[AssetAlias("loaded")])
+
+    @task
+    def c(**context):
+        options = LoadOptions(destination_table="own", strategy="append")
+        copy_table(together(context), for_connection("warehouse"), options)
+
+    c()
+
+with DAG("after_task", schedule=table_asset("warehouse", "own")):
+    EmptyOperator(task_id="nothing")
+
+with DAG("after_alias", schedule=AssetAlias("loaded")):
+    EmptyOperator(task_id="nothing")
 """
+CONSUMERS = ["report_on_orders", "by_uri", "after_mapped", "after_task", "after_alias"]
 
 
 @pytest.fixture(scope="module")
@@ -49,17 +83,18 @@ def airflow(make_airflow, databases, orders_uri):
     example = re.search(r"```python\n(.*?)```", (ROOT / "docs/lineage.md").read_text(), re.DOTALL)
     (airflow.dags / "dags.py").write_text(example[1] + MORE_DAGS.format(uri=orders_uri))
     airflow.start(["api-server", "scheduler"])
-    airflow.unpause("report_on_orders", "by_uri", "after_mapped")
-    for run in [airflow.trigger("load_orders"), airflow.trigger("schema")]:
+    airflow.unpause(*CONSUMERS)
+    for run in [airflow.trigger(dag_id) for dag_id in ("load_orders", "schema", "at_once")]:
         assert run.wait() == "success", run.log()
     return airflow
 
 
-@pytest.mark.parametrize("dag_id", ["report_on_orders", "by_uri", "after_mapped"])
+@pytest.mark.parametrize("dag_id", CONSUMERS)
 def test_a_load_starts_its_consumer(airflow, dag_id):
-    (run,) = wait_until(
+    run, *others = wait_until(
         lambda: airflow.api("GET", f"/dags/{dag_id}/dagRuns")["dag_runs"], dag_id, interval=1
     )
+    assert not others or dag_id == "after_alias"  # Two tasks send that one events.
     assert run["run_type"] == "asset_triggered"
     run = DagRun(airflow, dag_id, run["dag_run_id"])
     assert run.wait() == "success"
@@ -70,7 +105,23 @@ def test_a_load_starts_its_consumer(airflow, dag_id):
 def test_the_event_has_the_tables_uri_and_the_row_count(airflow, orders_uri):
     events = airflow.api("GET", "/assets/events?source_dag_id=load_orders")["asset_events"]
     names = (orders_uri, "ferry:warehouse/public.orders")
-    assert {e["uri"]: e["extra"] for e in events} == {name: {"row_count": 3} for name in names}
+    assert {e["uri"]: e["extra"]["row_count"] for e in events} == dict.fromkeys(names, 3)
+
+
+def test_tasks_that_write_a_new_table_at_once_share_one_asset(airflow, orders_uri):
+    shared = orders_uri.replace("orders", "shared")
+    names = [each["name"] for each in airflow.api("GET", "/assets")["assets"]]
+    assert [name for name in names if "shared" in name] == [shared]
+    assert [name for name in names if name.endswith("own")] == ["ferry:warehouse/own"]
+    events = airflow.api("GET", "/assets/events?source_dag_id=at_once")["asset_events"]
+    assert sorted((e["source_task_id"], e["uri"], e["extra"]["row_count"]) for e in events) == [
+        ("a", shared, 1),
+        ("b", shared, 1),
+        ("c", "ferry:warehouse/own", 1),
+    ]
+    log = (airflow.home / "api-server.log").read_text()
+    assert "inactive" not in log
+    assert "cannot create asset event" not in log
 
 
 def test_openlineage_gets_inputs_outputs_schema_and_row_count(airflow, databases):

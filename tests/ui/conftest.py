@@ -12,7 +12,7 @@ from tests.support.programs import ROOT, require
 
 FIXTURES = Path(__file__).with_name("fixtures")
 PASSWORD = "for-tests-only"
-PATIENCE_MS = 180_000
+PATIENCE_MS = 100_000
 ROLES = {"admin": "admin", "outsider": "viewer", "no_logs": "viewer"}
 OFFLINE = [
     "--disable-background-networking",
@@ -32,7 +32,7 @@ def td():
 
 
 @pytest.fixture(scope="module")
-def airflow(tmp_path_factory, td):
+def airflow(tmp_path_factory, td, postgres_server):
     """What `make ui` starts, with more users and DAGs."""
     with airflow_with_login(tmp_path_factory.mktemp("ui"), ROLES, PASSWORD) as airflow:
         shop = SqliteFile(airflow.home / "shop.db")
@@ -40,12 +40,21 @@ def airflow(tmp_path_factory, td):
             CREATE TABLE orders (id INTEGER PRIMARY KEY); CREATE TABLE refunds (id INTEGER);
             WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 400)
             INSERT INTO orders SELECT i FROM n""")
+        large = postgres_server.create_database()
+        large.run("""
+            CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 100);
+            CREATE FUNCTION slow(id int) RETURNS text STABLE LANGUAGE sql
+            AS 'SELECT pg_sleep(CASE id WHEN 25 THEN 600 ELSE 0 END)::text' """)
+        airflow.add_connection("large", large.uri)
         for name in ("shop", "warehouse"):
             connection = {"conn_type": "sqlite", "host": f"{airflow.home}/{name}.db"}
             airflow.add_connection(name, connection)
         airflow.add_connection("treasure_data_default", td.connection())
-        for file in (ROOT / "dags/flights.py", FIXTURES / "ui_dags.py"):
-            shutil.copy(file, airflow.dags)
+        for name in ("flights.py", "request_specs.py", ".airflowignore"):
+            shutil.copy(ROOT / "dags" / name, airflow.dags)
+        for name in ("jobs", "specs"):
+            shutil.copytree(ROOT / "dags" / name, airflow.dags / name)
+        shutil.copy(FIXTURES / "ui_dags.py", airflow.dags)
         airflow.env |= {
             "AIRFLOW__CORE__DAGS_FOLDER": str(airflow.dags),
             "AIRFLOW__CORE__AUTH_MANAGER": "ui_auth.ChoosyAuthManager",
@@ -55,7 +64,6 @@ def airflow(tmp_path_factory, td):
         }
         airflow.start()
         airflow.client.headers.update(login(airflow, "admin"))
-        airflow.unpause("assorted", "capture", "nightly", "plain")
         yield airflow
 
 

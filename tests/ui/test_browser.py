@@ -1,26 +1,63 @@
 """The tab, the links and the forms, in Chromium on a real Airflow."""
 
 import re
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import duckdb
 import pytest
 
 from airflow_ferry.core.cdc.stats import CdcStats
-from airflow_ferry.reporting.report import REPORT_KEY, Report, label
+from airflow_ferry.core.mover import MoveStats
+from airflow_ferry.reporting.pages import stored_values
+from airflow_ferry.reporting.report import Report, label
 from tests.support.airflow import DagRun
+from tests.support.programs import wait_until
 
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.servers
 
 MARKUP = "<img src=x onerror=alert(1)>"
+UNCHANGED = "Nothing was committed, and the destination is unchanged."
+
+
+def visit(page, path):
+    """As a link would. To load Airflow's UI anew takes seconds."""
+    if page.url.endswith(path):
+        return
+    page.evaluate(
+        """path => {
+            globalThis.leaving = document.querySelector(".ferry");
+            history.pushState({ idx: history.state.idx + 1 }, "", path);
+            dispatchEvent(new PopStateEvent("popstate"));
+        }""",
+        path,
+    )
+    page.wait_for_function("() => !globalThis.leaving?.isConnected")
 
 
 def open_tab(page, run):
-    page.goto(f"/dags/{run.dag_id}/runs/{run.run_id}/plugin/ferry")
+    visit(page, f"/dags/{run.dag_id}/runs/{run.run_id}/plugin/ferry")
+
+
+def open_history(page, dag_id):
+    visit(page, f"/dags/{dag_id}/plugin/ferry-history")
+
+
+def clear_all(run):
+    run.api("POST", "/clear", json={"dry_run": False})
+
+
+def assets(airflow):
+    return {each["name"]: each["id"] for each in airflow.api("GET", "/assets")["assets"]}
 
 
 def row(page, task_id):
     return page.locator(f'.ferry [data-task="{task_id}"]').first
+
+
+def below(page, task_id):
+    return row(page, task_id).locator("xpath=..").locator(".inner .task")
 
 
 def percent(task):
@@ -39,7 +76,7 @@ def follow(page, link):
 def test_the_example_from_its_trigger_to_the_console(airflow, page, td, screenshot):
     td.hold("minutes_late")
     with duckdb.connect(airflow.home / "flights.duckdb"):  # The second move waits for its lock.
-        page.goto("/dags/flights")
+        visit(page, "/dags/flights")
         page.get_by_test_id("trigger-dag-button").click()
         page.get_by_test_id("trigger-dag-submit").click()
         page.wait_for_url("**/runs/*")
@@ -50,11 +87,15 @@ def test_the_example_from_its_trigger_to_the_console(airflow, page, td, screensh
         expect(move).to_contain_text("flights_sqlite flights→flights_duckdb flights")
         assert percent(move) == 0
     expect(move.get_by_role("progressbar")).to_have_attribute("aria-valuenow", "100")
-    expect(move).to_contain_text("rows/s")
+    expect(move.locator(".state")).to_have_text("success")
+    rows, rate, *_, time = move.locator(".facts span").all_inner_texts()
+    minutes, seconds = re.fullmatch(r"(?:(\d+) min )?([\d.]+) s", time).groups("0")
+    assert rows == "336,776 rows"
+    assert rate == f"{336_776 / (int(minutes) * 60 + float(seconds)):,.0f} rows/s"
 
+    expect(row(page, "duckdb_to_td")).to_contain_text("336,776 rows")
     query = row(page, "query")
     expect(query.locator(".state")).to_have_text("deferred")
-    expect(row(page, "duckdb_to_td")).to_contain_text("336,776 rows")
     console = f"{td.url}/app/jobs/{td.jobs[-1].id}"
     assert follow(page, query.get_by_role("link", name="Job")) == console
 
@@ -65,12 +106,44 @@ def test_the_example_from_its_trigger_to_the_console(airflow, page, td, screensh
     run = DagRun(airflow, "flights", run["dag_run_id"])
     open_tab(page, run)
     expect(query.locator(".state")).to_have_text("deferred")
+    expect(query).to_contain_text(re.compile(r"Job \d+ ↗waiting for [\d.]+ (s|min)"))
     screenshot("run")
 
     td.release()
     expect(query).to_contain_text(re.compile(r"Job \d+ ↗ success"))
     expect(row(page, "td_to_duckdb")).to_contain_text("5 rows")
     assert run.wait() == "success"
+
+
+def test_tasks_that_did_not_run_again_show_no_figures(airflow, page, ask, screenshot):
+    (run,) = airflow.api("GET", "/dags/flights/dagRuns")["dag_runs"]
+    run = DagRun(airflow, "flights", run["dag_run_id"])
+    open_tab(page, run)
+    names, states = page.locator(".ferry .who a"), page.locator(".ferry .state")
+    expect(states).to_have_text(["success"] * 6)
+    order = names.all_inner_texts()
+    (airflow.home / "flights.sqlite").write_text("This is no database." * 100)
+    airflow.api("PATCH", "/dags/flights", json={"is_paused": True})
+    clear_all(run)
+    expect(states).to_have_text(["cleared"] * 6)
+    expect(page.locator(".ferry .facts")).to_have_text([""] * 6)
+
+    airflow.unpause("flights")
+
+    def second_try():
+        first = ask("admin", "dags/flights/run", run_id=run.run_id).json()["tasks"][0]
+        return first["try_number"] == 2 and first
+
+    started_at = wait_until(second_try, "the next try").get("started_at")
+    cleared_at = datetime.fromisoformat(run.api("GET")["queued_at"]).timestamp()
+    assert started_at is None or started_at > cleared_at
+    expect(states).to_have_text(["failed", *["upstream failed"] * 5])
+    expect(names).to_have_text(order)
+    expect(row(page, order[0])).to_contain_text(UNCHANGED)
+    for name in order[1:]:
+        expect(row(page, name).locator(".facts")).to_be_empty()
+        assert percent(row(page, name)) == 0
+    screenshot("upstream-failed")
 
 
 @pytest.fixture(scope="module")
@@ -91,12 +164,12 @@ def test_the_bar_follows_the_rows(airflow, assorted, page, screenshot):
     assert percent(gated) == 100
 
 
-def test_a_mapped_task_is_one_row_that_opens(assorted, page, screenshot):
+def test_a_mapped_task_is_one_row_that_opens(assorted, page):
     open_tab(page, assorted)
+    expect(row(page, "all.copy")).to_contain_text(re.compile("400 rows.*2 of 2 done"))
+    expect(below(page, "all.copy").locator(".who a")).to_have_text(["main.orders", "main.refunds"])
     page.get_by_role("button", name="2 of 2 done").click()
-    expect(row(page, "all.copy")).to_contain_text("400 rows")
-    expect(page.locator(".instances .who a")).to_have_text(["main.orders", "main.refunds"])
-    screenshot("mapped")
+    expect(below(page, "all.copy")).to_have_count(0)
 
 
 def test_an_error_is_shown_as_text_without_its_secret(assorted, page):
@@ -144,10 +217,167 @@ def test_an_errors_message_is_for_readers_of_logs_alone(airflow, assorted, ask):
     assert "refused ***" in ask("admin", "dags/assorted/run", run_id=assorted.run_id).text
 
 
-def test_the_history_marks_a_load_that_shrank(airflow, page, screenshot):
+def test_each_load_of_a_task_and_each_table_of_a_sync_has_a_row(assorted, page):
+    open_tab(page, assorted)
+    expect(row(page, "own_loads").locator(".state")).to_have_text("success")
+    expect(row(page, "own_loads")).to_contain_text(re.compile("400 rows.*2 of 3 committed"))
+    loads = below(page, "own_loads")
+    for text in ("committedshop orders→warehouse orders_of", "own_refunds0 rows", UNCHANGED):
+        expect(loads.filter(has_text=text)).to_have_count(1)
+    expect(row(page, "sync")).to_contain_text(re.compile("400 rows.*2 of 2 committed"))
+    expect(below(page, "sync").locator(".facts")).to_contain_text(["400 rows", "0 rows"])
+
+
+def test_a_merge_a_comparison_and_a_dry_run(airflow, assorted, page, screenshot):
+    assert assorted.wait() == "failed"
+    open_tab(page, assorted)
+    expect(row(page, "diff")).to_contain_text("2 missing, 3 extra, 0 changed")
+    expect(row(page, "diff").locator("li")).to_contain_text("note")
+    expect(row(page, "dry")).to_contain_text(re.compile(f"dry run.*{UNCHANGED}.*Would create"))
+    screenshot("assorted")
+    merge = row(page, "merge").inner_text()
+    open_history(page, "assorted")
+    expect(row(page, "merge")).to_be_visible()
+    expect(row(page, "dry")).to_have_count(0)
+    assert not [name for name in assets(airflow) if "never" in name or "absent" in name]
+    assert "400 inserted" in merge
+    assert "watermark 400" in merge
+
+
+def test_no_name_is_cut_in_a_narrow_window(assorted, page, screenshot):
+    page.set_viewport_size({"width": 1024, "height": 900})
+    cut = """ends => ends.filter(end => end.scrollWidth > end.clientWidth + 1
+        || end.getBoundingClientRect().right > end.closest("div").getBoundingClientRect().right + 1
+    ).map(end => end.textContent)"""
+    for view, show, where in (("history", open_history, "assorted"), ("run", open_tab, assorted)):
+        show(page, where)
+        expect(row(page, "own_loads")).to_be_visible()
+        # Airflow's page gets no narrower, but the tab does when its divider is dragged.
+        for width in ("auto", "340px"):
+            page.locator(".ferry").evaluate("(tab, width) => tab.style.width = width", width)
+            assert page.locator(".ferry .end").evaluate_all(cut) == []
+            row(page, "own_loads").evaluate("row => row.scrollIntoView()")
+            screenshot(f"narrow-{view}-{width}")
+    expect(below(page, "own_loads").filter(has_text="their_returns")).to_be_visible()
+    page.set_viewport_size({"width": 1500, "height": 900})
+
+
+def test_the_example_request_shows_its_tables(airflow, page, screenshot):
+    run = airflow.trigger("copy-tables", {"tables": ["orders", "refunds"]})
+    assert run.wait() == "success"
+    open_tab(page, run)
+    tables = page.locator(".inner .task")
+    expect(tables.locator(".route")).to_contain_text(["warehouse orders", "warehouse refunds"])
+    expect(tables).to_contain_text(["400 rows", "0 rows"])
+    screenshot("request")
+    open_history(page, "copy-tables")
+    expect(page.get_by_role("figure", name="Rows").locator("b")).to_have_text(["400", "0"])
+    screenshot("request-history")
+
+
+def test_each_written_table_is_once_on_the_assets_page(airflow, assorted, page, screenshot):
+    assorted.wait()
+    ends = {"flights_sqlite/flights", "flights_duckdb/main.flights", "warehouse/orders"}
+    ends |= {"treasure_data_default/nyc.flights", "warehouse/own_refunds"}
+    found = assets(airflow)
+    assert {f"ferry:{end}" for end in ends} <= found.keys()
+    assert [name for name in sorted(found)[::-1] if name.endswith("/orders")] == [
+        "ferry:warehouse/orders",
+        f"ferry:sqlite://{airflow.home}/synced.db/orders",
+    ]
+    visit(page, "/assets")
+    screenshot("assets")
+    page.get_by_role("link", name="ferry:flights_sqlite/flights").click()
+    expect(page.get_by_role("heading", name="1 Asset Event")).to_be_visible()
+    events = airflow.api("GET", f"/assets/events?asset_id={found['ferry:flights_sqlite/flights']}")
+    assert [event["extra"]["row_count"] for event in events["asset_events"]] == [336_776]
+    screenshot("asset")
+    assert "inactive" not in (airflow.home / "api-server.log").read_text()
+
+
+def test_a_stopped_move_is_no_result_even_if_it_is_marked_a_success(airflow, page, screenshot):
+    run = airflow.trigger("stopped")
+    open_tab(page, run)
+    move = row(page, "move")
+    expect(move).to_contain_text("100 of about 300 rows")
+    run.mark("move", "failed")
+    expect(move.locator(".facts span").first).to_have_text(UNCHANGED)
+    expect(move.locator(".error")).to_contain_text("stopped")
+    screenshot("stopped")
+    run.mark("move", "success")
+    expect(move.locator(".state")).to_have_text("success")
+    expect(move.locator(".facts span")).to_contain_text([UNCHANGED, "100 rows had been read."])
+    assert percent(move) == 0
+    open_history(page, "stopped")
+    expect(page.get_by_role("figure")).to_have_text(re.compile("^Durationunfinished"))
+    expect(page.locator(".plot a div")).to_have_class("failed")
+
+
+def test_a_task_that_is_skipped_after_a_clear_shows_no_figures(airflow, page):
+    run = airflow.trigger("skipping")
+    assert run.wait() == "success"
+    (airflow.home / "skip").touch()
+    clear_all(run)
+    open_tab(page, run)
+    expect(row(page, "move").locator(".state")).to_have_text("skipped")
+    expect(row(page, "move").locator(".facts")).to_be_empty()
+    assert percent(row(page, "move")) == 0
+    run.mark("move", "success")
+    expect(row(page, "move").locator(".state")).to_have_text("success")
+    expect(row(page, "move").locator(".facts")).to_be_empty()
+
+
+def test_a_plan_and_a_range_that_fail(airflow, page, screenshot):
+    unplanned, run = (airflow.trigger("ranges", {"table": table}) for table in ("absent", "t"))
+    open_tab(page, run)
+    page.get_by_role("button", name="1 of 2 done").click()
+    slow, quick = (page.locator(".inner .task").nth(index) for index in (0, 1))
+    expect(quick).to_contain_text("rows staged")
+    expect(slow.locator(".time")).to_be_visible()
+    for index in (0, 1):
+        run.api("PATCH", f"/taskInstances/all.copy/{index}", json={"new_state": "failed"})
+    expect(slow.locator(".error")).to_contain_text("stopped")
+    expect(slow).to_contain_text(UNCHANGED)
+    expect(quick.locator(".error")).to_contain_text("marked as failed after its work was done")
+    screenshot("ranges")
+    assert unplanned.wait() == "failed"
+    open_history(page, "ranges")
+    expect(row(page, "all.plan").locator(".plot a div")).to_have_class(["failed", ""])
+    screenshot("ranges-history")
+
+
+def test_each_try_of_a_deferred_task_keeps_its_job(airflow, page, td, screenshot):
+    td.hold("waits")
+    run = airflow.trigger("waiting")
+    open_tab(page, run)
+    query = row(page, "query")
+    expect(query.locator(".state")).to_have_text("deferred")
+    first = td.jobs[-1]
+    run.mark("query", "failed")
+    expect(query.locator(".error")).to_contain_text("marked as failed, or killed, while it waited")
+    expect(query.locator(".facts")).not_to_contain_text("waiting")
+    screenshot("marked")
+    wait_until(lambda: first.status == "killed", "the first job to be killed")
+    td.release()
+    run.clear("query")
+    run.wait_for("query", "success")
+    assert td.jobs[-1].id != first.id
+    for number, job in ((1, first), (2, td.jobs[-1])):
+        visit(page, f"/dags/waiting/runs/{run.run_id}/tasks/query/details?try_number={number}")
+        link = page.get_by_role("link", name="Treasure Data job")
+        expect(link).to_have_attribute("href", f"{td.url}/app/jobs/{job.id}")
+
+
+@pytest.fixture(scope="module")
+def nightly(airflow):
     runs = [airflow.trigger("nightly", {"rows": rows}) for rows in (380, 400, 390, 40)]
     assert {run.wait() for run in runs} == {"success"}
-    page.goto("/dags/nightly")
+    return runs
+
+
+def test_the_history_marks_a_load_that_shrank(nightly, page, screenshot):
+    visit(page, "/dags/nightly")
+    page.get_by_role("link", name="Overview").wait_for()
     page.get_by_role("link", name="Ferry", exact=True).last.click()
     rows = page.get_by_role("figure", name="Rows")
     expect(rows.locator("figcaption")).to_have_text("Rows40median 385")
@@ -158,27 +388,74 @@ def test_the_history_marks_a_load_that_shrank(airflow, page, screenshot):
     expect(row(page, "orders")).to_contain_text("40 rows")
 
 
-def test_a_dag_without_ferry_tasks_says_what_would_show(airflow, page, screenshot):
+def test_the_history_follows_airflows_time_zone(airflow, nightly, page):
+    moment = datetime.fromisoformat(nightly[0].api("GET")["run_after"])
+    open_history(page, "nightly")
+    choose = """zone => {
+        localStorage.setItem("timezone", JSON.stringify(zone));
+        dispatchEvent(new StorageEvent("local-storage", { key: "timezone" }));
+    }"""
+    page.evaluate(choose, "Asia/Kathmandu")
+    there = f"{moment.astimezone(ZoneInfo('Asia/Kathmandu')):%Y-%m-%d %H:%M:%S}"
+    bar = page.get_by_role("figure", name="Rows").get_by_role("link").first
+    expect(bar).to_have_attribute("title", f"{there}: 380")
+    expect(page.get_by_role("button", name="+05:45")).to_be_visible()  # Airflow has followed too.
+    page.evaluate(choose, "UTC")
+
+
+@pytest.fixture(scope="module")
+def plain(airflow):
     run = airflow.trigger("plain")
-    page.goto("/dags/plain/plugin/ferry-history")
+    assert run.wait() == "success"
+    return run
+
+
+def put_report(run, report, parts=()):
+    """For what would be slow to run. The reports are real ones."""
+    for key, value in stored_values(report, parts).items():
+        run.api("PUT", f"/taskInstances/nothing/state-store/{key}", json={"value": value})
+
+
+def test_a_dag_without_ferry_tasks_says_what_would_show(plain, page, screenshot):
+    assert plain.api("GET", "/taskInstances/nothing/state-store")["total_entries"] == 0
+    open_history(page, "plain")
     expect(page.locator(".ferry")).to_contain_text("No Ferry task of this Dag has finished yet")
-    open_tab(page, run)
+    open_tab(page, plain)
     expect(page.locator(".ferry")).to_contain_text("No Ferry task ran in this run")
     screenshot("empty")
 
 
-def test_a_captures_lag_is_shown(airflow, page, screenshot):
-    # The report is a real one, put in place here: this Airflow has no PostgreSQL.
+def test_a_captures_lag_is_shown(plain, page, screenshot):
     report = Report("cdc", try_number=1, source=label("shop", name="orders"))
-    report.note_capture(CdcStats(inserts=1200, deletes=3, lag_seconds=75, retained_wal_bytes=2e6))
-    run = airflow.trigger("capture")
-    assert run.wait() == "success"
-    path = f"/taskInstances/nothing/state-store/{REPORT_KEY}"
-    run.api("PUT", path, json={"value": report.to_json()})
-    open_tab(page, run)
+    stats = CdcStats(inserts=1200, deletes=3, lag_seconds=75, retained_wal_bytes=2e6)
+    report.note_capture(stats.to_json())
+    report.end()
+    put_report(plain, report)
+    open_tab(page, plain)
     facts = ["1,200 inserted, 0 updated, 3 deleted", "lag 1 min 15 s", "2.0 MB of WAL kept"]
     expect(row(page, "nothing").locator(".facts span")).to_contain_text(facts)
     screenshot("capture")
+
+
+def test_a_sync_shows_each_of_many_tables_and_what_it_did_to_them(plain, page, screenshot):
+    stats = MoveStats(10, 10, rows_inserted=7, rows_updated=3, rows_deleted=1, rows_rejected=2)
+    stats.watermark, stats.schema_changes = "2026-01-02", [f"Added {MARKUP}."]
+    report, parts = Report("sync", try_number=1), []
+    for number in range(120):
+        ends = {end: label(end, name=f"t{number}") for end in ("source", "destination")}
+        parts.append(Report("move", commit="done", **ends))
+        parts[-1].note_move(stats.to_json())
+    report.note_parts(parts)
+    report.end()
+    put_report(plain, report, parts)
+    open_tab(page, plain)
+    expect(row(page, "nothing")).to_contain_text(re.compile("1,200 rows.*120 of 120 committed"))
+    facts = ["10 rows", "7 inserted, 3 updated, 1 deleted, 2 rejected", "watermark 2026-01-02"]
+    expect(row(page, "t0").locator(".facts span")).to_have_text(facts)
+    expect(row(page, "t0").locator("li")).to_have_text(f"Added {MARKUP}.")
+    screenshot("sync")
+    page.get_by_role("button", name="Show more of the other 70").click()
+    expect(page.locator(".inner .task")).to_have_count(120)
 
 
 @pytest.mark.parametrize(
@@ -189,7 +466,7 @@ def test_a_captures_lag_is_shown(airflow, page, screenshot):
     ],
 )
 def test_a_connection_form(airflow, page, screenshot, kind, name, secret, hidden):
-    page.goto("/connections")
+    visit(page, "/connections")
     page.get_by_role("button", name="Add Connection").click()
     form = page.get_by_role("dialog")
     form.locator("[name=connection_id]").fill(f"new_{kind}")

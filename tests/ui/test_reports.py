@@ -4,9 +4,13 @@ import json
 import threading
 
 import pytest
+from airflow.sdk import BaseOperator
 from airflow.sdk.log import mask_secret
 
 from airflow_ferry.core.errors import FerryError
+from airflow_ferry.core.sql.store import SqlStore
+from airflow_ferry.core.tables.copy import copy_table
+from airflow_ferry.core.tables.options import LoadOptions
 from airflow_ferry.operators.cdc import CdcOperator
 from airflow_ferry.operators.ingestr import IngestrOperator
 from airflow_ferry.operators.mover import DataMoverOperator
@@ -15,9 +19,13 @@ from airflow_ferry.operators.treasure_data import (
     TreasureDataQueryOperator,
 )
 from airflow_ferry.reporting import live
+from airflow_ferry.reporting.listener import TaskListener
+from airflow_ferry.reporting.pages import stored_parts
 from airflow_ferry.reporting.report import REPORT_KEY, Report, label
+from airflow_ferry.reporting.sparing import error_text
 from airflow_ferry.testing.conformance import Collector
 from airflow_ferry.testing.treasure_data import TreasureDataServer
+from tests.support.embedded import SqliteFile
 from tests.support.postgres import PASSWORD
 from tests.support.programs import require, wait_until
 from tests.treasure_data.driver import Task, fire
@@ -44,8 +52,11 @@ def test_a_stored_report_is_read_and_a_newer_one_is_passed_over():
         "ended_at": 12.5, "source": {"place": "shop", "name": "t"}, "destination": null,
         "strategy": "merge", "rows": 5, "rows_read": 6, "rows_expected": 7, "rows_per_second": 2.0,
         "batches_skipped": 0, "cdc": null, "job": null, "error": null}""")
-    assert Report.from_json(value).to_json() == value
-    for unreadable in ({**value, "version": 2}, {"version": 1}, "text", None):
+    report = Report.from_json(value)
+    assert (report.rows, report.source, report.outcome) == (5, value["source"], "done")
+    assert Report.from_json(report.to_json()) == report
+    assert Report.from_json({**value, "error": "OSError"}).commit == "begun"  # It cannot tell.
+    for unreadable in ({**value, "version": 3}, {"version": 1}, "text", None):
         assert Report.from_json(unreadable) is None
 
 
@@ -93,8 +104,58 @@ def test_an_error_is_logged_without_secrets(context, caplog):
     assert stored(context)["error"] == "OSError"
 
 
+def test_only_a_load_that_never_began_its_commit_is_said_to_have_changed_nothing(
+    context, tmp_path, monkeypatch
+):
+    def outcome(source, **destination):
+        with pytest.raises(ConnectionError):
+            DataMoverOperator(task_id="t", source=source, **destination).execute(context)
+        return Report.from_json(stored(context)).outcome
+
+    def broken():
+        yield ROWS
+        raise ConnectionError
+
+    def lose_the_reply(store, changes, publish=SqlStore.publish):
+        publish(store, changes)
+        raise ConnectionError
+
+    db = SqliteFile(tmp_path / "x.db")
+    into = {"destination_uri": db.uri, "destination_table": "t", "strategy": "replace"}
+    assert outcome(broken(), **into) == "unchanged"
+    assert outcome(broken(), destination=Collector()) == "unconfirmed"
+    monkeypatch.setattr(SqlStore, "publish", lose_the_reply)
+    assert outcome([ROWS], **into) == "unconfirmed"
+    assert db.run("SELECT id FROM t") == [(1,), (2,)]
+
+
+def test_many_loads_in_a_task_are_stored_in_small_values_and_outlast_a_deferral(context):
+    instance, listener = context["ti"], TaskListener()
+    instance.task, instance.get_template_context = BaseOperator(task_id="t"), lambda: context
+    for _ in range(2):
+        listener.on_task_instance_running(instance)
+        for _ in range(26):
+            copy_table([ROWS], Collector(), LoadOptions())
+        listener.before_stopping()
+    copy_table([ROWS], Collector())
+    store, report = context["task_state_store"], Report.from_json(stored(context))
+    assert (report.rows, len(stored_parts(report, store.get))) == (104, 52)
+    assert [len(store[f"{REPORT_KEY}_{page}"]["parts"]) for page in (0, 1)] == [50, 2]
+
+
+def test_a_load_inside_an_operators_own_gets_a_row_of_its_own(context):
+    def source(context):
+        copy_table([ROWS * 2], Collector())
+        return [ROWS]
+
+    mover(source).execute(context)
+    report = Report.from_json(stored(context))
+    (part,) = stored_parts(report, context["task_state_store"].get)
+    assert (report.rows, part.rows) == (2, 4)
+
+
 def test_a_long_error_is_cut():
-    assert live.error_text(FerryError("x" * 100_000)) == "x" * 4000
+    assert error_text(FerryError("x" * 100_000)) == "x" * 4000
 
 
 @pytest.mark.parametrize(

@@ -77,10 +77,3 @@ class ReportingOperator(OptionsOperator, StoppableOperator):
 
         live = getattr(self, "live", None)
         return operator_lineage(live.inputs, live.outputs) if live else operator_lineage((), ())
-
-    output_datasets: Any = ()  # SHIM
-
-    def announce(self, context: Context, conn_id: str | None) -> None:  # SHIM
-        from dataclasses import replace
-
-        self.live.outputs += [replace(d, conn_id=conn_id) for d in self.output_datasets]

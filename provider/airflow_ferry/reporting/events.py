@@ -62,10 +62,9 @@ class AssetEvents:
         with sparing_the_task(f"name the asset for {dataset.uri}"):
             table.known_as = [table_asset(conn_id, name) for name in dataset.spellings if conn_id]
             # The database's own provider may refuse the URI, which `table_asset` does not need.
-            table.by_uri = Asset(dataset.uri)
+            asset = Asset(dataset.uri)
             # Only one asset may have a URI, so the task's own stands for the table.
-            own = (each for each in self._declared if each.uri == cast(Asset, table.by_uri).uri)
-            table.by_uri = next(own, table.by_uri)
+            table.by_uri = next((own for own in self._declared if own.uri == asset.uri), asset)
         return table
 
     def _find_assets(self, tables: Sequence[_Table]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -40,7 +40,7 @@ class LiveReport:
         self._saved: dict[str, Any] = {}
         self._lock = threading.Lock()
         self._at_work = 0
-        self._stop_following = lambda: None
+        self._stop_following: Callable[[], None] = lambda: None
         with sparing_the_task("describe the task"):
             self.report.try_number = context["ti"].try_number
             self.report.max_tries = context["ti"].max_tries

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 from airflow.models.asset import (
     AssetActive,
     AssetAliasModel,
-    AssetEvent,
     AssetModel,
     alias_association_table,
 )
@@ -63,6 +62,8 @@ def _answer(session: Session, question: Mapping[str, Any]) -> list[list[str]]:
     elif not alias.assets:
         _drop_idle(session)
         _keep(session, alias, *question["stand_in"])
+    for asset in alias.assets:
+        asset.updated_at = datetime.now(UTC)
     session.flush()
     return [[asset.name, asset.uri] for asset in assets or alias.assets]
 
@@ -85,7 +86,6 @@ def _keep(session: Session, alias: AssetAliasModel, name: str, uri: str) -> None
     asset = session.scalar(select(AssetModel).filter_by(name=name, uri=uri))
     if asset is None:
         session.add(asset := AssetModel(name=name, uri=uri, group="asset"))
-    asset.updated_at = datetime.now(UTC)
     if asset not in alias.assets:
         alias.assets.append(asset)
     session.flush()
@@ -100,9 +100,6 @@ def _drop_idle(session: Session) -> None:
         return
     session.info[_GROUP] = True  # Once is enough for all of a request's tables.
     since, links = datetime.now(UTC) - KEPT_FOR, alias_association_table
-    events = select(AssetEvent.id).where(
-        AssetEvent.asset_id == AssetModel.id, AssetEvent.timestamp > since
-    )
-    idle = select(AssetModel.id).where(AssetModel.updated_at < since, ~events.exists())
+    idle = select(AssetModel.id).where(AssetModel.updated_at < since)
     ours = select(AssetAliasModel.id).filter_by(group=_GROUP)
     session.execute(delete(links).where(links.c.alias_id.in_(ours), links.c.asset_id.in_(idle)))

@@ -78,6 +78,8 @@ class Report:
     @classmethod
     def from_json(cls, stored: object) -> Report | None:
         """Return None for what this version of Ferry cannot read."""
+        if not isinstance(stored, dict):
+            return None
         match stored:
             case {"version": 1 | 2 as version, "kind": str(), "started_at": int() | float()}:
                 known: dict[str, Any] = {"commit": "begun"} if version == 1 else {}

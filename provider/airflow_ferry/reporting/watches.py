@@ -101,6 +101,6 @@ class PartWatch(OwnWatch):
 
 
 def _conn_id(end: object) -> str | None:
-    """A connector knows its connection, and so does a URI that `for_connection` gave."""
-    conn_id = getattr(end, "conn_id", None)
+    """A connector knows it, as do an SQL source's settings and a URI from `for_connection`."""
+    conn_id = getattr(getattr(getattr(end, "db", None), "settings", end), "conn_id", None)
     return conn_id if isinstance(conn_id, str) else None

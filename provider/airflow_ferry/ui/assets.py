@@ -1,7 +1,8 @@
 """Answers a task that asks for its tables' assets.
 
-A worker can reach only Airflow's own routes, so it puts the question in its task state. Once Airflow
-has checked the task's token and stored that, the answer takes its place, and then the call returns.
+A worker can reach only Airflow's own routes, so it puts the question in its task state. Once
+Airflow has checked the task's token and stored that, the answer takes its place. Only then does the
+call return.
 """
 
 from __future__ import annotations

@@ -46,7 +46,7 @@ class Instance:
 def instances(
     session: Session, dag_id: str, run_ids: list[str], *, with_parts: bool = False
 ) -> list[Instance]:
-    """All instances of the tasks that have reported in these runs, in the order that they first did.
+    """All instances of the tasks that reported in these runs, in the order that they first did.
 
     A new try keeps its row in the store, so a clear does not change that order.
     """
