@@ -20,7 +20,9 @@ def connector_for(end: str | Connector) -> Connector:
     if isinstance(end, Connector):
         return end
     uri = normalize(end)
-    return _connector_class(parse(uri).scheme)(uri)  # type: ignore[call-arg]
+    connector = _connector_class(parse(uri).scheme)(uri)  # type: ignore[call-arg]
+    connector.conn_id = getattr(end, "conn_id", None)  # A URI from `for_connection` has one.
+    return connector
 
 
 def has_connector(uri: str) -> bool:
