@@ -23,6 +23,8 @@ DatabaseT = TypeVar("DatabaseT", bound=Database)
 class SqlWriter(ABC, Generic[DatabaseT]):
     ddl_commits: ClassVar[bool] = False
     """CREATE and ALTER cannot be rolled back."""
+    can_reuse_stages: ClassVar[bool] = False
+    """It has `reuse_stage`, because each stage holds locks until the commit."""
 
     def __init__(self, db: DatabaseT) -> None:
         self.db, self.dialect = db, db.dialect
@@ -128,6 +130,10 @@ class SqlWriter(ABC, Generic[DatabaseT]):
         definitions = self.dialect.definitions(stage.columns)
         self.db.execute(f"CREATE TEMPORARY TABLE {name} ({definitions})")
         return name
+
+    def reuse_stage(self, old: Stage, new: Stage) -> str | None:
+        """Make one stage's table that of another, if that will do, and return its name as SQL."""
+        return None
 
     def finish_stage(self, stage: Stage) -> None:
         """Called when a stage is full, inside the transaction that will apply it."""

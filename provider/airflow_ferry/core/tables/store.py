@@ -49,8 +49,6 @@ class Capabilities:
     """It stores the entries of the kind `RECEIPT`."""
     keeps_state: bool = True
     """It stores entries of every kind, and so has watermarks."""
-    retypes_keys: bool = True
-    """It can give a key another type without making the table again."""
     replaces_columns: bool = False
     """A replace makes the table anew, with just the load's columns, unless they are frozen."""
     partitions: bool = False

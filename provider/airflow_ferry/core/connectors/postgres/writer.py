@@ -28,6 +28,8 @@ from airflow_ferry.core.values.text import to_text
 
 
 class PostgresWriter(SqlWriter[PostgresDatabase]):
+    can_reuse_stages = True
+
     alterer: PostgresAlterer
 
     def __init__(self, db: PostgresDatabase) -> None:
@@ -156,6 +158,11 @@ class PostgresWriter(SqlWriter[PostgresDatabase]):
             {select} WHERE (SELECT count(*) FROM gone) >= 0""")
 
     def advance_sequences(self, table: TableName, columns: Sequence[Column]) -> None:
+        # Most tables have no default, which this finds in a tenth of the time.
+        name = self.dialect.literal(self.dialect.qualified(table))
+        has_default = f"attrelid = {name}::regclass AND (atthasdef OR attidentity <> '')"
+        if not self.db.execute(f"SELECT FROM pg_attribute WHERE {has_default} LIMIT 1"):
+            return
         for counter in sequences.counters_of(self.db, table):
             if any(column.name == counter.column for column in columns):
                 sequences.advance(self.db, table, counter)
@@ -177,6 +184,16 @@ class PostgresWriter(SqlWriter[PostgresDatabase]):
         with nullcontext(self.db.session) if is_own else self.db.connection() as connection:
             self.db.execute(f"CREATE UNLOGGED TABLE {name} ({definitions})", connection)
         return name
+
+    def reuse_stage(self, old: Stage, new: Stage) -> str | None:
+        dropped = old.former_columns + len(old.columns)
+        if dropped + len(new.columns) > 256:  # A dropped column still takes room in every row.
+            return None
+        new.former_columns = dropped
+        drops = (f"DROP {self.dialect.quote(column.name)}" for column in old.columns)
+        adds = (f"ADD {self.dialect.definitions([column])}" for column in new.columns)
+        self.db.execute(f"TRUNCATE {old.sql}; ALTER TABLE {old.sql} {', '.join([*drops, *adds])}")
+        return old.sql
 
     def finish_stage(self, stage: Stage) -> None:
         # With the default of 4 MB, each join of a large stage would spill to disk.

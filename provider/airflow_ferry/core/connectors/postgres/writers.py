@@ -39,12 +39,14 @@ def settled(
     """:param by_session: sessions keep keys from one transaction to the next."""
     now = _Activity(db, by_session)
     writers = {"open": sorted(now.open), "next_id": now.next_id}
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    outwaited: set[bool] = db.recall.once(settled, set)  # A sync waits in vain only once.
+    deadline = time.monotonic() + _PATIENCE_SECONDS * (by_session not in outwaited)
     while not now.has_ended(writers) and time.monotonic() < deadline:
         db.stop.sleep(0.05)
         now = _Activity(db, by_session)
     key, memo = settled_after(highest, memo, writers, now.has_ended)
     if memo:
+        outwaited.add(by_session)
         pids = sorted({name.partition(" ")[0] for name in now.open & {*memo["writers"]["open"]}})
         log.info(
             "The source has open %s%s, so the next run reads these rows again.",
