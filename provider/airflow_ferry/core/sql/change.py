@@ -120,8 +120,14 @@ class SqlChange:
         if writers == 1 and self._can_write_directly(strategy, plan):
             self._unstaged.append(rows)
             return partial(self._staging.write, table.sql, rows)
+        if self._staging.is_sparing and not strategy.move_check:
+            return partial(self._through_passing_stage, strategy, rows, plan)
         stage = self._staging.stage(table.name, rows, writers)
         return self._from_stage(strategy, stage, plan, rows)
+
+    def _through_passing_stage(self, strategy: Strategy, rows: Rows, plan: TablePlan) -> None:
+        with self._staging.passing(self._table.name, rows) as stage:
+            self._from_stage(strategy, stage, plan, rows)()
 
     def _from_stage(
         self, strategy: Strategy, stage: Stage, plan: TablePlan, source: Rows | None
