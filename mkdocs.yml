@@ -36,6 +36,7 @@ nav:
   - Moving data:
       - mover.md
       - incremental.md
+      - mirrors.md
       - files.md
       - folders.md
       - types.md

@@ -104,6 +104,12 @@ def test_incremental_loads(run_page, dag_id, ids):
     assert run_page("docs/incremental.md", dag_id).run("SELECT id FROM orders") == ids
 
 
+def test_mirrors(run_page):
+    warehouse = run_page("docs/mirrors.md")
+    current = warehouse.run("SELECT id FROM customer_history WHERE _scd_is_current")
+    assert current == warehouse.run("SELECT id FROM customers") == [(7,)]
+
+
 def test_from_generic_transfer(run_page):
     run_page.warehouse.run("CREATE TABLE orders (id INTEGER, updated_at TIMESTAMP)")
     warehouse = run_page("docs/generic-transfer.md", system="sqlite")

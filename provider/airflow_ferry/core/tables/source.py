@@ -174,5 +174,8 @@ class ChangedRows(TableSource):
     """Gives at least the rows that are new or changed since `Tracing.last`, once."""
 
     @abstractmethod
-    def every_row(self, columns: Sequence[Column], *, native: bool) -> Part:
-        """Asked first, if at all. The changed rows are then those of the same moment."""
+    def keys(self, columns: Sequence[Column], *, native: bool) -> Part:
+        """Those of every row, unless `Tracing.gives_gone_keys`.
+
+        Asked first, if at all. The changed rows are then those of the same moment.
+        """
