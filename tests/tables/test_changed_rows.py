@@ -52,6 +52,60 @@ def test_only_changed_rows_are_read(origin, new_database, copy, mirror, options)
     )
 
 
+@pytest.mark.parametrize(
+    ("type_", "low"), [("smallint", -(2**15)), ("bigint", 2**63 - 10), ("bigint", -(2**63))]
+)
+def test_serial_keys_that_go_are_told_by_their_gaps(postgres, copy, mirror, caplog, type_, low):
+    caplog.set_level("INFO")
+    postgres.run(f"""
+        CREATE TABLE t (id {type_} PRIMARY KEY, v text);
+        INSERT INTO t SELECT generate_series('{low}'::numeric, '{low + 9}'), 'a'""")
+    mirror(postgres, copy)
+    for places in ([0, 4, 5, 9], [1], [2, 3, 6, 7, 8]):
+        postgres.run("DELETE FROM t WHERE id = ANY(%s)", [[low + n for n in places]])
+        stats = mirror(postgres, copy)
+        assert (stats.rows_read, stats.rows_deleted) == (0, len(places))
+        assert copy.run(ROWS) == postgres.run(ROWS)
+    assert "Starting over" not in caplog.text
+
+
+def test_a_write_to_the_copy_after_it_was_compared(postgres):
+    from airflow_ferry.core.tables.names import TableName
+    from airflow_ferry.core.tables.registry import connector_for
+
+    postgres.run(TABLE)
+    store = connector_for(postgres.uri).store(None)
+    with store.session("test"):
+        table = store.table(TableName("t"))
+        store.lock([table.name])
+        store.run_sql("SAVEPOINT s; UPDATE t SET v = 'own' WHERE id = 1; RELEASE s")
+        postgres.run("SELECT txid_current()")
+        assert table.checksum()
+        postgres.run("UPDATE t SET v = 'x' WHERE id = 2")
+        assert table.checksum() is None
+
+
+def test_a_sync_mirrors_only_changed_rows(postgres, new_database):
+    from airflow_ferry.core.sync.options import SyncOptions
+    from airflow_ferry.core.sync.run import sync_database
+
+    db = new_database("postgres")
+    postgres.run(f"{TABLE}; CREATE TABLE u AS SELECT id::text, v FROM t")
+    postgres.run("ALTER TABLE u ADD PRIMARY KEY (id)")
+
+    def rows_read():
+        stats = sync_database(postgres.uri, db.uri, SyncOptions(strategy="mirror"))
+        for rows in (ROWS, "TABLE u ORDER BY id"):
+            assert db.run(rows) == postgres.run(rows)
+        return [each.rows_read for each in stats.tables.values()]
+
+    assert rows_read() == [3, 3]
+    postgres.run("UPDATE t SET id = 4 WHERE id = 1; UPDATE u SET id = '4' WHERE id = '1'")
+    assert rows_read() == [1, 1]
+    db.run("UPDATE u SET v = 'x'")
+    assert rows_read() == [0, 3]
+
+
 def test_a_copy_that_someone_else_changed_is_mended(postgres, db, mirror):
     postgres.run(TABLE)
     mirror(postgres, db)

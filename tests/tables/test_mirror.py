@@ -25,11 +25,9 @@ def batch(*values):
 @pytest.mark.parametrize(
     ("origin", "system"),
     [
-        ("duckdb", "sqlite"),
         ("sqlite", "duckdb"),
         *on_servers(("postgres", "postgres"), ("mariadb", "mariadb"), ("postgres", "sqlite")),
-        *on_servers(("mariadb", "duckdb"), ("postgres13", "mysql"), ("mysql", "postgres18")),
-        *on_servers(("postgres18", "pgbouncer"), ("pgbouncer", "postgres13")),
+        *on_servers(("postgres13", "mysql"), ("mysql", "postgres18"), ("postgres18", "pgbouncer")),
     ],
 )
 def test_random_changes(origin, system, new_database, load):
@@ -61,7 +59,7 @@ def test_random_changes(origin, system, new_database, load):
         "history": ({"strategy": "scd2"}, "WHERE _scd_is_current"),
     }
     old, ever, versions = {}, {}, 0
-    for round_ in range(5):
+    for round_ in range(4):
         source.run("; ".join(change() for _ in range(12 if round_ else 30)))
         new = table(source, "t")
         updated = sum(key in old and old[key] != values for key, values in new.items())

@@ -42,7 +42,11 @@ def apply(
     staged, key = new, strategy.key
     new = with_nulls(new if strategy.is_unique else _newest(new, strategy), strategy.nulled, old)
     if isinstance(strategy, Reconcile) and not strategy.is_partial:
-        old = _ended(old, pc.invert(_is_among(old, new, key)), counts, strategy.marks)
+        comes, are_gone = (
+            _is_among(old, new, key),
+            isinstance(strategy, Prune) and strategy.are_gone,
+        )
+        old = _ended(old, comes if are_gone else pc.invert(comes), counts, strategy.marks)
     match strategy:
         case Replace():
             return _added(_ended(old, pa.repeat(True, len(old)), counts), new, counts)
@@ -237,7 +241,8 @@ def _is_newer(stored: Any, staged: Any, unsettled: Interval | None) -> bool:
         return False
     if unsettled is None:
         return True
-    return bool(stored > unsettled.end or (unsettled.start and staged < unsettled.start))
+    is_later = unsettled.end is not None and stored > unsettled.end
+    return bool(is_later or (unsettled.start and staged < unsettled.start))
 
 
 def _completed(new: pa.Table, old: pa.Table, strategy: ApplyChanges, table: TableName) -> pa.Table:

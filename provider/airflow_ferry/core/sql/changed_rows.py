@@ -52,7 +52,7 @@ class FingerprintedRows(ChangedRows):
             return [self.rows_where(condition, columns, native)]
         return [self._all(columns)]
 
-    def every_row(self, columns: Sequence[Column], *, native: bool) -> Part:
+    def keys(self, columns: Sequence[Column], *, native: bool) -> Part:
         self.hold()
         yield from self.rows_where("", columns, native)
 
@@ -70,11 +70,11 @@ class FingerprintedRows(ChangedRows):
         self._is_held = True
 
     def rows_where(self, condition: str, columns: Sequence[Column], native: bool) -> Part:
-        source = self.source
-        with source.reporting():
-            yield from source.fetch(
-                source.select(columns, condition, native=native), columns, native
-            )
+        return self.fetch(self.source.select(columns, condition, native=native), columns, native)
+
+    def fetch(self, select: str, columns: Sequence[Column], native: bool) -> Part:
+        with self.source.reporting():
+            yield from self.source.fetch(select, columns, native)
 
     def _is_new(self, last: Trace) -> str | None:
         """The condition for the rows that the last read did not give. None if they are many."""

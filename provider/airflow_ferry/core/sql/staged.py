@@ -110,7 +110,7 @@ class StagedRows:
             row may have been the first to start, and so have the older stamp.
         """
         dialect, newness = self.db.dialect, self.incremental_key
-        if newness is None:
+        if newness is None or unsettled == Interval(None, None):
             return self.matches(table)
         stored, staged = (self._value(of, newness) for of in (table, ROW))
         is_not_newer = f"{stored} <= {staged} OR {stored} IS NULL OR {staged} IS NULL"

@@ -56,6 +56,9 @@ def apply(strategy: Strategy, rows: StagedRows, edits: Edits, plan: TablePlan) -
             _merge(_checked(rows, table, nulled), edits, strategy.unsettled)
         case DeleteInsert():
             _delete_insert(_checked(rows, table, nulled), edits, strategy)
+        case Prune(are_gone=True):
+            table.writer.follow_log()  # These stages are small too.
+            edits.deleted += edits.end(rows.includes(table.sql), strategy.marks)
         case Prune():
             _prune(rows, edits, strategy)
         case Mirror():

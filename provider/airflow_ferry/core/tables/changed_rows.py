@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -59,6 +59,8 @@ class Trace:
     memo: Entry = field(default_factory=dict)
     """The source's own, and small."""
     fingerprints: Fingerprints = field(default_factory=Fingerprints)
+    rows: int = 0
+    """How many the source had. The load sets this."""
 
 
 @dataclass
@@ -69,6 +71,12 @@ class Tracing:
     """If None, every row is read."""
     may_hash: bool
     """Whether hashes of the values may be stored."""
+    key: Sequence[str] = ()
+    """The source's names for the key's columns. Empty if their values may not be stored."""
+    gives_gone_keys: bool = False
+    """Set at once by a source that lists the keys that it may have lost, instead of all."""
+    rows: int | None = None
+    """How many rows such a source has."""
     next: Trace | None = None
     """Stays None if the next read will have to take every row."""
     expected: int | None = None

@@ -141,6 +141,9 @@ class Prune(Reconcile):
 
     name = "prune"
 
+    are_gone: bool = False
+    """The keys are instead some that the source lacks, so the rows that have them end."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Mirror(Reconcile):

@@ -16,7 +16,8 @@ import pyarrow as pa
 from airflow_ferry.core.connectors.postgres import catalogue
 from airflow_ferry.core.sql.changed_rows import FingerprintedRows
 from airflow_ferry.core.sql.database import Database
-from airflow_ferry.core.tables.changed_rows import Trace
+from airflow_ferry.core.sql.divisible import DivisibleSource
+from airflow_ferry.core.tables.changed_rows import Trace, Tracing
 from airflow_ferry.core.tables.names import TableName, digest
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.tables.source import Part
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _IDS = 1 << 32
 """A row has only the low bits of a transaction's id."""
+_INTEGERS = ("smallint", "integer", "bigint")
 
 # A name such as a regclass, a composite and what is built on them can change without a write.
 _IS_FIXED = """attgenerated <> 'v' AND (
@@ -74,6 +76,37 @@ class WrittenRows(FingerprintedRows):
     Where `xmin` cannot tell, as in a view, it goes by fingerprints.
     """
 
+    def __init__(self, source: DivisibleSource, columns: Sequence[Column], tracing: Tracing):
+        super().__init__(source, columns, tracing)
+        key = [column for column in columns if column.name in tracing.key]
+        is_own = [column.name for column in key] == list(source.describe().primary_key)
+        self._number = key[0] if is_own and len(key) == 1 and key[0].native in _INTEGERS else None
+        self._span: list[int] = []
+        """The lowest and the highest key of the last read, if most numbers between were keys."""
+        if self._number and tracing.last and (span := tracing.last.memo.get("span")):
+            self._span = span if span[1] - span[0] < 2 * tracing.last.rows else []
+        tracing.gives_gone_keys = bool(self._span)
+
+    def keys(self, columns: Sequence[Column], *, native: bool) -> Part:
+        """The gaps between serial numbers are fewer than the numbers."""
+        if not (self._span and self._number):
+            yield from super().keys(columns, native=native)
+            return
+        self.hold()
+        source, (low, high) = self.source, self._span
+        there = f"({source.select([self._number])}) ferry_keys(id)"
+        self.tracing.rows = int(self._row(f"SELECT count(*) FROM {there}", 1)[0])
+        within = f"{there} WHERE id BETWEEN {low} AND {high}"
+        gaps = f"""
+            SELECT generate_series(coalesce(before + 1, {low}), id - 1) FROM (
+                SELECT id::bigint, lag(id::bigint) OVER (ORDER BY id) AS before FROM {within}) pairs
+            WHERE id > coalesce(before + 1, {low})
+            UNION ALL SELECT generate_series(coalesce(last + 1, {low}), {high}) FROM (
+                SELECT max(id)::bigint AS last FROM {within}) ends
+            WHERE last IS NULL OR last < {high}"""
+        select = f"SELECT id::{self._number.native} FROM ({gaps}) gone(id)"
+        yield from self.fetch(select, columns, native)
+
     def split(
         self,
         columns: Sequence[Column],
@@ -100,20 +133,26 @@ class WrittenRows(FingerprintedRows):
         source = self.source
         if source.table is None:
             return None
+        span = "NULL"
+        if self._number:
+            there = f"({source.select([self._number])}) ferry_keys(id)"
+            span = f"(SELECT json_build_array(min(id), max(id)) FROM {there})"
         select = f"""
-            SELECT {_PARTS}, {_SERVER}, txid_snapshot_xmin(s), txid_snapshot_xmax(s)
+            SELECT {_PARTS}, {_SERVER}, txid_snapshot_xmin(s), txid_snapshot_xmax(s), {span}
             FROM pg_class c, txid_current_snapshot() s
             WHERE c.oid = {source.db.dialect.literal(source.relation)}::regclass"""
-        columns = [Column(name, TEXT) for name in ("parts", "server", "oldest", "next")]
-        with source.reporting():
-            [batch] = source.fetch(select, columns, False)
-        assert isinstance(batch, pa.RecordBatch)
-        [row] = batch.to_pylist()
-        labels, parts = _parsed(row["parts"])
+        about, server, oldest, next_, ends = self._row(select, 5)
+        (labels, parts), (low, high) = _parsed(about), _parsed(ends)
         if labels is None:
             return None
-        ids = {name: int(row[name]) for name in ("oldest", "next")}
-        return {"epoch": digest(row["server"], labels), "parts": parts, **ids}
+        moment = {"epoch": digest(server, labels), "oldest": int(oldest), "next": int(next_)}
+        return {**moment, "parts": parts, "span": None if low is None else [low, high]}
+
+    def _row(self, select: str, width: int) -> list[Any]:
+        """As text, and in the snapshot that the rows are read in."""
+        [batch] = self.fetch(select, [Column(str(n), TEXT) for n in range(width)], False)
+        assert isinstance(batch, pa.RecordBatch)
+        return [values[0].as_py() for values in batch.columns]
 
 
 def checksum(db: Database, table: TableName) -> str | None:
@@ -122,15 +161,16 @@ def checksum(db: Database, table: TableName) -> str | None:
     if labels is None:
         return ""
     # A transaction that is younger than the load's may have written after the rows were compared.
-    [(rows, total, was_overtaken)] = db.execute(f"""
-        SELECT sum(n), sum(n * hashint8(id)::numeric), bool_or(
-            CASE WHEN own + later < txid_snapshot_xmax(txid_current_snapshot())
-            THEN txid_status(own + later) = 'committed' END)
-        FROM (
-            SELECT xmin::text::bigint AS id, count(*) AS n FROM {db.dialect.qualified(table)}
-            GROUP BY xmin) writers, txid_current_if_assigned() own,
-            LATERAL (SELECT (id - own) & {_IDS - 1} AS later) l""")
-    return None if was_overtaken else digest(labels, parts, rows, total)
+    own = "(SELECT txid_current_if_assigned())"
+    own_age = f"(SELECT age((txid_current_if_assigned() % {_IDS})::text::xid))"
+    younger = f"(SELECT txid_snapshot_xmax(txid_current_snapshot()) - {own})"
+    [(rows, ages, origin, was_overtaken)] = db.execute(f"""
+        SELECT count(*), coalesce(sum(age(xmin)), 0), age('3'::xid),
+            bool_or(txid_status({own} + {own_age} - age(xmin)) = 'committed')
+                FILTER (WHERE age(xmin) < {own_age} AND age(xmin) > {own_age} - {younger})
+        FROM {db.dialect.qualified(table)}""")
+    ids = (rows * origin - ages) % _IDS  # Ages rise with time, but their differences stay.
+    return None if was_overtaken else digest(labels, parts, rows, ids)
 
 
 def _parsed(text: str | None) -> list[Any]:
@@ -143,7 +183,7 @@ def _written_between(last: Entry, now: Entry) -> str | None:
         return None
     # A snapshot does not list the subtransactions that are open, but none is older than this.
     oldest = last["oldest"]
-    since = f"(age('{oldest % _IDS}'::xid)::bigint - age(xmin)) & {_IDS - 1}"
+    since = f"((SELECT age('{oldest % _IDS}'::xid)::bigint) - age(xmin)) & {_IDS - 1}"
     condition = f"{since} < {now['next'] - oldest}"
     if others := [oid for oid, shape in now["parts"].items() if last["parts"].get(oid) != shape]:
         condition += f" OR tableoid IN ({', '.join(others)})"

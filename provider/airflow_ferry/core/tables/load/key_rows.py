@@ -1,4 +1,4 @@
-"""The key of each of a source's rows, shaped as the load shapes it."""
+"""The keys that tell which rows a source has lost, shaped as the load shapes them."""
 
 from __future__ import annotations
 
@@ -14,11 +14,15 @@ from airflow_ferry.core.tables.source import ChangedRows, Part, TableSource
 from airflow_ferry.core.tables.window import Window
 
 
-def key_rows(source: ChangedRows, key: Sequence[str], match: ColumnMatch, load: Pipeline) -> Rows:
-    """:param key: the table's names for its columns."""
+def key_columns(key: Sequence[str], match: ColumnMatch, load: Pipeline) -> dict[str, Column]:
+    """The table's columns of these names, by the source's names for them."""
     pairs = zip(load.selected.names, match.written, strict=False)  # The stamps come last.
-    columns = {name: column for name, column in pairs if column.name in key}
+    return {name: column for name, column in pairs if column.name in key}
 
+
+def key_rows(
+    source: ChangedRows, columns: Mapping[str, Column], match: ColumnMatch, load: Pipeline
+) -> Rows:
     def of_key(given: Mapping[str, str] | None) -> dict[str, str]:
         return {name: value for name, value in (given or {}).items() if name in columns}
 
@@ -29,12 +33,12 @@ def key_rows(source: ChangedRows, key: Sequence[str], match: ColumnMatch, load: 
         masks=of_key(load.options.masks),
         mask_key=load.options.mask_key,
     )
-    pipeline = Pipeline(_EveryRow(source), options, load.stop)
+    pipeline = Pipeline(_Keys(source), options, load.stop)
     pipeline.survey = load.survey
     return PipelineRows(pipeline, match, list(columns.values()))
 
 
-class _EveryRow(TableSource):
+class _Keys(TableSource):
     """Releasing it does nothing, so the snapshot lasts until the changed rows are read."""
 
     def __init__(self, source: ChangedRows) -> None:
@@ -44,7 +48,7 @@ class _EveryRow(TableSource):
         return self._source.describe()
 
     def read(self, columns: Sequence[Column]) -> Part:
-        return self._source.every_row(columns, native=False)
+        return self._source.keys(columns, native=False)
 
     def split(
         self,
@@ -54,7 +58,7 @@ class _EveryRow(TableSource):
         readers: int = 1,
         native: bool = False,
     ) -> list[Part]:
-        return [self._source.every_row(columns, native=native)]
+        return [self._source.keys(columns, native=native)]
 
     def interrupt(self) -> None:
         self._source.interrupt()
