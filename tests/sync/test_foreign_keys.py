@@ -61,7 +61,7 @@ def linked(db, system, action="", more=""):
 def assert_keys_hold(db, system):
     switch = "VACUUM; PRAGMA foreign_keys = ON; " * (system == "sqlite")
     for orphan in ("sale VALUES (9, 99)", "staff VALUES (9, 99, 1)", "staff VALUES (9, 1, 99)"):
-        with pytest.raises(Exception, match="(?i)foreign key"):
+        with pytest.raises(Exception, match=r"(?i)foreign key"):
             db.run(f"{switch}INSERT INTO {orphan}")
 
 
@@ -110,7 +110,7 @@ def test_a_table_outside_the_sync_keeps_its_rows_and_their_parents(source, db, s
     before = contents(db, *TABLES, "note")
     assert len(before["note"]) == 2
     move_on(source)
-    with pytest.raises(FerryError, match="(?i)foreign key"):
+    with pytest.raises(FerryError, match=r"(?i)foreign key"):
         sync(source, owner, strategy="mirror")
     assert contents(db, *TABLES, "note") == before
     db.run("DELETE FROM note WHERE shop = 2")

@@ -12,8 +12,9 @@ from tests.sync.support import contents, rows, sync
 
 TABLES = ("customers", "orders", "events")
 CHANGES = """
-    DELETE FROM orders WHERE id = 11; UPDATE orders SET total = 6; INSERT INTO orders VALUES (12, 1, 9);
-    DELETE FROM events; INSERT INTO events VALUES (2, 'closed')"""
+    DELETE FROM orders WHERE id = 11; UPDATE orders SET total = 6;
+    INSERT INTO orders VALUES (12, 1, 9); DELETE FROM events;
+    INSERT INTO events VALUES (2, 'closed')"""
 
 
 def test_every_strategy_in_one_sync(new_database, db):
@@ -93,6 +94,29 @@ def test_columns_are_added_and_widened(new_database, db):
     source.run("ALTER TABLE b ADD note text DEFAULT 'x'")
     sync(source, db, strategy="replace")
     assert contents(db, "a", "b") == {"a": [(2**40,)], "b": [(2**40, "x")]}
+
+
+def test_more_tables_than_postgres_gives_a_stage_each(new_database, postgres):
+    source, names = new_database("sqlite"), [f"t{number}" for number in range(101)]
+    create = (
+        "CREATE TABLE {0} (id INTEGER PRIMARY KEY, {0} {1}); INSERT INTO {0} VALUES (1, '{2}');"
+    )
+    kinds = ("TEXT", "INTEGER")
+    source.run("".join(create.format(name, kinds[n % 2], n) for n, name in enumerate(names)))
+    sync(source, postgres)
+    source.run("".join(f"UPDATE {name} SET id = 2;" for name in names))
+    postgres.run("""
+        CREATE TABLE locks (n bigint);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO locks SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid();
+            RETURN NULL; END $$;
+        CREATE TRIGGER note AFTER INSERT ON t99 EXECUTE FUNCTION note()""")
+    sync(source, postgres, strategy="merge")
+    found = postgres.run(
+        " UNION ALL ".join(f"SELECT id, {name}::int FROM {name}" for name in names)
+    )
+    assert sorted(found) == [(id_, n) for id_ in (1, 2) for n in range(101)]
+    assert postgres.run("SELECT max(n) FROM locks")[0][0] < 4 * len(names)
 
 
 def test_preoperators_are_part_of_the_commit(shop, db):

@@ -1,9 +1,6 @@
 """All tables are of one moment, whatever the source's writers do and whenever the sync dies."""
 
 import itertools
-import multiprocessing
-import os
-import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +12,7 @@ from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.mover import MoveStopped, StopSignal
 from airflow_ferry.core.tables.registry import connector_for
 from tests.support.programs import wait_until
+from tests.sync.doomed import run_until
 from tests.sync.support import contents, meanwhile, rows, sync
 from tests.tables.conftest import family
 from tests.tables.mysql_users import login
@@ -88,6 +86,7 @@ def test_the_copy_balances_under_a_writer(db, system, new_database):
     assert len(totals) > 1
 
 
+@pytest.mark.timeout(120)  # A second reader that is missing is waited for.
 @pytest.mark.parametrize("system", [*SERVERS, MORE[0]])
 def test_several_readers_see_one_moment(db, system):
     open_books(db, system, padding=system != "postgres")
@@ -104,28 +103,7 @@ def test_several_readers_see_one_moment(db, system):
             assert (len({id(a), id(b), id(c)}), len(totals)) == (3, 1)
 
 
-_processes = multiprocessing.get_context("forkserver")
-
-
-def _die_at(step, source, uri, options):
-    """Each statement that changes the destination is a step, and so is the commit."""
-    connector, steps = connector_for(uri), itertools.count()
-    store = connector.store(None)
-    execute = store.db.execute
-
-    def doomed(sql, connection=None):
-        result = execute(sql, connection)
-        if not sql.lstrip().startswith(("SELECT", "SHOW", "SET", "PRAGMA")) and next(steps) == step:
-            os.kill(os.getpid(), signal.SIGKILL)
-        return result
-
-    store.db.execute, connector.store = doomed, lambda source: store
-    sync(source, connector, **options)
-
-
 def test_the_copy_balances_after_kills_and_each_append_happens_once(db, new_database):
-    import tests.tables.faults  # noqa: F401  (It has the children forked from a ready process.)
-
     source = new_database("sqlite")
     open_books(source, "sqlite")
     source.run("CREATE TABLE runs AS SELECT 1 AS n")
@@ -133,15 +111,11 @@ def test_the_copy_balances_after_kills_and_each_append_happens_once(db, new_data
     options = {"strategy": "replace", "overrides": overrides}
     sync(source, db, **options)
     with writing(source):
-        for tries, step in enumerate(range(2, 1000, 7)):  # noqa: B007
-            arguments = step, source.uri, db.uri, {**options, "load_id": "one"}
-            child = _processes.Process(target=_die_at, args=arguments)
-            child.start()
-            child.join()
+        step = 2
+        while run_until(step, source.uri, db.uri, {**options, "load_id": "one"}):
             assert (total(db) > 1) == (len(rows(db, "runs")) == 2)
-            if child.exitcode != -signal.SIGKILL:
-                break
-    assert (child.exitcode, tries > 1, len(rows(db, "runs"))) == (0, True, 2)
+            step += 7
+    assert (step > 9, total(db) > 1, len(rows(db, "runs"))) == (True, True, 2)
 
 
 @pytest.mark.parametrize("system", SERVERS)

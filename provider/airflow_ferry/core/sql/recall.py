@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ class Recall:
 
     def __init__(self) -> None:
         self.is_on = False
+        self._asking = threading.RLock()
         self._tables: dict[TableName, None] = {}
         self._answers: dict[Hashable, Any] = {}
 
@@ -53,8 +55,9 @@ class Recall:
         """One table's answer. The question is put for all tables that have yet to answer it."""
         if table not in self._tables:
             return ask([table]).get(table)
-        known: dict[TableName, T | None] = self._answers.setdefault(question, {})
-        if table not in known:
-            missing = [each for each in self._tables if each not in known]
-            known.update({**dict.fromkeys(missing), **ask(missing)})
-        return known[table]
+        with self._asking:
+            known: dict[TableName, T | None] = self._answers.setdefault(question, {})
+            if table not in known:
+                missing = [each for each in self._tables if each not in known]
+                known.update({**dict.fromkeys(missing), **ask(missing)})
+            return known[table]

@@ -30,9 +30,7 @@ class Pool:
             while not self._idle:
                 self._db.stop.check()
                 if not self._lent:
-                    raise SnapshotLost(
-                        f"A read that failed has ended the snapshot of {self._db.name}."
-                    )
+                    raise SnapshotLost(f"A failed read has ended the snapshot of {self._db.name}.")
                 self._changed.wait(POLL_SECONDS)
             connection = self._idle.pop()
             self._lent[id(connection)] = source, connection

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from airflow_ferry.core.sql.stage import Stage
@@ -22,13 +22,17 @@ class Staging:
         self._writer = writer
         self._stages: list[Stage] = []
         self._files = ExitStack()
+        self.is_sparing = False
+        """Each stage is filled just before it is applied, and may then serve the next table."""
+        self._spare: Stage | None = None
 
     def stage(self, table: TableName, rows: Rows, writers: int = 1) -> Stage:
         writer, db = self._writer, self._writer.db
         load = f"{rows.name} {len(self._stages)}" if self._stages else rows.name
         stage = Stage(table, rows.columns, load, shared=writers > 1)
         self._stages.append(stage)
-        stage.sql = writer.create_stage(stage)
+        spare, self._spare = self._spare, None
+        stage.sql = (spare and writer.reuse_stage(spare, stage)) or writer.create_stage(stage)
 
         def write(batches: Iterator[Any]) -> None:
             if stage.shared:
@@ -40,6 +44,13 @@ class Staging:
         self._move(rows, [write] * writers)
         writer.finish_stage(stage)
         return stage
+
+    @contextmanager
+    def passing(self, table: TableName, rows: Rows) -> Iterator[Stage]:
+        """A stage that is needed only inside the block."""
+        stage = self.stage(table, rows)
+        yield stage
+        self._spare = stage
 
     def write(self, table: str, rows: Rows) -> None:
         """Insert rows on the session, into a table whose name is given as SQL."""
@@ -56,6 +67,7 @@ class Staging:
 
     def drop(self) -> None:
         self._files.close()
+        self._spare = None
         while self._stages:
             stage = self._stages.pop()
             try:

@@ -109,7 +109,7 @@ class State:
 
     def reset(self) -> None:
         """Forget how far loads had come, because the table's rows are new."""
-        if self._exists():
+        if self._exists() and self._may_have_any():
             found = self._select("id", where=f"{self._is_mine} AND NOT {self._is('kind', RECEIPT)}")
             self._delete([id_ for (id_,) in found])
 
@@ -117,6 +117,16 @@ class State:
         if self._exists():
             found = self._select("id", "kind", where=self._is_mine)
             self._delete([id_ for id_, kind in found if kind in kinds])
+
+    def _may_have_any(self) -> bool:
+        """To find a table's entries can take a scan, so a sync makes one for all its tables."""
+
+        def owners() -> set[str]:
+            found = self._select("id", where=f"NOT {self._is('kind', RECEIPT)}")
+            return {id_[: len(own)] for (id_,) in found}
+
+        own, recall = digest(self._owner), self._db.recall
+        return not recall.is_on or own in recall.once(("owners", self._table), owners)
 
     def _parsed(self, version: int, entry: str) -> Entry:
         if version > FORMAT_VERSION:

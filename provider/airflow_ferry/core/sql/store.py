@@ -30,6 +30,9 @@ from airflow_ferry.core.tables.state import Entry
 from airflow_ferry.core.tables.store import Capabilities, Change, Conflict, TableStore
 from airflow_ferry.core.tables.types import TypeSystem
 
+_MANY = 100
+"""So many tables' stages may each have locks of their own."""
+
 
 class SqlStore(TableStore[Stage]):
     types: TypeSystem
@@ -53,6 +56,7 @@ class SqlStore(TableStore[Stage]):
         self.has_schemas = has_schemas
         self.links = links or Links(self.db)
         self._group: Group | None = None
+        self._resolved: dict[TableName, TableName] = {}
         self._prepared: dict[tuple[str, str | None], bool] = {}
         """What a group's tables have had done for their schema."""
         self._locked: set[TableName] = set()
@@ -67,7 +71,7 @@ class SqlStore(TableStore[Stage]):
         return TableName(name.name) if is_default else super().name_for(None, None)
 
     def table(self, name: TableName) -> SqlTable:
-        return SqlTable(self.writer, self.db.resolve(name), self._group)
+        return SqlTable(self.writer, self._resolved.get(name) or self.db.resolve(name), self._group)
 
     def states(self) -> Iterator[tuple[TableName, str, Entry]]:
         homes = [self.db.resolve(TableName(state.TABLE))]
@@ -103,11 +107,13 @@ class SqlStore(TableStore[Stage]):
         db = self.db
         try:
             db.recall.include(tables)
-            self._group = Group(self.links, map(db.resolve, tables))
+            self._resolved = {table: db.resolve(table) for table in tables}
+            self._group = Group(self.links, self._resolved.values())
+            db.recall.exclude_all()
             db.recall.include(self._group.tables)
             yield
         finally:
-            self._group, self._prepared, db.loosened = None, {}, ()
+            self._group, self._resolved, self._prepared, db.loosened = None, {}, {}, ()
             db.recall.clear()
 
     def prepare(self, table: TableName) -> None:
@@ -140,6 +146,9 @@ class SqlStore(TableStore[Stage]):
         changes = group.arrange(changes) if group else changes
         parts = [SqlChange(SqlTable(self.writer, c.table), c, self.staging) for c in changes]
         refilled = self._choose_refills(parts) if group else []
+        self.staging.is_sparing = (
+            bool(group) and self.writer.can_reuse_stages and len(parts) > _MANY
+        )
         self._each(parts, self._alter_apart)
         self._each(parts, lambda part: part.stage(may_share))
         self.lock([change.table for change in changes])
@@ -181,7 +190,7 @@ class SqlStore(TableStore[Stage]):
                 guard()
 
     def _choose_refills(self, parts: Sequence[SqlChange]) -> list[TableName]:
-        """All or none: an older snapshot sees a refill's new rows, and any other table's old ones."""
+        """All or none, since an older snapshot sees a refill's new rows and others' old ones."""
         old = [part for part in parts if part.change.plan and not part.change.plan.is_new]
         may_refill = all(part.refills for part in old)
         for part in old:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,7 +35,7 @@ def choose(snapshot: Snapshot, store: TableStore[Any], options: SyncOptions) -> 
     arguments = {each: options.of_table(each.name) for each in relations if options.takes(each)}
     copies = {each: _copy_of(each, own, store, options) for each, own in arguments.items()}
     with store.session("look at the copies"), store.together(list(copies.values())):
-        places = {relation: store.table(copy).name for relation, copy in copies.items()}
+        places = {relation: store.table(name).name for relation, name in copies.items()}
         roll = Roll(store, snapshot.location, options.destination_schema, places.values())
         missing = roll.missing(relations)
     choice = options.choose(relations, missing)
@@ -45,6 +46,7 @@ def choose(snapshot: Snapshot, store: TableStore[Any], options: SyncOptions) -> 
     _refuse_clashes(places, store)
 
     loads = {}
+    last: tuple[dict[str, Any], LoadOptions] | None = None
     for relation, own in arguments.items():
         _refuse_without_snapshot(relation, options)
         is_whole = own["strategy"] in (None, Replace.name) and not own["incremental_key"]
@@ -52,9 +54,14 @@ def choose(snapshot: Snapshot, store: TableStore[Any], options: SyncOptions) -> 
         if is_whole and roll.was_replaced(relation, places[relation]):
             own["strategy"] = Replace.name
         roll.note(relation, places[relation], is_whole=is_whole)
-        own |= {"table": str(relation.name), "destination_table": str(copies[relation])}
-        with about_table(relation.name):
-            loads[relation] = LoadOptions(**own)
+        own.pop("destination_table", None)
+        if last is None or last[0] != own:  # Most tables share theirs, and a check takes long.
+            with about_table(relation.name):
+                last = own, LoadOptions(**own)
+        loads[relation] = copy(last[1])
+        vars(loads[relation]).update(
+            table=str(relation.name), destination_table=str(copies[relation])
+        )
 
     for line in choice.summary():
         log.info("%s", line)

@@ -58,9 +58,7 @@ class Round:
         if not (members := self._unfinished()):
             return
         self._each([member for member in members if member in scripted], self._run_scripts)
-        self._each(
-            members, Member.begin
-        )  # Before the snapshot, so that no watermark is ahead of it.
+        self._each(members, Member.begin)  # First, so that no watermark is ahead of the snapshot.
         self._take_snapshot(members)
         self._side_by_side([member for member in members if member.options.transform], Member.spool)
         self._each(members, Member.plan)

@@ -138,7 +138,8 @@ class _Sync:
             self.stop.check()
             try:
                 with closing(snapshot), store.session("sync the tables"), store.together(copies):
-                    return Round(snapshot, store, members, roll, self.options, self._halted).run()
+                    Round(snapshot, store, members, roll, self.options, self._halted).run()
+                return
             except TooNarrow as narrow:
                 log.info("The column %r is too narrow; starting over to widen it.", narrow.column)
             except NotYetMasked as found:

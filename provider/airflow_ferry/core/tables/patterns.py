@@ -12,7 +12,7 @@ from airflow_ferry.core.options import Options, option
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import Names, as_list
 
-_PART = r'"(?:[^"]|"")+"|[^.]+'
+_PART = r'"(?:[^"]|"")+"|[^."][^.]*'
 
 
 class Kind(StrEnum):

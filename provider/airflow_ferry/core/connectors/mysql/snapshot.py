@@ -8,8 +8,9 @@ more reads all the rest.
 from __future__ import annotations
 
 import logging
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import Any
 
 import MySQLdb
@@ -27,7 +28,9 @@ log = logging.getLogger(__name__)
 # A smaller table is read too soon to be worth a pause of its writers.
 _LARGE_ROWS = 10_000
 _BRIEFLY = "SET lock_wait_timeout = 1, innodb_lock_wait_timeout = 1"
-_BUSY = (ER.LOCK_WAIT_TIMEOUT, ER.LOCK_DEADLOCK)
+_BUSY = (ER.LOCK_WAIT_TIMEOUT, ER.LOCK_DEADLOCK, ER.QUERY_INTERRUPTED)
+_PAUSE_SECONDS = 0.1
+_MOST_PAUSES = 12
 
 
 class MySqlSnapshot(SqlSnapshot):
@@ -71,7 +74,7 @@ class MySqlSnapshot(SqlSnapshot):
                 db.execute("START TRANSACTION READ ONLY", holder)
                 for table in tables:
                     db.execute(f"SELECT 1 FROM {db.dialect.qualified(table)} LIMIT 0", holder)
-                rest, own = self._start(opened, apart)
+                rest, own = self._start(opened, apart, holder)
                 for table in tables:
                     source = self.sources[table]
                     assert isinstance(source, MySqlSource)
@@ -88,33 +91,57 @@ class MySqlSnapshot(SqlSnapshot):
         return True
 
     def _start(
-        self, opened: ExitStack, apart: Sequence[TableName]
+        self, opened: ExitStack, apart: Sequence[TableName], idle: Any
     ) -> tuple[Any, dict[TableName, Any]]:
         """Return the reader of most tables, and those that have one of their own."""
         db = self.db
         readers = [opened.enter_context(db.connection()) for _ in range(1 + len(apart))]
-        paused: list[TableName] = []
         with ExitStack() as pausing:
             # One that held a table and waited for another could make a writer fail in a deadlock.
-            lockers = [pausing.enter_context(db.connection()) for _ in apart]
-            for table, locker in zip(apart, lockers, strict=True):
-                if not self._pause_writers(table, locker):
-                    break
-                paused.append(table)
+            lockers = {table: pausing.enter_context(db.connection()) for table in apart}
+            paused = self._pause_writers(lockers, idle)
             for reader in readers[: 1 + len(paused)]:
                 db.execute(_BRIEFLY, reader)
                 db.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY", reader)
-            for locker in lockers:  # It would fail had the lock been lost with its connection.
+            for locker in lockers.values():  # This fails if a lock was lost with its connection.
                 db.execute("UNLOCK TABLES", locker)
         return readers[0], dict(zip(paused, readers[1:], strict=False))
 
-    def _pause_writers(self, table: TableName, locker: Any) -> bool:
+    def _pause_writers(self, lockers: dict[TableName, Any], idle: Any) -> list[TableName]:
+        """Return the tables that are locked: all, unless that fails again and again."""
         db = self.db
-        try:
+        for locker in lockers.values():
             # Only without autocommit does InnoDB's own lock wait for a writer's commit.
             db.execute(f"{_BRIEFLY}, autocommit = 0, innodb_table_locks = 1", locker)
+        for tries_left in reversed(range(_MOST_PAUSES)):
+            locked: list[TableName] = []
+            try:
+                for table, locker in lockers.items():
+                    self._lock(table, locker, idle)
+                    locked.append(table)
+            except MySQLdb.Error as error:
+                if tries_left and error.args[0] in _BUSY:
+                    for table in locked:  # The writer in the way may be waiting for one of these.
+                        db.execute("UNLOCK TABLES", lockers[table])
+                    db.stop.sleep(_PAUSE_SECONDS)
+                    continue
+                log.info("Fewer tables are read at once, for want of a lock: %s", db.say(error))
+            break
+        return locked
+
+    def _lock(self, table: TableName, locker: Any, idle: Any) -> None:
+        """The server's shortest timeout is a second, which is long for a writer to wait."""
+        db = self.db
+        [(session,)] = db.execute("SELECT CONNECTION_ID()", locker)
+
+        def give_up() -> None:
+            with suppress(MySQLdb.Error):
+                db.execute(f"KILL QUERY {session}", idle)
+
+        timer = threading.Timer(_PAUSE_SECONDS, give_up)
+        timer.start()
+        try:
             db.execute(f"LOCK TABLES {db.dialect.qualified(table)} READ", locker)
-        except MySQLdb.Error as error:
-            log.info("%s is read in turn with the other tables: %s", table, db.say(error))
-            return False
-        return True
+        finally:
+            timer.cancel()
+            timer.join()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from airflow_ferry.core.connectors.postgres.columns import column_of
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.names import TableName
-from airflow_ferry.core.tables.schema import Schema
+from airflow_ferry.core.tables.schema import Column, Schema
 
 _BASE_TYPE = """(
     WITH RECURSIVE chain(type, modifier, depth) AS (
@@ -61,12 +62,17 @@ def about(db: Database, table: TableName, expression: str) -> Any:
 
     def ask(tables: Sequence[TableName]) -> dict[TableName, Any]:
         rows = db.execute(
-            f"SELECT place, {expression} FROM {each_of(db, tables)}"
+            f"{_plainly(tables)} SELECT place, {expression} FROM {each_of(db, tables)}"
             " JOIN pg_class c ON c.oid = asked.oid JOIN pg_namespace n ON n.oid = relnamespace"
         )
         return {tables[place]: value for place, value in rows}
 
     return db.recall.about(table, expression, ask)
+
+
+def _plainly(tables: Sequence[TableName]) -> str:
+    """The server would take far longer to compile a query about many tables than to run it."""
+    return "SET LOCAL jit = off;" * (len(tables) > 1)
 
 
 def is_partitioned(db: Database, table: TableName) -> bool:
@@ -78,7 +84,7 @@ def describe_table(db: Database, table: TableName) -> Schema | None:
 
 
 def _describe_tables(db: Database, tables: Sequence[TableName]) -> dict[TableName, Schema]:
-    rows = db.execute(f"""
+    rows = db.execute(f"""{_plainly(tables)}
         SELECT place, a.attname, format_type(a.atttypid, a.atttypmod), {_BASE_TYPE},
             {_IS_NULLABLE}, a.attgenerated <> '', (
                 SELECT array_position(conkey, a.attnum) FROM pg_constraint
@@ -92,12 +98,14 @@ def _describe_tables(db: Database, tables: Sequence[TableName]) -> dict[TableNam
 
 
 def _schema_of(db: Database, rows: Sequence[tuple[Any, ...]]) -> Schema:
-    columns = tuple(
-        replace(column_of(name, native, base), nullable=nullable, generated=generated)
-        for name, native, base, nullable, generated, _ in rows
-    )
+    columns = tuple(_column(*row[:-1]) for row in rows)
     key = sorted((position, name) for name, *_, position in rows if position)
     return Schema(columns, tuple(name for _, name in key), db.dialect.name)
+
+
+@lru_cache(maxsize=4096)
+def _column(name: str, native: str, base: str, nullable: bool, generated: bool) -> Column:
+    return replace(column_of(name, native, base), nullable=nullable, generated=generated)
 
 
 def describe_query(db: Database, relation: str, connection: Any) -> Schema:

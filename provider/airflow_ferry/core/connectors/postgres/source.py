@@ -13,7 +13,13 @@ from typing import Any
 import psycopg
 import pyarrow as pa
 
-from airflow_ferry.core.connectors.postgres import catalogue, revisions, sequences, snapshots, writers
+from airflow_ferry.core.connectors.postgres import (
+    catalogue,
+    revisions,
+    sequences,
+    snapshots,
+    writers,
+)
 from airflow_ferry.core.connectors.postgres.copy import copy_out
 from airflow_ferry.core.connectors.postgres.encoding import Encoding
 from airflow_ferry.core.connectors.postgres.ranges import PostgresRangeDialect
@@ -263,7 +269,7 @@ class PostgresSource(DivisibleSource, LineSource):
     @cached_property
     def _encoding(self) -> Encoding:
         with self.reporting():
-            return Encoding(self.db)
+            return self.db.recall.once(Encoding, lambda: Encoding(self.db))
 
     @cached_property
     def _is_not_excluded(self) -> str:
