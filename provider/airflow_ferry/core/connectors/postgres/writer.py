@@ -16,6 +16,7 @@ from airflow_ferry.core.connectors.postgres.connections import is_in_transaction
 from airflow_ferry.core.connectors.postgres.copy import BINARY_HEADER, BINARY_TRAILER, copy_in
 from airflow_ferry.core.connectors.postgres.database import PostgresDatabase
 from airflow_ferry.core.connectors.postgres.encoding import Encoding
+from airflow_ferry.core.connectors.postgres.links import PostgresLinks
 from airflow_ferry.core.connectors.postgres.types import with_array_literals
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.mover import NativeBatch
@@ -35,6 +36,7 @@ class PostgresWriter(SqlWriter[PostgresDatabase]):
     def __init__(self, db: PostgresDatabase) -> None:
         super().__init__(db)
         self.alterer = PostgresAlterer(db, self.lock_out_readers)
+        self.links = PostgresLinks(db)
         self._can_upsert: dict[tuple[TableName, int], bool] = {}
         """What this transaction has found, for a table and a number of its columns."""
 
@@ -146,14 +148,25 @@ class PostgresWriter(SqlWriter[PostgresDatabase]):
             WHERE ROW({stored})::record *<> ROW({staged})::record""")
         return True
 
+    def delete(self, table: TableName, where: str = "") -> None:
+        if not (held := self.links.hold_back(table, where)):
+            super().delete(table, where)
+            return
+        [(later,)] = self.db.execute(
+            f"SELECT count(*) FROM {self.dialect.qualified(table)} WHERE {held}"
+        )
+        super().delete(table, f"({where or 'true'}) AND NOT ({held})")
+        self.db.rows_changed += later
+
     def replace_rows(self, table: TableName, columns: Sequence[Column], select: str) -> None:
         if self.db.cascades(table):  # Its own foreign key would delete the rows that had come back.
             super().replace_rows(table, columns, select)
             return
         # One statement, so that foreign keys are checked only once the rows are back.
         name = self.dialect.qualified(table)
+        held = self.links.hold_back(table, staying=select) or "false"
         self.db.execute(f"""
-            WITH gone AS (DELETE FROM {name} RETURNING 1)
+            WITH gone AS (DELETE FROM {name} WHERE NOT ({held}) RETURNING 1)
             INSERT INTO {name} ({self.dialect.name_list(columns)}) OVERRIDING SYSTEM VALUE
             {select} WHERE (SELECT count(*) FROM gone) >= 0""")
 
