@@ -40,6 +40,7 @@ nav:
       - files.md
       - folders.md
       - types.md
+      - masks.md
       - generic-transfer.md
       - large-tables.md
       - cdc.md
@@ -55,6 +56,7 @@ nav:
       - request-specs.md
   - Running it:
       - guarantees.md
+      - state.md
       - ui.md
       - lineage.md
       - testing.md

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import json
 import logging
 import traceback
 from datetime import date, datetime
@@ -11,9 +12,12 @@ from uuid import UUID
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from airflow.sdk import DAG
 
 from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.tables.options import LoadOptions
+from tests.support.embedded import DuckDbFile
+from tests.support.manual import blocks
 
 KEY = "a key of the test's own"
 
@@ -207,3 +211,20 @@ def test_the_command_takes_its_key_from_the_environment(shop, ferry_copy, tmp_pa
     monkeypatch.setenv("FERRY_MASK_KEY", KEY)
     assert ferry_copy(*arguments) == ""
     assert keyed("cy@example.com") in (tmp_path / "x.csv").read_text()
+
+
+def test_the_manual(shop, context, tmp_path, monkeypatch):
+    shop.run("CREATE TABLE customers AS SELECT email, 'x' AS password_hash FROM t WHERE id = 1")
+    warehouse = DuckDbFile(tmp_path / "warehouse.duckdb")
+    connections = {
+        "SHOP": {"conn_type": "sqlite", "host": str(shop.path)},
+        "WAREHOUSE": {"conn_type": "duckdb", "host": str(warehouse.path)},
+        "MASK_KEY": {"conn_type": "generic", "password": KEY},
+    }
+    for name, connection in connections.items():
+        monkeypatch.setenv(f"AIRFLOW_CONN_{name}", json.dumps(connection))
+    with DAG("page") as dag:
+        exec(*blocks("docs/masks.md"), {})
+    stats = dag.tasks[0].execute(context)
+    assert warehouse.run("FROM customers") == [(keyed("ann@example.com"), "REDACTED")]
+    assert KEY not in str([stats, context["task_state_store"]])

@@ -8,14 +8,15 @@ from typing import Any
 from airflow_ferry.core.cdc.bookmark import BOOKMARK, Bookmark
 from airflow_ferry.core.errors import ConfigError, Option, suggest
 from airflow_ferry.core.tables.connector import Connector
+from airflow_ferry.core.tables.load.file_record import HEAD
+from airflow_ferry.core.tables.load.reconciling import FINGERPRINTS, LAST_RUN
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.registry import connector_for
 from airflow_ferry.core.tables.state import Entry
 from airflow_ferry.core.tables.store import Change, TableStore, commit
 
-_PROGRESS = ("watermark", "mirror", "fingerprints")
+_PROGRESS = ("watermark", LAST_RUN.kind, FINGERPRINTS)
 """The kinds of entry without which the next run reads everything, and ends with the same rows."""
-_FILES = "files"
 
 
 @dataclass
@@ -91,7 +92,7 @@ def _note(load: RememberedLoad, kind: str, entry: Entry) -> None:
         load.incremental_key, load.watermark = entry["key"], entry["value"]
     elif kind == BOOKMARK.kind:
         load.position = entry["position"]
-    elif kind == _FILES and "count" in entry:
+    elif kind == HEAD.kind:
         load.files = entry["count"]
     if is_latest:
         load.last_run = at or None
