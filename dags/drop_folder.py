@@ -19,7 +19,7 @@ order_files = Asset(
 )
 
 with DAG("drop_folder", schedule=order_files, max_active_runs=1, tags=["ferry"]):
-    DataMoverOperator(
+    orders = DataMoverOperator(
         task_id="orders",
         source_uri=FILES,
         destination_conn_id="warehouse",

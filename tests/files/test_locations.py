@@ -90,10 +90,10 @@ def test_a_file_has_no_tables(folder, options):
         folder.rows("a.csv", **options)
 
 
-@pytest.mark.parametrize("scheme", ["csv", "xlsx"])
-def test_a_workbook_is_refused_with_a_way_out(folder, scheme):
+@pytest.mark.parametrize("scheme", ["csv", "excel"])
+def test_a_workbook_under_another_scheme_gets_its_own(folder, scheme):
     folder.put("a.xlsx", b"PK\x03\x04")
-    with pytest.raises(ConfigError, match="Save the sheet as CSV") as raised:
+    with pytest.raises(ConfigError, match="xlsx://") as raised:
         table_of(f"{scheme}://{folder.path}/a.xlsx")
     assert "ingestr" not in str(raised.value).lower()
 

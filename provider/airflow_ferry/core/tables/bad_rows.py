@@ -108,7 +108,7 @@ class BadRows:
         stored: pa.RecordBatch,
         typed: Callable[[pa.RecordBatch], pa.RecordBatch],
     ) -> Iterator[pa.RecordBatch]:
-        """A `Misfit` does not say which row it is about, so the rows are halved until one is left."""
+        """A `Misfit` names no row, so the rows are halved until one is left."""
         if not len(lines):
             return
         is_typed = False

@@ -163,6 +163,8 @@ class Guess:
     def _number(self, marks: set[str]) -> Reading | None:
         numbers, delimiter = self._numbers, self._layout.delimiter
         first, remedy = numbers[0], "?decimal=, or ?decimal=."
+        if first.has_brackets and not any(number.has_mark for number in numbers):
+            return None
         if self._options.decimal:
             return None if first.has_address and not first.has_mark else Reading(first)
         if not (first.has_mark or first.has_groups):

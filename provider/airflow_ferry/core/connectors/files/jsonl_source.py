@@ -36,6 +36,7 @@ class JsonlSource(TextSource):
         super().__init__(location, options)
         self._kinds: dict[str, set[str]] = {}
         self._numbers: dict[str, NumberGuess] = {}
+        self._is_blank = True
 
     @cached_property
     def _objects(self) -> Objects:
@@ -48,7 +49,13 @@ class JsonlSource(TextSource):
                 raise file.not_utf8(1)
             blocks = chain([head], rest)
             # Many programs give JSON Lines the suffix .json.
-            is_array = self.options.format == "json" and head.lstrip().startswith(b"[")
+            start = head.lstrip()[:1] if self.options.format == "json" else b"{"
+            if start not in (b"[", b"{", b""):
+                raise FerryError(
+                    f"{file} starts with neither [ nor {{, so it is not an array of objects. Remove"
+                    " what is before the JSON, such as a comment."
+                )
+            is_array, self._is_blank = start == b"[", self._is_blank and not start
             lines = ((line, chunk.splitlines()) for line, chunk in _chunks(blocks, file))
             for first, texts in items(blocks, file) if is_array else lines:
                 rows = {number: text for number, text in enumerate(texts, first) if text.strip()}
@@ -91,6 +98,8 @@ class JsonlSource(TextSource):
             number.see(text, are_integers=all_match(text, INTEGER))
 
     def _seen_columns(self) -> list[Column]:
+        if self._is_blank and not self._load.new_files_only:
+            raise FerryError(f"{self.name} is empty. An array without rows is written [].")
         if self._rows and not self._kinds:
             raise FerryError(f"The rows of {self.name} have no columns.")
         parents = self._objects.names.parents

@@ -76,6 +76,8 @@ class Numbers(Spelling):
         """Plain ones, as people type them. A spreadsheet's do not break."""
         self.has_address = False
         """A value such as 192.168.100.200."""
+        self.has_brackets = False
+        """Or a minus at the end. Among whole numbers, `(1)` is as likely a footnote."""
         self._separator = "," if mark == "." else "."
         self._has_odd_signs = False
         self._guess = NumberGuess()
@@ -85,7 +87,7 @@ class Numbers(Spelling):
             rf"|-?\d{fraction}[eE]\d{{1,3}}|NaN|nan|-?(Infinity|inf)"
         )
         whole = rf"(0|[1-9]\d*|[1-9]\d{{0,2}}([{self._separator}{_SPACES}]\d{{3}})+)"
-        accountants = rf"\({whole}{fraction}\)|{whole}{fraction}-"
+        accountants = rf"\({whole}({fraction})?\)|{whole}({fraction})?-"
         self._any = f"{self._plain}|[-{_MINUS}]?{whole}({fraction})?|{accountants}"
         if is_asked and mark == ",":
             # `column_types` reads `+1.5` and `001.5` by itself, but not these.
@@ -97,6 +99,7 @@ class Numbers(Spelling):
             if self._is_strict or not all_match(text, self._any):
                 return False
             self._has_odd_signs |= _any(text, f"^[(+{_MINUS}]|-$")
+            self.has_brackets |= _any(text, "^[(]|-$")
             self.has_groups |= _any(text, f"[{self._separator}{_SPACES}]")
             self.has_spaces |= _any(text, " ")
             self.has_address |= _any(text, r"^\d{1,3}(\.[12]\d\d){3}$")

@@ -1,4 +1,4 @@
-"""Reads a sheet of a workbook as the CSV file that it would be saved as, and so by the same rules."""
+"""Reads a sheet as the CSV file that it would be saved as, and so by the same rules."""
 
 from __future__ import annotations
 
@@ -87,11 +87,10 @@ class SheetSource(CsvSource):
         super()._see(name, pc.if_else(pc.starts_with(text, _ERROR), None, text), file)
 
     def _column(self, name: str) -> Column:
-        """Text is no number, unless it has a mark that the option `decimal` has explained."""
+        """`120` or `1.10` as text is a code, but `1,234.50` or `(7.50)` can only be an amount."""
         spelling = reading.spelling if (reading := self.readings[name]) else None
-        if name in self._codes and isinstance(spelling, Numbers):
-            if not (self.options.decimal and (spelling.has_mark or spelling.has_groups)):
-                return Column(name, TEXT, guessed=True)
+        if name in self._codes and isinstance(spelling, Numbers) and spelling.is_standard:
+            return Column(name, TEXT, guessed=True)
         return super()._column(name)
 
     def _typed(self, text: pa.Array, column: Column, file: str) -> pa.Array:
@@ -100,8 +99,8 @@ class SheetSource(CsvSource):
             raise Misfit(
                 f"{problem} in {file}",
                 remedy=(
-                    f"Mend the cell, set the option null={problem.split()[-1]} to read that error as"
-                    " NULL, or set such rows aside with ",
+                    f"Mend the cell, set the option null={problem.split()[-1]} to read that error"
+                    " as NULL, or set such rows aside with ",
                     (Option("max_bad_rows"), "."),
                 ),
             )

@@ -160,7 +160,7 @@ class FileSource(FileRows):
 
     @contextmanager
     def _unchanged(self) -> Iterator[None]:
-        """What is wrong with a file that has changed meanwhile may only be that it was half there."""
+        """A file that has changed meanwhile may be at fault only for being half there."""
         try:
             yield
         except FerryError:

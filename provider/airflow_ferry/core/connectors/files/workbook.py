@@ -125,7 +125,7 @@ def _listed(names: list[str]) -> str:
 
 
 def _check_cells(archive: zipfile.ZipFile, name: str, file: Location) -> None:
-    """The reader takes room for every cell up to the last, and a formula without a result for empty."""
+    """The reader makes room for all cells up to the last, and calls a bare formula empty."""
     rows = columns = 0
     for xml in _xml(archive, name):
         if re.search(rb"[<:]f[ >]", xml) and (formula := _UNCALCULATED.search(xml)):

@@ -25,7 +25,7 @@ class Loaded(NamedTuple):
 class FileRecord:
     """The files are kept in pages, so that a run writes only those that it changes.
 
-    The head has a token that changes with any page, so it alone shows that another run came between.
+    The head has a token that changes with any page, so it alone shows another run's commit.
     It belongs to the table and not to a source, so that a new glob loads no file again.
     """
 
@@ -75,7 +75,7 @@ class FileRecord:
             "version": FORMAT_VERSION,
             "token": self._token,
             "pages": len(self._pages),
-            "files": len(self.files),
+            "count": len(self.files),
             "columns": self.columns,
             "has_rows": table.has_rows(),
             "source": source,

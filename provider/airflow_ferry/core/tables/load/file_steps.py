@@ -18,6 +18,10 @@ class FileSteps:
         self._new = NewFiles(store, pipeline) if pipeline.options.new_files_only else None
         self._rejects = RejectedRows(store, pipeline) if RejectedRows.applies(pipeline) else None
 
+    @property
+    def rejected(self) -> int:
+        return self._rejects.count if self._rejects else 0
+
     def choose(self, table: StoredTable) -> None:
         """Called in each session, before the source is looked at."""
         if self._new:

@@ -64,6 +64,10 @@ class RejectedRows:
         options = pipeline.options
         return isinstance(pipeline.source, FileRows) and bool(options.max_bad_rows or options.masks)
 
+    @property
+    def count(self) -> int:
+        return len(self._bad.found)
+
     def tables(self, table: TableName) -> list[TableName]:
         """Those that the load may write, beside its own."""
         return [self._table(table).name] if self._in_table else []
@@ -78,12 +82,12 @@ class RejectedRows:
             # A store may write its tables in any order, so the bad rows must be known first.
             if isinstance(step.rows, Rows):
                 step.rows.write(Sink(writers=[]))
-        count = len(self._bad.found)
+        count = self.count
 
         def settle() -> None:
-            if len(self._bad.found) != count:
+            if self.count != count:
                 raise Conflict(f"The files for {change.table} have changed.")
-            self._count(str(table.name))
+            self._report(str(table.name))
 
         changes = [replace(change, guards=[*change.guards, settle])]
         cleared = [_CONTENT] if existing and self._options.masks else []
@@ -118,11 +122,11 @@ class RejectedRows:
         if self._options.masks:
             place.clear_content(table)
         self._refuse_emptying()  # Before anything is left behind.
-        self._count(place.add(table, self._batch()) if self._bad.found else "")
+        self._report(place.add(table, self._batch()) if self._bad.found else "")
 
-    def _count(self, place: str) -> None:
+    def _report(self, place: str) -> None:
         self._refuse_emptying()
-        self._pipeline.stats.rows_rejected = count = len(self._bad.found)
+        self._pipeline.stats.rows_rejected = count = self.count
         if count:
             rows = "1 bad row goes" if count == 1 else f"{count:,} bad rows go"
             lost = " The table is replaced, so no earlier version stays in it."
