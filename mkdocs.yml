@@ -43,6 +43,7 @@ nav:
       - masks.md
       - generic-transfer.md
       - large-tables.md
+      - sync.md
       - cdc.md
       - diff.md
       - ingestr.md
