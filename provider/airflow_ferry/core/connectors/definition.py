@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from airflow_ferry.core.connectors.embedded import fold
 
@@ -28,7 +29,7 @@ class Definition:
     def __init__(self, sql: str) -> None:
         cuts = list(_cuts(sql))
         self._head, self._tail = sql[: cuts[0] + 1], sql[cuts[-1] :]
-        self._parts = [sql[start + 1 : end] for start, end in zip(cuts, cuts[1:], strict=False)]
+        self._parts = [sql[start + 1 : end] for start, end in pairwise(cuts)]
 
     def __str__(self) -> str:
         return f"{self._head}{','.join(self._parts)}{self._tail}"

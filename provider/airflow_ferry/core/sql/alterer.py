@@ -105,7 +105,7 @@ class Alterer(Generic[DatabaseT]):
 
     @contextmanager
     def advising(self, table: TableName, plan: TablePlan | None) -> Iterator[None]:
-        """If a constraint that Ferry may not loosen keeps a row out, give the statement that does."""
+        """If a constraint that Ferry may not loosen keeps a row out, say how to loosen it."""
         try:
             yield
         except self.db.errors as error:

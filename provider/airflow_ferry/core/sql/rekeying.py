@@ -84,8 +84,6 @@ def _refuse_repeats(strategy: Strategy, edits: Edits) -> None:
 def _repeated(table: SqlTable, key: Sequence[str], among: str = "") -> str:
     """The condition for some rows that share a key, if any do."""
     dialect, values = table.db.dialect, repeated_key(table.db, table.name, key, among)
-    parts = [
-        f"{dialect.quote(name)} = {dialect.literal(value if isinstance(value, int) else str(value))}"
-        for name, value in zip(key, values, strict=False)
-    ]
+    literals = (dialect.literal(v if isinstance(v, int) else str(v)) for v in values)
+    parts = [f"{dialect.quote(name)} = {value}" for name, value in zip(key, literals, strict=False)]
     return " AND ".join([*parts, among] if parts and among else parts)

@@ -39,11 +39,12 @@ def rewritten(
     """Of a query's or a view's columns, only the types tell."""
     literal, oid = db.dialect.literal, oid_of(db, table) if table else "NULL::oid"
     given = ", ".join(f"({literal(c.name)}, {literal(c.native)})" for c in columns)
-    # `to_regtype` would need a right to the type's schema, so a table's types come from the table.
+    # Users' types start at oid 16384. `to_regtype` would need a right to their schema.
     rows: list[Any] = db.execute(f"""
         WITH RECURSIVE given AS (
             SELECT name, attrelid AS owner, attnum AS number, a.xmin::text AS definition,
-                coalesce(a.atttypid, to_regtype(native)) AS type
+                coalesce(a.atttypid, (SELECT min(oid::bigint)::oid FROM pg_type
+                    WHERE oid >= 16384 AND format_type(oid, NULL) = native)) AS type
             FROM (VALUES {given}) named(name, native)
             LEFT JOIN pg_attribute a ON attrelid = {oid} AND attname = name
         ), used(name, oid) AS (

@@ -102,7 +102,8 @@ class FilledColumns:
         columns = {column.name: origin for column, origin in self._gone.items()}
         columns |= {name: origins.get(name, name) for name in pipeline.schema.names}
         shape = Shape.of(pipeline)
-        if self.shape and not shape.key:  # The rows still go by the key that the source had.
+        if self.shape and (pipeline.stats.has_skips or not shape.key):
+            # Rows still go by the key that the source had.
             shape = replace(shape, key=self.shape.key, is_key_asked=self.shape.is_key_asked)
         return {self._key: dated({"columns": columns, **shape.as_entry()})}
 

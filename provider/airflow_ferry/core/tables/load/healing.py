@@ -22,13 +22,16 @@ from airflow_ferry.core.tables.store import StoredTable, TableStore
 from airflow_ferry.core.tables.strategies import Append, Mirror, Replace
 from airflow_ferry.core.values.misfit import Misfit, NullMisfit, type_option
 
-_FOR_NULLS = "\0"
-"""After a column's name in `widen`, this says that a null did not fit. No name has it."""
-_NOT_OWN = "Ferry did not make this table, so it leaves that to you."
+_NOT_OWN = "The table is not marked as made by Ferry, so that change is left to you."
+
+
+def not_null(name: str) -> str:
+    """Stands in `widen` for a column that had no room for a null, as its name does for a value."""
+    return f"{name} NOT NULL"
 
 
 class HealingMatch(ColumnMatch):
-    """A table that Ferry made follows its source. Another is changed only for a value that needs it.
+    """A table that Ferry made follows its source. Another changes only if a value needs that.
 
     Whose table it is, is asked only when something differs.
 
@@ -71,6 +74,8 @@ class HealingMatch(ColumnMatch):
         )
         self._change = self._key_change()
         self._required = self._loosen_unfilled()
+        # A null must be seen on its way, for the table to lose a NOT NULL.
+        self._looks_for_nulls = bool(self._strict and super().is_verbatim and self._is_own)
 
     @property
     def schema(self) -> Schema:
@@ -99,17 +104,16 @@ class HealingMatch(ColumnMatch):
 
     @property
     def is_verbatim(self) -> bool:
-        """A null must be seen on its way, for the table to lose a NOT NULL."""
-        return super().is_verbatim and not (self._strict and self._is_own)
+        return super().is_verbatim and not self._looks_for_nulls
 
     def room_for(self, name: str, misfit: Misfit) -> str | None:
         if not isinstance(misfit, NullMisfit):
             return super().room_for(name, misfit)
         is_strict = name in self.incoming.names and self.column(name).name in self._strict
-        return name + _FOR_NULLS if is_strict and name + _FOR_NULLS not in self._widen else None
+        return not_null(name) if is_strict and not_null(name) not in self._widen else None
 
     def remedy(self, name: str, source_name: str, misfit: Misfit) -> Message | None:
-        if remedy := self._remedies.get(name + _FOR_NULLS * isinstance(misfit, NullMisfit)):
+        if remedy := self._remedies.get(not_null(name) if isinstance(misfit, NullMisfit) else name):
             return remedy
         return super().remedy(name, source_name, misfit)
 
@@ -148,14 +152,14 @@ class HealingMatch(ColumnMatch):
         column = self._typed(given, there, widen)
         if there.nullable or not given.nullable or given.name in self.incoming.primary_key:
             return column
-        if given.name + _FOR_NULLS in self._widen and self._is_own:
+        if not_null(given.name) in self._widen and self._is_own:
             self._loosened.append(there.name)
             return replace(column, nullable=True)
         if there.name not in self.key or self._may_lose_key:
             self._strict.add(there.name)
-            if given.name + _FOR_NULLS in self._widen:
+            if not_null(given.name) in self._widen:
                 by_hand = self._by_hand(loosened=[there.name])
-                self._remedies[given.name + _FOR_NULLS] = f"{_NOT_OWN} To allow nulls: {by_hand}"
+                self._remedies[not_null(given.name)] = f"{_NOT_OWN} To allow nulls: {by_hand}"
         return column
 
     @property
@@ -228,7 +232,7 @@ class HealingMatch(ColumnMatch):
         """Returns the columns that may keep a row out, and that stay NOT NULL."""
         columns = self.existing.columns if self.existing else ()
         names = [c.name for c in columns if not (c.nullable or c.generated or c.name in self.names)]
-        if self.filled:
+        if self.filled and not self._options.replaces:
             nulled = [*(column.name for column in self.filled.gone), *self.filled.cleared]
             self._loosen([name for name in names if name in nulled])
             return []
@@ -248,7 +252,8 @@ class HealingMatch(ColumnMatch):
             key = None if set(names).isdisjoint(self.key) else ()
             raise ConfigError(
                 f"The column {names[0]!r} of {self.table} no longer comes from the source, but is"
-                f" NOT NULL. Let it hold nulls, or drop it. {self._by_hand(loosened=names, key=key)}"
+                " NOT NULL. Let it hold nulls, or drop it. To do the first: ",
+                self._by_hand(loosened=names, key=key),
             )
 
     # Keys

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from pyarrow import types as is_
+
 from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.tables.load.columns import ColumnMatch
 from airflow_ferry.core.tables.load.pipeline import Pipeline
@@ -31,7 +33,9 @@ class KeyChange:
     ) -> None:
         assert match.existing is not None
         self._table, self._pipeline, self._fold = table, pipeline, match.types.fold
-        self._names = {self._fold(c.name): c.name for c in (*match.existing.columns, *match.added)}
+        columns = (*match.existing.columns, *match.added)
+        self._names = {self._fold(column.name): column.name for column in columns}
+        self._integers = {column.name for column in columns if is_.is_integer(column.type)}
         self._now, self._filled, self._own = Shape.of(pipeline), match.names, match.key
         # A strategy may add to the source's key, as scd2 adds the start of a version.
         self._new = self._in_table(match.incoming.primary_key)
@@ -89,9 +93,8 @@ class KeyChange:
     def _carry(self, former: Sequence[str], key: Sequence[str], before: Shape) -> None:
         """See to it that each stored row is known by its new key."""
         for name in self._now.key:
-            if old := self._now.old_name(name, before):
-                self.seeded.update([self._in_table([name, old])])  # type: ignore[list-item]
-        self.seeded = {new: old for new, old in self.seeded.items() if old in former}
+            if (old := self._old_name(name, before)) and old in former:
+                self.seeded[self._in_table([name])[0]] = old
         new_names = {old: new for new, old in self.seeded.items()}
         former = [new_names.get(name, name) for name in former]
         lacking = set(key) - set(self._in_table(list(before.types))) - set(self.seeded)
@@ -110,6 +113,13 @@ class KeyChange:
                 interval if is_bridged else " To keep only the source's rows, pass ",
                 (Option("full_refresh", True), "."),
             )
+
+    def _old_name(self, name: str, before: Shape) -> str | None:
+        """An integer key may have been widened too. Any other new type makes it another column."""
+        if old := self._now.old_name(name, before):
+            return self._in_table([old])[0]
+        names = self._in_table([name, self._now.old_name(name, before, of_any_type=True) or ""])
+        return names[1] if self._integers.issuperset(names) else None
 
     def _shape_of(self, match: ColumnMatch) -> Shape:
         """The source as the table shows it, with the types that it has now where they suit."""

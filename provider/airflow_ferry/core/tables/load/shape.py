@@ -53,12 +53,13 @@ class Shape:
         now, then = ([n for n in a.types if n in b.types] for a, b in ((self, old), (old, self)))
         return [name for name, other in zip(now, then, strict=True) if name != other]
 
-    def old_name(self, name: str, old: Shape) -> str | None:
+    def old_name(self, name: str, old: Shape, *, of_any_type: bool = False) -> str | None:
         """What a new column was called, if one that has gone had its type and its place."""
 
         def place(shape: Shape, column: str) -> tuple[str, set[str]]:
             before = list(shape.types)[: list(shape.types).index(column)]
-            return shape.types[column], set(before) & set(self.types) & set(old.types)
+            type_ = "" if of_any_type else shape.types[column]
+            return type_, set(before) & set(self.types) & set(old.types)
 
         if name in old.types or name not in self.types:
             return None

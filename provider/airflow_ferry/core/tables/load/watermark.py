@@ -113,7 +113,9 @@ class Watermark:
     @staticmethod
     def applies(pipeline: Pipeline) -> bool:
         options = pipeline.options
-        return bool(pipeline.identity and options.incremental_key and not options.interval)
+        # A file that arrives late is loaded whole, however old its rows are.
+        is_chosen = options.interval or options.new_files_only
+        return bool(pipeline.identity and options.incremental_key and not is_chosen)
 
     def entries(
         self, table: StoredTable, stored_key: Column, columns: Sequence[Column]
