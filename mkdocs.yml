@@ -40,6 +40,7 @@ nav:
       - files.md
       - folders.md
       - types.md
+      - schema-changes.md
       - masks.md
       - generic-transfer.md
       - large-tables.md

@@ -239,7 +239,7 @@ class CopyOptions(ReadOptions):
         flag="--excluded-values",
     )
     schema_contract: SchemaContract = option(
-        "`evolve` adds and widens columns as needed, and `freeze` fails instead.",
+        "`evolve` changes the table as its source changes, and `freeze` fails instead.",
         default="evolve",
         flag="--schema-contract",
     )
