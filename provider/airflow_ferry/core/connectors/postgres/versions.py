@@ -97,10 +97,11 @@ class WrittenRows(FingerprintedRows):
         there = f"({source.select([self._number])}) ferry_keys(id)"
         self.tracing.rows = int(self._row(f"SELECT count(*) FROM {there}", 1)[0])
         within = f"{there} WHERE id BETWEEN {low} AND {high}"
+        # The planner takes `= 1` to be rare. Expecting more gaps, it would compile the query.
         gaps = f"""
             SELECT generate_series(coalesce(before + 1, {low}), id - 1) FROM (
                 SELECT id::bigint, lag(id::bigint) OVER (ORDER BY id) AS before FROM {within}) pairs
-            WHERE id > coalesce(before + 1, {low})
+            WHERE (id > coalesce(before + 1, {low}))::int = 1
             UNION ALL SELECT generate_series(coalesce(last + 1, {low}), {high}) FROM (
                 SELECT max(id)::bigint AS last FROM {within}) ends
             WHERE last IS NULL OR last < {high}"""
