@@ -129,14 +129,19 @@ def test_postgres_keeps_a_key_as_it_was_written(source, postgres):
 
 
 @pytest.mark.parametrize("strategy", ["replace", "mirror"])
-def test_a_role_that_owns_nothing(source, postgres, strategy):
-    linked(postgres, "postgres", "DEFERRABLE")
+@pytest.mark.parametrize("is_deferrable", [True, False])
+def test_a_role_that_owns_nothing(source, postgres, strategy, is_deferrable):
+    linked(postgres, "postgres", "DEFERRABLE" * is_deferrable)
+    if not is_deferrable:  # No order of statements could then insert a circle.
+        postgres.run("ALTER TABLE shop ALTER CONSTRAINT shop_manager_fkey DEFERRABLE")
+        postgres.run("ALTER TABLE staff ALTER CONSTRAINT staff_boss_fkey DEFERRABLE")
     grants = "GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}"
     writer = postgres.role(f"{grants}; GRANT CREATE ON SCHEMA public TO {{role}}")
     sync(source, writer, strategy=strategy)
     move_on(source)
-    sync(source, writer, strategy=strategy)
+    stats = sync(source, writer, strategy=strategy)
     assert contents(postgres, *TABLES) == contents(source, *TABLES)
+    assert stats.tables["main.staff"].rows_deleted == (2 if strategy == "replace" else 1)
     postgres.run("ALTER TABLE sale ADD FOREIGN KEY (staff) REFERENCES staff ON DELETE CASCADE")
     with pytest.raises(ConfigError, match="Sync as the owner of both"):
         sync(source, writer, strategy=strategy)

@@ -108,7 +108,8 @@ def test_more_tables_than_postgres_gives_a_stage_each(new_database, postgres):
     postgres.run("""
         CREATE TABLE locks (n bigint);
         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-            INSERT INTO locks SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid();
+            INSERT INTO locks SELECT count(DISTINCT (relation, classid, objid))
+            FROM pg_locks WHERE pid = pg_backend_pid();
             RETURN NULL; END $$;
         CREATE TRIGGER note AFTER INSERT ON t99 EXECUTE FUNCTION note()""")
     sync(source, postgres, strategy="merge")

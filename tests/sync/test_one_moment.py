@@ -114,8 +114,8 @@ def test_the_copy_balances_after_kills_and_each_append_happens_once(db, new_data
         step = 2
         while run_until(step, source.uri, db.uri, {**options, "load_id": "one"}):
             assert (total(db) > 1) == (len(rows(db, "runs")) == 2)
-            step += 7
-    assert (step > 9, total(db) > 1, len(rows(db, "runs"))) == (True, True, 2)
+            step += 3 + step // 2
+    assert (step > 6, total(db) > 1, len(rows(db, "runs"))) == (True, True, 2)
 
 
 @pytest.mark.parametrize("system", SERVERS)

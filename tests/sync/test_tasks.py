@@ -7,7 +7,9 @@ import subprocess
 
 import pytest
 from airflow.sdk import DAG
+from airflow.sdk.execution_time.context import OutletEventAccessors
 
+from airflow_ferry.assets import table_asset
 from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.operators.sync import DatabaseSyncOperator
 from airflow_ferry.operators.tables import copy_tables
@@ -17,6 +19,7 @@ from tests.support.programs import BIN, ROOT
 from tests.sync.support import rows
 
 ENDS = {"source_conn_id": "shop", "destination_conn_id": "warehouse"}
+TABLES = ("customers", "events", "orders")
 
 
 @pytest.fixture
@@ -43,11 +46,17 @@ def test_a_retry_appends_nothing_and_a_clear_does(warehouse, context):
 def test_the_manuals_task_reports_each_table(warehouse, context):
     with DAG("page") as dag:
         exec(*blocks("docs/sync.md"), {})
-    result = json.loads(json.dumps(dag.get_task("shop").execute(context)))
+    task, context["outlet_events"] = dag.get_task("shop"), OutletEventAccessors()
+    result = json.loads(json.dumps(task.execute(context)))
     assert result["tables"]["main.orders"]["destination_table"] == "main.orders"
     assert (result["rows_written"], len(rows(warehouse, "customers", "email")[0][0])) == (5, 64)
     parts = context["task_state_store"]["ferry_report_0"]["parts"]
-    assert [part["rows_written"] for part in parts] == [2, 1, 2]
+    assert [part["rows"] for part in parts] == [2, 1, 2]
+    lineage = task.get_openlineage_facets_on_complete(None)
+    for datasets in (lineage.inputs, lineage.outputs):
+        assert sorted(each.name.rpartition(".")[2] for each in datasets) == list(TABLES)
+    events = context["outlet_events"]
+    assert [events[table_asset("warehouse", t)].extra["row_count"] for t in TABLES] == [2, 1, 2]
 
 
 def test_the_manuals_command(shop, tmp_path):
@@ -85,7 +94,8 @@ def test_copy_tables_lists_parents_first_and_names_the_views(
 ):
     postgres.run("""
         CREATE TABLE z (id int PRIMARY KEY); CREATE TABLE a (z int REFERENCES z);
-        CREATE VIEW v AS TABLE z; CREATE MATERIALIZED VIEW m AS TABLE z; CREATE VIEW own AS TABLE z""")
+        CREATE VIEW v AS TABLE z; CREATE MATERIALIZED VIEW m AS TABLE z;
+        CREATE VIEW own AS TABLE z""")
     monkeypatch.setenv("AIRFLOW_CONN_SHOP", postgres.uri.replace("postgresql", "postgres"))
     with DAG("dag") as dag:
         copy_tables("all", schema="public", overrides={"own": {}}, strategy="replace", **ENDS)

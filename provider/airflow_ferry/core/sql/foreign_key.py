@@ -13,7 +13,7 @@ class ForeignKey:
     child: TableName
     parent: TableName
     columns: tuple[str, ...] = ()
-    """The child's, where the system needs them."""
+    """The child's."""
     referred: tuple[str, ...]
     """The parent's."""
     lets_rows_return: bool = False

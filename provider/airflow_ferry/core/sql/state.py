@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.sql.connections import is_denied
+from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.sql.writer import SqlWriter
 from airflow_ferry.core.tables.names import TableName, digest
 from airflow_ferry.core.tables.schema import Column, Schema
@@ -38,7 +39,8 @@ class State:
     """The entries of one table."""
 
     def __init__(self, writer: SqlWriter[Any], table: TableName) -> None:
-        self._writer, self._db, self._dialect = writer, writer.db, writer.dialect
+        self._writer, self._dialect = writer, writer.dialect
+        self._db: Database = writer.db
         self._owner = table.name
         self._table = table.sibling(TABLE)
         self._sql = self._dialect.qualified(self._table)

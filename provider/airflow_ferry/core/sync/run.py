@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 from uuid import uuid4
 
-from airflow_ferry.core.errors import ConfigError, FerryError, Option, SourceChanged
+from airflow_ferry.core.errors import ConfigError, FerryError, Option, SourceChanged, parts_of
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.mover.stop import run_stoppably
 from airflow_ferry.core.options import declarations
@@ -169,7 +169,8 @@ def _pointing_to_overrides() -> Iterator[None]:
         if named & (PER_TABLE - declarations(SyncOptions).keys()) and "overrides" not in named:
             hint = " A sync takes a table's own options in ", Option("overrides"), "."
             if isinstance(error, Misfit):
-                error.remedy = error.message[1:], hint
+                _place, *remedy = parts_of(error.message)
+                error.remedy = *remedy, hint
             else:
                 error.args = *error.args, hint
         raise

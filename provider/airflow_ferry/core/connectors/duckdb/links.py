@@ -10,6 +10,7 @@ import duckdb
 
 from airflow_ferry.core.connectors.duckdb.alterer import DuckDbAlterer
 from airflow_ferry.core.connectors.duckdb.database import DuckDbDatabase
+from airflow_ferry.core.connectors.duckdb.memory import MemoryLimit
 from airflow_ferry.core.sql.foreign_key import ForeignKey
 from airflow_ferry.core.sql.links import Links, orphaned
 from airflow_ferry.core.tables.names import TableName
@@ -30,6 +31,10 @@ class _Key(ForeignKey):
 
 
 class DuckDbLinks(Links[DuckDbDatabase]):
+    def __init__(self, db: DuckDbDatabase) -> None:
+        super().__init__(db)
+        self._alterer = DuckDbAlterer(db, MemoryLimit())  # Only asked how a table is defined.
+
     def keys(self, tables: Collection[TableName]) -> list[ForeignKey]:
         keys = [
             _Key(
@@ -75,7 +80,7 @@ class DuckDbLinks(Links[DuckDbDatabase]):
         return found
 
     def _remake(self, table: TableName, edit: Callable[[str], str], keys: Sequence[_Key]) -> None:
-        db, alterer, target = self.db, DuckDbAlterer(self.db), self.db.dialect.qualified(table)
+        db, alterer, target = self.db, self._alterer, self.db.dialect.qualified(table)
         creation = edit(alterer.creation(table))
         belongings = alterer.belongings(table, TablePlan(existing=None, schema=Schema(())))
         db.execute(f"CREATE TEMPORARY TABLE {_ASIDE} AS FROM {target}")

@@ -150,6 +150,7 @@ class MySqlSource(DivisibleSource):
                 connection.converter = converter
             for run in gathered(_pieces(result, as_bytes), BATCH_BYTES // 2):
                 yield batch_of(columns, _cast, pa.concat_batches(run).columns, declared)
+            del result  # Freeing it uses the connection, which another thread may have next.
 
     @contextmanager
     def reading(self) -> Iterator[Any]:

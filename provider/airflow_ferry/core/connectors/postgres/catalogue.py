@@ -14,13 +14,13 @@ from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 
-_BASE_TYPE = """(
+_BASE_TYPE = """CASE WHEN a.atttypid < 10000 THEN format_type(a.atttypid, a.atttypmod) ELSE (
     WITH RECURSIVE chain(type, modifier, depth) AS (
         SELECT a.atttypid, a.atttypmod, 0
         UNION ALL
         SELECT t.typbasetype, t.typtypmod, depth + 1
         FROM chain JOIN pg_type t ON t.oid = chain.type AND t.typtype = 'd')
-    SELECT format_type(type, modifier) FROM chain ORDER BY depth DESC LIMIT 1)"""
+    SELECT format_type(type, modifier) FROM chain ORDER BY depth DESC LIMIT 1) END"""
 
 # From version 18, a column can be NOT NULL NOT VALID, and hold nulls.
 _IS_NULLABLE = """NOT a.attnotnull OR EXISTS (

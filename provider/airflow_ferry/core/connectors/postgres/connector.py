@@ -43,7 +43,7 @@ class Postgres(SqlConnector):
         db = self.database(self.settings(is_source=False))
         writer = PostgresWriter(db)
         stages = PostgresSharedStages(writer, PostgresSource)
-        return SqlStore(writer, PostgresTypes(db), shared_stages=stages, links=PostgresLinks(db))
+        return SqlStore(writer, PostgresTypes(db), shared_stages=stages, links=writer.links)
 
     def change_log(self, options: LogOptions) -> ChangeLog:
         return PostgresLog(self._uri, self.settings(is_source=True), self._opener, options)

@@ -99,7 +99,7 @@ class PostgresSource(DivisibleSource, LineSource):
             return revisions.rewritten(self.db, self.table, columns, memo)
 
     def changed_rows(self, columns: Sequence[Column], tracing: Tracing) -> WrittenRows:
-        return WrittenRows(self, columns, tracing)
+        return WrittenRows(self, columns, tracing, self.ask)
 
     def expression(self, column: Column, native: bool) -> str:
         # The session keeps its own time zone, since the user's query or view may depend on it.
@@ -131,6 +131,10 @@ class PostgresSource(DivisibleSource, LineSource):
                 return ranges
         log.info("A writer is waiting for %s, so one thread reads it.", self.name)
         return []
+
+    def ask(self, select: str) -> list[tuple[Any, ...]]:
+        with self.reporting(), self._reader(select) as connection:
+            return self.db.execute(select, connection)
 
     def fetch(self, select: str, columns: Sequence[Column], native: bool) -> Part:
         db, natives = self.db, frozenset(str(column.native) for column in columns)
