@@ -86,6 +86,11 @@ class DbApiWriter(SqlWriter[DbApiDatabase]):
             super().update(table, columns, rows, on)
             return
         names = [self.dialect.quote(column.name) for column in columns]
+        if self.dialect.name == "mysql":  # There, each subquery would see the values set before it.
+            target = self.dialect.qualified(table)
+            sets = ", ".join(f"{target}.{name} = {ROW}.{name}" for name in names)
+            self.db.execute(f"UPDATE {target} JOIN {rows} ON {on} SET {sets}")
+            return
         sets = ", ".join(f"{name} = (SELECT {ROW}.{name} FROM {rows} WHERE {on})" for name in names)
         self.db.execute(
             f"UPDATE {self.dialect.qualified(table)} SET {sets}"

@@ -24,7 +24,7 @@ def refusals(location: Location, file: Location, options: LoadOptions) -> Iterat
         )
     if location.packing == "zip":
         yield f"Ferry reads zip files but writes none. Use .gz for {location}."
-    if options.strategy in ("merge", "delete+insert"):
+    if options.strategy in ("merge", "delete+insert", "mirror", "scd2"):
         instead = _instead_of_merge(location, options)
         if options.strategy == "delete+insert":
             instead = instead, " A folder, named with a slash at its end, takes it too."
