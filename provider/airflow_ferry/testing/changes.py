@@ -39,7 +39,8 @@ class ChangeSuite(ABC):
 
     def keyed(self, uri: Any, strategy: str, rows: Rows, **options: Any) -> tuple[int | None, ...]:
         """Load rows by their `id`, and return how many were inserted, updated and deleted."""
-        return counts(self.load(uri, [rows], strategy=strategy, primary_key="id", **options))
+        key = "id" if strategy != "replace" or "merge" in self.strategies else None
+        return counts(self.load(uri, [rows], strategy=strategy, primary_key=key, **options))
 
     def test_a_mirror_writes_every_change_and_nothing_else(self, uri: Any) -> None:
         if "mirror" not in self.strategies:

@@ -57,6 +57,8 @@ class DbApiDialect(Dialect):
     def literal(self, value: object) -> str:
         if isinstance(value, str):
             return exp.Literal.string(value).sql(self.quoting)
+        if isinstance(value, datetime) and self.name == "mysql":
+            value = value.replace(tzinfo=None)  # As its drivers do. MariaDB takes no offset.
         if isinstance(value, date) and self.name in _TYPED_TIME_LITERALS:
             return (
                 f"{'TIMESTAMP' if isinstance(value, datetime) else 'DATE'} {super().literal(value)}"
@@ -68,6 +70,9 @@ class DbApiDialect(Dialect):
             return None
         names = [self.quote(column.name) for column in columns]
         return nested("OR", [form.format(a=f"{one}.{n}", b=f"{other}.{n}") for n in names])
+
+    def update_target(self, table: str) -> str:
+        return f"{table}, (SELECT 1) ferry_one" if self.name == "mysql" else table
 
     def negated(self, condition: str) -> str:
         return f"({condition}) IS NOT TRUE" if self.name == "sqlite" else super().negated(condition)

@@ -8,10 +8,8 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
-
-import pyarrow as pa
 
 from airflow_ferry.core.connectors.postgres import catalogue
 from airflow_ferry.core.sql.changed_rows import FingerprintedRows
@@ -23,7 +21,6 @@ from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.tables.source import Part
 from airflow_ferry.core.tables.state import Entry
 from airflow_ferry.core.tables.window import Window
-from airflow_ferry.core.values.types import TEXT
 
 log = logging.getLogger(__name__)
 
@@ -76,8 +73,16 @@ class WrittenRows(FingerprintedRows):
     Where `xmin` cannot tell, as in a view, it goes by fingerprints.
     """
 
-    def __init__(self, source: DivisibleSource, columns: Sequence[Column], tracing: Tracing):
+    def __init__(
+        self,
+        source: DivisibleSource,
+        columns: Sequence[Column],
+        tracing: Tracing,
+        ask: Callable[[str], list[tuple[Any, ...]]],
+    ) -> None:
+        """:param ask: runs a query in the snapshot that the rows are read in."""
         super().__init__(source, columns, tracing)
+        self._ask = ask
         key = [column for column in columns if column.name in tracing.key]
         is_own = [column.name for column in key] == list(source.describe().primary_key)
         self._number = key[0] if is_own and len(key) == 1 and key[0].native in _INTEGERS else None
@@ -95,7 +100,7 @@ class WrittenRows(FingerprintedRows):
         self.hold()
         source, (low, high) = self.source, self._span
         there = f"({source.select([self._number])}) ferry_keys(id)"
-        self.tracing.rows = int(self._row(f"SELECT count(*) FROM {there}", 1)[0])
+        [(self.tracing.rows,)] = self._ask(f"SELECT count(*) FROM {there}")
         within = f"{there} WHERE id BETWEEN {low} AND {high}"
         # The planner takes `= 1` to be rare. Expecting more gaps, it would compile the query.
         gaps = f"""
@@ -137,23 +142,17 @@ class WrittenRows(FingerprintedRows):
         span = "NULL"
         if self._number:
             there = f"({source.select([self._number])}) ferry_keys(id)"
-            span = f"(SELECT json_build_array(min(id), max(id)) FROM {there})"
+            span = f"(SELECT json_build_array(min(id), max(id))::text FROM {there})"
         select = f"""
             SELECT {_PARTS}, {_SERVER}, txid_snapshot_xmin(s), txid_snapshot_xmax(s), {span}
             FROM pg_class c, txid_current_snapshot() s
             WHERE c.oid = {source.db.dialect.literal(source.relation)}::regclass"""
-        about, server, oldest, next_, ends = self._row(select, 5)
+        [(about, server, oldest, next_, ends)] = self._ask(select)
         (labels, parts), (low, high) = _parsed(about), _parsed(ends)
         if labels is None:
             return None
-        moment = {"epoch": digest(server, labels), "oldest": int(oldest), "next": int(next_)}
+        moment = {"epoch": digest(server, labels), "oldest": oldest, "next": next_}
         return {**moment, "parts": parts, "span": None if low is None else [low, high]}
-
-    def _row(self, select: str, width: int) -> list[Any]:
-        """As text, and in the snapshot that the rows are read in."""
-        [batch] = self.fetch(select, [Column(str(n), TEXT) for n in range(width)], False)
-        assert isinstance(batch, pa.RecordBatch)
-        return [values[0].as_py() for values in batch.columns]
 
 
 def checksum(db: Database, table: TableName) -> str | None:
