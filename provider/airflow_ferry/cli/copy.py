@@ -40,7 +40,7 @@ def command(source_uri: str, destination_uri: str, as_json: bool, **options: Any
     load = LoadOptions(**options, mask_key=mask_key())
     with _progress_bar() as show:
         stats = copy_table(source_uri, destination_uri, load, stop=stop, on_progress=show)
-    lines = stats.planned or [*stats.schema_changes, f"Copied {stats}."]
+    lines = stats.planned or [*stats.notes, f"Copied {stats}."]
     click.echo(json.dumps(stats.to_json()) if as_json else "\n".join(lines))
 
 

@@ -94,7 +94,8 @@ class Replica:
         """What a snapshot would do to the copy's columns."""
         with in_table(self._name):
             self.plan.for_snapshot(self.plan.match.incoming)
-        return rehearsal.altering(self.table, self.plan.table_plan)
+        yield from rehearsal.making(self.plan.match)
+        yield from rehearsal.altering(self.table, self.plan.table_plan)
 
     @property
     def has_changed(self) -> bool:
@@ -120,6 +121,7 @@ class Replica:
         self._snapshot = Pipeline(source, self._shaping, session.stop, on_progress)
         with in_table(self._name):
             plan.for_snapshot(self._snapshot.schema)
+            session.types.make(plan.match.columns)
         rows = CapturedRows(self._name, self._snapshot, plan.match)
         if plan.table_plan.is_new:  # Not staged, so that the store may write it into the table.
             self._steps.append(Step(Append(), rows))

@@ -12,6 +12,7 @@ from pyarrow import types as is_
 from airflow_ferry.core.diff import meanings
 from airflow_ferry.core.diff.meanings import Meaning, plain_text
 from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.values.arrays import with_items
 from airflow_ferry.core.values.text import each, to_json, to_text
 from airflow_ferry.core.values.types import TEXT, digits, is_exact_number, is_moment, is_number
 
@@ -63,6 +64,8 @@ class Pair:
     def spell(self, values: pa.Array, other: Column) -> pa.Array:
         """Each value as text that holds all of it, and as the other column would spell it."""
         type_ = values.type
+        if is_.is_list(type_) and other.item:  # JSON has no NaN, and no real's own digits.
+            values = with_items(values, to_text)
         if is_.is_nested(type_):
             return each(values, _nested)
         if is_.is_boolean(type_) and is_number(other.type):

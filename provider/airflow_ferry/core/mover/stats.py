@@ -43,6 +43,10 @@ class MoveStats:
     def has_skips(self) -> bool:
         return bool(self.source_errors or self.destination_errors)
 
+    @property
+    def notes(self) -> list[str]:
+        return [*self.schema_changes, *(f"Not carried over: {each}" for each in self.not_carried)]
+
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "rows_per_second": self.rows_per_second}
 

@@ -9,6 +9,7 @@ from airflow_ferry.core.ranges.catching_up import CaughtUp, catch_up, widened
 from airflow_ferry.core.ranges.staging import Manifest, StagedRanges
 from airflow_ferry.core.ranges.step import divisible_source, follow_plan, shape
 from airflow_ferry.core.tables.load.columns import ColumnMatch
+from airflow_ferry.core.tables.load.full_schema import finish_building
 from airflow_ferry.core.tables.load.rows import PipelineRows
 from airflow_ferry.core.tables.load.table_load import TableLoad
 from airflow_ferry.core.tables.load.watermark import Mark
@@ -34,6 +35,8 @@ def publish_ranges(load: TableLoad, staging_id: str) -> None:
         caught_up = catch_up(load, staging_id)
         load.widen |= widened(caught_up.receipts)
         load.retrying(partial(_publish, load, staged, caught_up))
+    elif load.options.full_schema:
+        load.retrying(partial(finish_building, load.store, [load.full_schema]))
     staged.drop()
 
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import pyarrow as pa
 
 from airflow_ferry.core.sql.alterer import Alterer
+from airflow_ferry.core.sql.builder import SqlBuilder
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.sql.dialect import ROW
 from airflow_ferry.core.sql.script import refuse_transaction_control
@@ -30,6 +31,7 @@ class SqlWriter(ABC, Generic[DatabaseT]):
         self.db, self.dialect = db, db.dialect
         self.alterer: Alterer[DatabaseT] = Alterer(db)
         """Changes the tables that are there."""
+        self.builder: SqlBuilder[DatabaseT] | None = None
 
     # Transactions
 

@@ -203,7 +203,7 @@ def _open_destination(
         "preoperator",
         "full_refresh",
     )
-    names += ("partition_by", "dry_run", "loaded_at_column", "min_rows")
+    names += ("partition_by", "dry_run", "full_schema", "loaded_at_column", "min_rows")
     unused: list[Message] = [Option(name) for name in names if getattr(options, name)]
     unused += map(Option, options.given("max_deleted"))
     unused += [Option("max_bad_rows")] * bool(options.max_bad_rows)

@@ -244,7 +244,7 @@ class CopyOptions(ReadOptions):
         flag="--schema-contract",
     )
     full_schema: bool = option(
-        "Give a new table the source's defaults, sequences, constraints and indexes too.",
+        "Give the copy its source's defaults, sequences, constraints and indexes too.",
         default=False,
         flag="--full-schema",
     )

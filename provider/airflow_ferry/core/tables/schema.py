@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_ferry.core.errors import ConfigError, Option, suggest
+from airflow_ferry.core.values import arrays
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.digits import Digits
 from airflow_ferry.core.values.misfit import attempt, in_column, refuse
@@ -54,6 +55,14 @@ class Column:
     """It may hold both text and bytes, as any column of SQLite may."""
     measure: Callable[[], Digits] | None = attribute(default=None, compare=False, repr=False)
     """Reads the source to find the digits of its numbers. A load's exact numbers have this."""
+    item: Column | None = attribute(default=None, compare=False, repr=False)
+    """What is within it, if its text is an SQL array in braces."""
+    as_list: Callable[[], pa.DataType | None] | None = attribute(
+        default=None, compare=False, repr=False
+    )
+    """Reads the source to find the list that holds every such array, if one does."""
+    user_type: object = attribute(default=None, compare=False, repr=False)
+    """What its database says of a type that a user made, for a store of the same family."""
 
     @classmethod
     def of_field(cls, field: pa.Field) -> Column:
@@ -90,6 +99,12 @@ class Column:
 
     def fit(self, values: pa.Array, given: Column) -> pa.Array:
         """Return the values of the column `given` as this one holds them, or raise `Misfit`."""
+        if (item := given.item) and values.type == TEXT and pa.types.is_list(self.type):
+            own, depth = arrays.shape_of(self.type)
+            values = arrays.with_items(
+                arrays.split(values, depth),
+                lambda texts: convert(convert(texts, item.type, asked=True), own),
+            )
         values = convert(values, self.type, asked=self.asked)
         # Bytes are counted at once, and no text has more characters than bytes.
         if (
@@ -143,11 +158,11 @@ def batch_of(
     columns: Sequence[Column], values_of: Callable[..., pa.Array], *alongside: Iterable[Any]
 ) -> pa.RecordBatch:
     """Call `values_of` for each column, as `map` would, and name that column in any `Misfit`."""
-    arrays = {}
+    named = {}
     for column, *others in zip(columns, *alongside, strict=True):
         with in_column(column.name):
-            arrays[column.name] = values_of(column, *others)
-    return pa.record_batch(arrays)
+            named[column.name] = values_of(column, *others)
+    return pa.record_batch(named)
 
 
 def arrays_in(batch: pa.RecordBatch, columns: Iterable[Column]) -> list[pa.Array]:

@@ -14,6 +14,7 @@ from airflow_ferry.core.interval import Bound
 from airflow_ferry.core.mover import NativeBatch
 from airflow_ferry.core.mover.stop import settle, start_thread
 from airflow_ferry.core.tables.changed_rows import Tracing
+from airflow_ferry.core.tables.design import Design
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.settling import Memo
@@ -151,6 +152,10 @@ class TableSource(ABC):
         The load sees for itself that a column has another type or place.
         """
         return [], {}
+
+    def design(self, family: str) -> Design | None:
+        """Its defaults, constraints and indexes, spelt for the stores of this family."""
+        return None
 
     def default_schema(self) -> str | None:
         """The schema that a table name without one is in."""

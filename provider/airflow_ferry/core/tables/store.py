@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar
 
 from airflow_ferry.core.errors import ConfigError, FerryError, Option
+from airflow_ferry.core.tables.design import Builder, Furnishing
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import LoadOptions
 from airflow_ferry.core.tables.plan import TablePlan as TablePlan
@@ -157,6 +158,8 @@ class Change(Generic[StageT]):
     steps: Sequence[Step[StageT]] = ()
     cleared: Sequence[str] = ()
     """Columns that become null in every row."""
+    furnishing: Furnishing | None = None
+    """Built after all changes' rows, by a store with a `builder`."""
     state: Callable[[StoredTable], Mapping[StateKey, Entry]] = lambda table: {}
     """Gets the changed table, and returns the entries to store. They may say what was written."""
     counts: Counts = field(default_factory=Counts)
@@ -191,6 +194,8 @@ class TableStore(ABC, Generic[StageT]):
     """None if it fits the rows to a table's columns itself, when it is given them."""
     rejects: Rejects | None = None
     """Its place for bad rows. Without one, they go to a second table if it `commits_together`."""
+    builder: Builder | None = None
+    """None unless it takes `full_schema`."""
     shared_stages: SharedStages[StageT] | None = None
     """None unless several connections and workers can stage rows for one change."""
 

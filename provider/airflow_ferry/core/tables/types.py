@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pyarrow as pa
 
-from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.values.types import TEXT
 
 
@@ -32,6 +34,18 @@ class TypeSystem:
     def can_retype(self, column: Column) -> bool:
         """Whether any column can become this one while all of its values are being replaced."""
         return True
+
+    def translated(self, schema: Schema, table: TableName, *, is_frozen: bool) -> Schema:
+        """A source's columns, with this store's names for the types that its users made."""
+        return schema
+
+    def is_complete(self, column: Column) -> bool:
+        """False if such a type holds less than its source's, and this load may not change it."""
+        return True
+
+    def make(self, columns: Sequence[Column], *, dry_run: bool = False) -> list[str]:
+        """Create or complete those types, and say how in sentences. This commits by itself."""
+        return []
 
     def adopt(self, column: Column) -> Column:
         """Refuse a column from another store of this family whose type is missing here."""

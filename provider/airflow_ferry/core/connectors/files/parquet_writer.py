@@ -103,7 +103,9 @@ class ParquetWriter(Writer):
 
 
 def _sized(column: Column) -> Column:
-    """Numbers without a precision get 38 digits if those will do, as many readers stop there."""
+    """Arrays become lists. Numbers get 38 digits if those will do, as many readers stop there."""
+    if column.as_list:
+        return replace(column, type=column.as_list() or column.type)
     if not (column.unbounded and column.measure):
         return column
     found = column.measure()

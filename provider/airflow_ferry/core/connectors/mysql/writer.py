@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from airflow_ferry.core.connectors.mysql import bulk, children, layout
 from airflow_ferry.core.connectors.mysql.alterer import MySqlAlterer
+from airflow_ferry.core.connectors.mysql.builder import MySqlBuilder
 from airflow_ferry.core.connectors.mysql.database import MySqlDatabase
 from airflow_ferry.core.connectors.mysql.script import ScriptRunner
 from airflow_ferry.core.errors import ConfigError, Option
@@ -30,7 +31,7 @@ class MySqlWriter(SqlWriter[MySqlDatabase]):
 
     def __init__(self, db: MySqlDatabase) -> None:
         super().__init__(db)
-        self.alterer = MySqlAlterer(db)
+        self.alterer, self.builder = MySqlAlterer(db), MySqlBuilder(db)
         self._scripts = ScriptRunner(db)
 
     # Transactions

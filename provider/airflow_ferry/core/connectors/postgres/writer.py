@@ -12,17 +12,19 @@ import pyarrow as pa
 
 from airflow_ferry.core.connectors.postgres import binary, catalogue, sequences
 from airflow_ferry.core.connectors.postgres.alterer import PostgresAlterer
+from airflow_ferry.core.connectors.postgres.builder import PostgresBuilder
 from airflow_ferry.core.connectors.postgres.connections import is_in_transaction
 from airflow_ferry.core.connectors.postgres.copy import BINARY_HEADER, BINARY_TRAILER, copy_in
 from airflow_ferry.core.connectors.postgres.database import PostgresDatabase
 from airflow_ferry.core.connectors.postgres.encoding import Encoding
 from airflow_ferry.core.connectors.postgres.links import PostgresLinks
+from airflow_ferry.core.connectors.postgres.locks import lock_key
 from airflow_ferry.core.connectors.postgres.types import with_array_literals
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.mover import NativeBatch
 from airflow_ferry.core.sql.stage import Stage, among
 from airflow_ferry.core.sql.writer import SqlWriter
-from airflow_ferry.core.tables.names import TableName, digest
+from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.values.lines import to_lines
 from airflow_ferry.core.values.text import to_text
@@ -36,6 +38,7 @@ class PostgresWriter(SqlWriter[PostgresDatabase]):
     def __init__(self, db: PostgresDatabase) -> None:
         super().__init__(db)
         self.alterer = PostgresAlterer(db, self.lock_out_readers)
+        self.builder = PostgresBuilder(db, self.lock_out_readers)
         self.links = PostgresLinks(db)
         self._can_upsert: dict[tuple[TableName, int], bool] = {}
         """What this transaction has found, for a table and a number of its columns."""
@@ -46,7 +49,7 @@ class PostgresWriter(SqlWriter[PostgresDatabase]):
         self._can_upsert.clear()
         self.db.join_transaction()
         for table in sorted(tables, key=str):
-            lock = f"SELECT pg_try_advisory_xact_lock({_lock_key(table)})"
+            lock = f"SELECT pg_try_advisory_xact_lock({lock_key(table)})"
             self.db.wait_for(f"another load of {table}", lambda: self.db.execute(lock)[0][0])  # noqa: B023
 
     def follow_log(self) -> None:
@@ -192,7 +195,7 @@ class PostgresWriter(SqlWriter[PostgresDatabase]):
             self.db.execute(f"CREATE TEMPORARY TABLE {name} ({definitions}) ON COMMIT DROP")
             return name
         name = self.dialect.qualified(stage.name)
-        self.db.execute(f"SELECT pg_advisory_xact_lock({_lock_key(stage.name)})")
+        self.db.execute(f"SELECT pg_advisory_xact_lock({lock_key(stage.name)})")
         # Other writers see it only once it is committed.
         with nullcontext(self.db.session) if is_own else self.db.connection() as connection:
             self.db.execute(f"CREATE UNLOGGED TABLE {name} ({definitions})", connection)
@@ -225,7 +228,7 @@ class PostgresWriter(SqlWriter[PostgresDatabase]):
 
     def _drop_if_free(self, stage: TableName) -> None:
         # It may be another role's, or be held by a writer that has yet to notice its client's end.
-        attempt = f"BEGIN; SELECT pg_try_advisory_xact_lock({_lock_key(stage)})"
+        attempt = f"BEGIN; SELECT pg_try_advisory_xact_lock({lock_key(stage)})"
         drop = f"SET LOCAL lock_timeout = '5s'; DROP TABLE {self.dialect.qualified(stage)}; COMMIT"
         with self.db.connection() as connection, suppress(psycopg.Error):
             if self.db.execute(attempt, connection)[0][0]:
@@ -252,7 +255,3 @@ class PostgresWriter(SqlWriter[PostgresDatabase]):
             return True
 
         self.db.wait_for(f"the readers of {tables[0]}" + " and others" * (len(tables) > 1), attempt)
-
-
-def _lock_key(table: TableName) -> int:
-    return int(digest("ferry", table.schema, table.name, length=15), 16)

@@ -24,6 +24,7 @@ from airflow_ferry.core.mover import (
 )
 from airflow_ferry.core.mover.formats import in_format
 from airflow_ferry.core.tables.files import FileRows
+from airflow_ferry.core.tables.load.lists import list_types
 from airflow_ferry.core.tables.load.masking import MaskedSource, Masks
 from airflow_ferry.core.tables.load.reading import as_read, read
 from airflow_ferry.core.tables.load.selection import Selection
@@ -255,12 +256,24 @@ class Pipeline:
         column = replace(self._typed(declared), name=self.renamed(declared.name))
         if column.unbounded or is_exact_number(column.type):
             return replace(column, measure=partial(self.survey.digits, declared.name))
+        if column.item and declared.name not in as_list(self.options.partition_by):
+            return replace(column, as_list=lambda: self._lists[declared.name])
         return column
+
+    @cached_property
+    def _lists(self) -> dict[str, pa.DataType | None]:
+        arrays = [column for column in self._declared.columns if self._typed(column).item]
+        return list_types(arrays, self._values_of([column.name for column in arrays]))
 
     def _numbers(self, name: str) -> Generator[pa.RecordBatch, None, None]:
         """The values of one column, and of all those that have no precision."""
+        known = self._declared.columns
+        return self._values_of(
+            [c.name for c in known if c.name == name or self._typed(c).unbounded]
+        )
+
+    def _values_of(self, names: Sequence[str]) -> Generator[pa.RecordBatch, None, None]:
         declared, window = self._declared.columns, self._window_of(self._table)
-        names = [c.name for c in declared if c.name == name or self._typed(c).unbounded]
         columns = [
             c.as_text() if c.unbounded else as_read(c, self._typed(c))
             for c in declared

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from airflow_ferry.core.tables.load.columns import ColumnMatch
 from airflow_ferry.core.tables.load.pipeline import Pipeline
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.plan import TablePlan
@@ -30,6 +31,10 @@ def reading(pipeline: Pipeline) -> Iterator[str]:
         yield f"Would mask {column} with {mask.method}."
     if options.preoperator:
         yield "Would first run the preoperator, whose effect is not shown here."
+
+
+def making(match: ColumnMatch) -> Iterator[str]:
+    return (f"Schema change: {each}" for each in match.types.make(match.columns, dry_run=True))
 
 
 def altering(table: TableName, plan: TablePlan) -> Iterator[str]:

@@ -15,6 +15,7 @@ from airflow_ferry.core.tables.load import keys, rehearsal, stamped
 from airflow_ferry.core.tables.load.columns import ColumnMatch
 from airflow_ferry.core.tables.load.file_steps import FileSteps
 from airflow_ferry.core.tables.load.filled import FilledColumns
+from airflow_ferry.core.tables.load.full_schema import FullSchema, finish_building
 from airflow_ferry.core.tables.load.guards import Guards, check_min_rows
 from airflow_ferry.core.tables.load.healing import HealingMatch
 from airflow_ferry.core.tables.load.pipeline import Pipeline
@@ -71,6 +72,7 @@ class TableLoad:
         if self.options.is_append and self.options.load_id and store.capabilities.keeps_receipts:
             self.receipt = StateKey(RECEIPT, self.options.load_id)
         self._on_commit, self._files = on_commit, FileSteps(store, pipeline)
+        self.full_schema = FullSchema(store, pipeline)
         self._sees_state = True
         self._altered: list[str] = []
         self._had_rows = False
@@ -87,7 +89,11 @@ class TableLoad:
         return self.store.table(self._name)
 
     def run(self) -> None:
-        self.retrying(self.rehearse if self.options.dry_run else self._load)
+        def work() -> None:
+            with self.full_schema.alone(self._name):
+                (self.rehearse if self.options.dry_run else self._load)()
+
+        self.retrying(work)
 
     def retrying(self, work: Callable[[], T]) -> T:
         """Do the work in a session of the store, and again whenever its plan does not hold."""
@@ -130,6 +136,7 @@ class TableLoad:
                 (Option("incremental_key"), " needs ", Option("interval_start"), " or "),
                 (Option("interval_end"), "."),
             )
+        self._altered += self.full_schema.begin(self.table)
         self._files.choose(self.table)  # Before the preoperator, which may empty the table.
 
     def is_done(self) -> bool:
@@ -150,7 +157,7 @@ class TableLoad:
         store, table = self.store, self.table.name
         store.prepare(table)
         remembers = self.receipt or self.pipeline.masks or self.options.new_files_only
-        if remembers or Watermark.applies(self.pipeline):
+        if remembers or self.options.full_schema or Watermark.applies(self.pipeline):
             store.prepare_state(table)
         elif (self._tracks_columns or self._reconciling) and not store.prepare_state(
             table, is_needed=False
@@ -223,6 +230,9 @@ class TableLoad:
         strategy = self._strategy(match, filled)
         strategy = stamped.completed(strategy, match, self.pipeline, self.store.capabilities)
         guards = Guards(self.table, strategy, self.pipeline, is_new=plan.existing is None)
+        furnishing = self.full_schema.furnishing(self.table, plan.schema, is_new=plan.is_new)
+        if not self.options.dry_run:
+            self._altered += match.types.make(match.columns)
 
         def state(table: StoredTable) -> dict[StateKey, Entry]:
             changes = dict.fromkeys([*self._altered, *plan.sentences(table.name)])
@@ -232,6 +242,7 @@ class TableLoad:
                 entries |= (marks := watermark.entries(table, newness, match.columns))
                 if marks and watermark.reached:
                     self.pipeline.stats.watermark = to_stored(watermark.reached.highest)
+            entries |= self.full_schema.entries()
             run = dated({"source": self.pipeline.identity})  # For `ferry state`.
             return {key: entry | run for key, entry in entries.items()} | masks.entries()
 
@@ -243,6 +254,7 @@ class TableLoad:
             plan=plan,
             steps=[Step(strategy, rows)],
             cleared=filled.cleared if filled else (),
+            furnishing=furnishing,
             state=state,
             counts=guards.counts,
             on_commit=self._committing,
@@ -263,7 +275,9 @@ class TableLoad:
                 planned += rehearsal.writing(self._unmatched_change(existing), strategy, set())
             elif pipeline.schema.columns or existing:
                 match = self.match(existing)
+                planned += rehearsal.making(match)
                 planned += rehearsal.writing(self.change(match, None), strategy, match.widenable)
+                planned += self.full_schema.rehearsal()
         except NotYetMasked as found:
             names = ", ".join(found.options.masks or ())
             planned.append(f"Would first mask the values that {found.table} has in {names}.")
@@ -287,6 +301,7 @@ class TableLoad:
             self.prepare()
             store.lock(self._files.tables(self.table.name))
         if self.is_done():
+            finish_building(store, [self.full_schema])
             return
         for script in scripts:
             store.run_sql(script)
