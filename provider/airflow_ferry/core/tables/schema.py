@@ -57,7 +57,7 @@ class Column:
     """Reads the source to find the digits of its numbers. A load's exact numbers have this."""
     item: Column | None = attribute(default=None, compare=False, repr=False)
     """What is within it, if its text is an SQL array in braces."""
-    as_list: Callable[[], pa.DataType | None] | None = attribute(
+    find_list: Callable[[], pa.DataType | None] | None = attribute(
         default=None, compare=False, repr=False
     )
     """Reads the source to find the list that holds every such array, if one does."""

@@ -104,8 +104,8 @@ class ParquetWriter(Writer):
 
 def _sized(column: Column) -> Column:
     """Arrays become lists. Numbers get 38 digits if those will do, as many readers stop there."""
-    if column.as_list:
-        return replace(column, type=column.as_list() or column.type)
+    if column.find_list:
+        return replace(column, type=column.find_list() or column.type)
     if not (column.unbounded and column.measure):
         return column
     found = column.measure()

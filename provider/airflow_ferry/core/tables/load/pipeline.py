@@ -257,7 +257,7 @@ class Pipeline:
         if column.unbounded or is_exact_number(column.type):
             return replace(column, measure=partial(self.survey.digits, declared.name))
         if column.item and declared.name not in as_list(self.options.partition_by):
-            return replace(column, as_list=lambda: self._lists[declared.name])
+            return replace(column, find_list=lambda: self._lists[declared.name])
         return column
 
     @cached_property
