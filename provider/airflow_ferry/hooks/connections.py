@@ -69,7 +69,7 @@ def for_connection(conn_id: str, role: str = "") -> str:
 
 def mask_key(conn_id: str | None) -> str | None:
     """The key of `hmac` masks, which is a connection's password. Airflow hides that in logs."""
-    return _look_up(conn_id, f"connection {conn_id!r}").password if conn_id else None
+    return _look_up(conn_id, f"connection {redact(conn_id)!r}").password if conn_id else None
 
 
 def mask_secrets(secrets: Iterable[str]) -> None:
