@@ -53,6 +53,9 @@ def kind_of(native: str | None) -> str:
 
 def column_of(name: str, native: str, base: str) -> Column:
     """`base` is the type under a domain. What Arrow has no type for travels as text."""
+    if base.endswith("[]"):
+        item = None if base == "box[]" else column_of("", base[:-2], base[:-2])  # Its `;` differs.
+        return Column(name, TEXT, native=native, item=item)
     kind = kind_of(base)
     numbers = [int(n) for n in re.findall(r"(?<=[(,])-?\d+(?=[,)])", base)]
     column = Column(name, _TYPES.get(kind, TEXT), native=native)

@@ -40,11 +40,11 @@ def counters_of(db: Database, table: TableName) -> list[Counter]:
     return [Counter(*row) for row in rows]
 
 
-def advance(db: Database, table: TableName, counter: Counter) -> None:
-    """Put a sequence past its column's values, in whole steps and never back."""
+def advance(db: Database, table: TableName, counter: Counter, past: int | None = None) -> None:
+    """Put a sequence past a number, or else its column's values, in whole steps and never back."""
     sequence, step = db.dialect.literal(counter.sequence), counter.increment
     end = f"{'max' if step > 0 else 'min'}({db.dialect.quote(counter.column)})::bigint"
-    farthest = f"(SELECT {end} FROM {db.dialect.qualified(table)})"
+    farthest = f"(SELECT {end} FROM {db.dialect.qualified(table)})" if past is None else str(past)
 
     def value(expression: str) -> int | None:
         return db.execute(f"SELECT {expression}")[0][0]  # type: ignore[no-any-return]
@@ -59,6 +59,8 @@ def advance(db: Database, table: TableName, counter: Counter) -> None:
             if steps > _MOST_STEPS:
                 value(f"setval({sequence}, {last + steps * step})")
             elif steps > 0:
+                if counter.cache > 1:  # Steps among this session's own numbers would not count.
+                    db.execute("DISCARD SEQUENCES")
                 value(f"count(nextval({sequence})) FROM generate_series(1, {steps})")
     except db.errors as error:
         db.execute("ROLLBACK TO counting")

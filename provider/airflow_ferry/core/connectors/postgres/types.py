@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -13,9 +16,13 @@ import pyarrow.compute as pc
 
 from airflow_ferry.core.connectors.postgres.columns import PLAIN_TEXT, column_for, kind_of
 from airflow_ferry.core.connectors.postgres.holding import holding_both
-from airflow_ferry.core.errors import Option
+from airflow_ferry.core.connectors.postgres.type_maker import TypeMaker
+from airflow_ferry.core.connectors.postgres.type_places import Placed
+from airflow_ferry.core.errors import Message, Option
+from airflow_ferry.core.sql.alterer import as_script
 from airflow_ferry.core.sql.database import Database
-from airflow_ferry.core.tables.schema import Column
+from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.types import TypeSystem
 from airflow_ferry.core.values.lines import joined
 from airflow_ferry.core.values.misfit import Misfit, refuse
@@ -28,7 +35,7 @@ class PostgresTypes(TypeSystem):
     family = "postgres"
 
     def __init__(self, db: Database) -> None:
-        self._db = db
+        self._db, self._maker = db, TypeMaker(db)
 
     def column_for(self, column: Column, *, is_key: bool) -> Column:
         return column_for(column)
@@ -36,12 +43,25 @@ class PostgresTypes(TypeSystem):
     def holding_both(self, column: Column, there: Column) -> Column | None:
         return holding_both(column, there)
 
+    def translated(self, schema: Schema, table: TableName, *, is_frozen: bool) -> Schema:
+        if not any(column.user_type for column in schema.columns):
+            return schema
+        columns = self._maker.translated(schema.columns, table, is_frozen=is_frozen)
+        return replace(schema, columns=columns)
+
+    def is_complete(self, column: Column) -> bool:
+        return not (column.user_type and self._maker.withheld(column))
+
+    def make(self, columns: Sequence[Column], *, dry_run: bool = False) -> list[str]:
+        return self._maker.sentences(columns) if dry_run else self._maker.make(columns)
+
     def adopt(self, column: Column) -> Column:
-        db = self._db
-        found = f"SELECT to_regtype({db.dialect.literal(column.native)})"
-        if not db.recall.once(found, lambda: db.execute(found))[0][0]:
-            reason = f"its type {column.native} has yet to be created in {db.name}"
-            raise Misfit(reason, column=column.name)
+        db, placed = self._db, column.user_type
+        for native in placed.needs if isinstance(placed, Placed) else [column.native]:
+            found = f"SELECT to_regtype({db.dialect.literal(native)})"
+            if not db.recall.once(found, partial(db.execute, found))[0][0]:
+                reason = f"its type {native} has yet to be created in {db.name}"
+                raise Misfit(reason, column=column.name)
         return column
 
     def check(self, values: pa.Array, column: Column) -> None:
@@ -71,23 +91,36 @@ class PostgresTypes(TypeSystem):
         elif kind not in PLAIN_TEXT and not column.meaning:
             # The server reads these itself, and some of its types round or cut without a word.
             distinct = with_array_literals(values.drop_null().unique(), column)
-            printed = pa.array(self._echo(distinct.to_pylist(), str(column.native)), pa.string())
+            printed = pa.array(self._echo(distinct.to_pylist(), column), pa.string())
             is_changed = pc.not_equal(distinct, printed)
             if is_changed.true_count:
                 became = printed.filter(is_changed)[0].as_py()
                 refuse(distinct, is_changed, f"would become {became[:60]!r} as {column.native}")
 
-    def _echo(self, texts: list[str], native: str) -> list[str]:
-        """Have the server read texts as a type, and print them again."""
+    def _echo(self, texts: list[str], column: Column) -> list[str]:
+        """Have the server read texts as a column's type, and print them again."""
+        native = str(column.native)
         query = f"SELECT format('%%s', t::{native.replace('%', '%%')}) FROM unnest(%s::text[]) t"
         with self._db.connection() as connection:
             self._db.execute("BEGIN", connection)
             try:
                 return [printed for (printed,) in connection.execute(query, [texts])]
             except psycopg.DataError as error:
-                raise Misfit(str(error.diag.message_primary)) from None
+                remedy = self._remedy(column)
+                raise Misfit(str(error.diag.message_primary), remedy=remedy) from None
             except psycopg.errors.UndefinedObject:  # A preoperator's type, not yet committed.
                 return texts
+
+    def _remedy(self, column: Column) -> Message | None:
+        if not (statements := self._maker.withheld(column)):
+            return None
+        return (
+            (
+                "Ferry changes a type only as its owner, and with ",
+                Option("schema_contract", "evolve"),
+            ),
+            f". To do it by hand: {as_script(statements)}",
+        )
 
 
 def with_array_literals(text: pa.Array, column: Column) -> pa.Array:
