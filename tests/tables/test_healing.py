@@ -24,9 +24,8 @@ def source(new_database):
 
 def make(db, columns, *rows):
     """SQLite has no ALTER for most migrations, so its users make the table again."""
-    db.run(
-        f"DROP TABLE IF EXISTS t; CREATE TABLE t ({columns}); INSERT INTO t VALUES {', '.join(rows)}"
-    )
+    db.run(f"DROP TABLE IF EXISTS t; CREATE TABLE t ({columns})")
+    db.run(f"INSERT INTO t VALUES {', '.join(rows)}")
 
 
 def follow_advice(db, failure):
@@ -256,9 +255,9 @@ def test_views_are_made_again_as_they_were(postgres, db, load):
         ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO PUBLIC""")
     db.run("""GRANT SELECT ON "over all" TO pg_monitor""")
     before = db.run(VIEWS)
-    postgres.run(
-        "ALTER TABLE t ALTER v TYPE bigint USING 5e9, DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, v)"
-    )
+    postgres.run("""
+        ALTER TABLE t ALTER v TYPE bigint USING 5e9;
+        ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, v)""")
     load(postgres, db, strategy="merge")
     assert db.run(VIEWS) == before
     assert db.run('SELECT * FROM over, "over all"') == [(1, 5 * 10**9, "50%;", 5 * 10**9)]
@@ -331,7 +330,8 @@ def test_sqlite_makes_a_table_again_with_all_that_belongs_to_it(source, new_data
             "v, w" INT /* a, b */ DEFAULT (1 + 2) CHECK ("v, w" IS NOT NULL), twice AS (id * 2));
         CREATE TABLE child (id REFERENCES t); CREATE TABLE log (id); CREATE INDEX i ON t ("v, w");
         CREATE TRIGGER logging AFTER INSERT ON t BEGIN INSERT INTO log VALUES (new.id); END;
-        INSERT INTO t (id) VALUES (1), (9); DELETE FROM t WHERE id = 9; INSERT INTO child VALUES (1)""")
+        INSERT INTO t (id) VALUES (1), (9); DELETE FROM t WHERE id = 9;
+        INSERT INTO child VALUES (1)""")
     for type_, value in (("int", 2), ("text", "'x'")):
         make(source, f'id int PRIMARY KEY, "v, w" {type_}', f"(2, {value})")
         load(source, db, strategy="merge")

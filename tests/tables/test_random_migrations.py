@@ -51,7 +51,8 @@ class Shop:
         columns = ", ".join(f"{name} {type_} NOT NULL" for name, type_ in self.columns.items())
         self.run(f"""
             CREATE TYPE mood AS ENUM ('sad', 'glad');
-            CREATE TABLE t (id int PRIMARY KEY, uid int, code varchar(9), stamp timestamp, {columns})""")
+            CREATE TABLE t (id int PRIMARY KEY, uid int, code varchar(9), stamp timestamp,
+                {columns})""")
         self.insert(4)
 
     def run(self, sql):
@@ -68,9 +69,8 @@ class Shop:
         for _ in range(rows):
             n, values = self.values()
             values |= {self.key: n, "uid": n, "code": f"'c{n}'"}
-            self.run(
-                f"INSERT INTO t ({', '.join(values)}) VALUES ({', '.join(map(str, values.values()))})"
-            )
+            row = ", ".join(map(str, values.values()))
+            self.run(f"INSERT INTO t ({', '.join(values)}) VALUES ({row})")
 
     def write(self):
         self.insert(2)

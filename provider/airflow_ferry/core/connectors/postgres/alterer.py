@@ -11,6 +11,7 @@ from pyarrow import types as is_
 from airflow_ferry.core.connectors.postgres import catalogue
 from airflow_ferry.core.connectors.postgres.connections import is_in_transaction
 from airflow_ferry.core.connectors.postgres.database import PostgresDatabase
+from airflow_ferry.core.connectors.postgres.type_maker import TypeMaker
 from airflow_ferry.core.connectors.postgres.views import Views, views_over
 from airflow_ferry.core.sql.alterer import Alterer, as_script
 from airflow_ferry.core.sql.mark import mark, remarked
@@ -42,6 +43,7 @@ class PostgresAlterer(Alterer[PostgresDatabase]):
         is_nested = is_in_transaction(db.session)
         db.execute("SAVEPOINT converting" if is_nested else "BEGIN")
         try:
+            TypeMaker(db).try_out(column)
             return not db.first(f"SELECT 1 FROM {self.dialect.qualified(table)} WHERE {differs}")
         except (psycopg.DataError, psycopg.IntegrityError, psycopg.errors.UndefinedObject):
             return False

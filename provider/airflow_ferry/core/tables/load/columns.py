@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyarrow import types as is_
 
 from airflow_ferry.core.errors import ConfigError, Message, Option
-from airflow_ferry.core.tables.load import decimals
+from airflow_ferry.core.tables.load import decimals, lists
 from airflow_ferry.core.tables.load.retyping import Retyping
 from airflow_ferry.core.tables.plan import TablePlan
 from airflow_ferry.core.tables.schema import Column, Schema
@@ -49,6 +49,7 @@ class ColumnMatch:
     ) -> None:
         assert store.types is not None
         self.types, self.table = store.types, table.name
+        incoming = self.types.translated(incoming, table.name, is_frozen=not evolve)
         self.incoming, self.existing = incoming, existing
         self._store_name, self._stored = store.name, table
         self.columns: list[Column] = []
@@ -63,7 +64,8 @@ class ColumnMatch:
         for given in incoming.columns:
             column = self._place(given, given.name in widen)
             self.columns.append(column)
-            if trusted and self._is_native(given) and given.native == column.native:
+            is_same = self._is_native(given) and given.native == column.native
+            if trusted and is_same and self.types.is_complete(column):
                 self._verbatim.add(column.name)
 
     @property
@@ -204,6 +206,8 @@ class ColumnMatch:
         column, is_key = self._own(given), given.name in self.incoming.primary_key
         if self._is_native(given):
             column = self.types.adopt(column)
+        elif given.item and not is_key:
+            column = lists.new_column(self.types, given) or column
         elif (
             given.measure and _lacks_decimal(given, column) and (self._evolve or not self.existing)
         ):

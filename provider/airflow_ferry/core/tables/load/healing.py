@@ -171,6 +171,8 @@ class HealingMatch(ColumnMatch):
         own, is_migrated = self._own(given), given.name in self._migrated
         if own.native == there.native or is_.is_null(given.type) or is_.is_null(there.type):
             return super()._place(given, widen)
+        if given.item and is_.is_list(there.type):
+            return self._listed(given, there, widen)
         both = self.types.holding_both(own, there)
         if both and both.native == there.native:
             return there
@@ -198,6 +200,17 @@ class HealingMatch(ColumnMatch):
                 f" column the source's type: {by_hand}",
             )
         return column
+
+    def _listed(self, given: Column, there: Column, widen: bool) -> Column:
+        """An array's list becomes text only if no old row would stay in it, spelt otherwise."""
+        if not widen:
+            self._narrow.add(given.name)
+        if not ((widen or given.name in self._migrated) and self._is_own):
+            return there
+        new = self._fresh(given)
+        if new.native == there.native or not (is_.is_list(new.type) or self._rewrites):
+            return there
+        return self._retyping.give(there, new, may_lose_values=self._rewrites) or there
 
     def _has_grown(self, given: Column, there: Column) -> bool:
         has_digits = given.fraction is not None and given.fraction <= (there.fraction or 0)
