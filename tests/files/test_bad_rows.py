@@ -6,14 +6,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from airflow_ferry.core.connectors.files import Files
 from airflow_ferry.core.connectors.files.location import Location
 from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.tables.copy import copy_table
 from airflow_ferry.core.tables.options import LoadOptions
 from tests.files.drops import DATABASES, Drop, ids, store_of
 from tests.files.support import table_of
-from tests.files.test_object_stores import bucket, s3  # noqa: F401
 from tests.support.embedded import DuckDbFile, SqliteFile
 
 NUMBER = {"column_types": {"n": "integer"}}
@@ -180,6 +178,14 @@ def test_a_later_mask_clears_earlier_rejects(drop, db, tmp_path):
     assert json.loads(kept.read_text())["content"] is None
 
 
+def test_a_name_too_long_for_rejects_matters_only_if_they_are_asked_for(drop, postgres):
+    drop.put("a.csv", "id,ssn\n1,secret\n")
+    options = {"destination_table": "t" * 60, "strategy": "replace", "masks": {"ssn": "sha256"}}
+    copy_table(drop.uri(), postgres.uri, LoadOptions(**options))
+    with pytest.raises(ConfigError, match="_rejects"):
+        copy_table(drop.uri(), postgres.uri, LoadOptions(max_bad_rows=1, **options))
+
+
 def test_a_transform_gets_only_the_lines_that_parse(drop, db):
     drop.put("a.csv", "id,n\n1,1\n2\n3,3\n")
     drop.load(db, max_bad_rows=1, transform=lambda rows: [{"id": row["id"]} for row in rows])
@@ -205,18 +211,6 @@ def test_a_file_or_a_folder_gets_a_file_of_rejects(drop, tmp_path, end, place):
     [kept] = (tmp_path / place).iterdir()
     row = json.loads(kept.read_text())
     assert (row["file"], row["line"], row["column_name"]) == (str(file), 3, "n")
-
-
-@pytest.mark.servers
-def test_an_object_store_gets_a_file_of_rejects(bucket):  # noqa: F811
-    (bucket / "a.csv").write_bytes(b"id,n\n1,1\n2,x\n")
-    source, folder = (
-        Files.on(bucket.fs, f"{bucket.path}/{n}", {"format": "csv"}) for n in ("a.csv", "t/")
-    )
-    copy_table(source, folder, LoadOptions(strategy="append", max_bad_rows=1, **NUMBER))
-    [kept] = (bucket / "t/_rejects").iterdir()
-    assert json.loads(kept.read_bytes())["line"] == 3
-    assert table_of(folder).to_pylist() == [{"id": 1, "n": 1}]
 
 
 def test_no_place_for_rejects_is_refused(drop, db):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from airflow_ferry.core.connectors.files import Files, csv_source
+from airflow_ferry.core.connectors.files import csv_source
 from airflow_ferry.core.connectors.files.drop_folder import Listed
 from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.mover import StopSignal
@@ -21,7 +21,6 @@ from airflow_ferry.core.tables.load import file_record
 from airflow_ferry.core.tables.options import LoadOptions
 from tests.files.drops import DATABASES, Drop, ids, store_of
 from tests.files.support import table_of
-from tests.files.test_object_stores import bucket, s3  # noqa: F401
 from tests.support.embedded import SqliteFile
 
 NEW = LoadOptions(destination_table="t", strategy="append", new_files_only=True)
@@ -324,6 +323,14 @@ def test_a_dry_run_records_nothing_and_min_rows_can_ask_for_files(drop, db):
         drop.load_new(db, min_rows=1)
 
 
+def test_nothing_new_for_a_partitioned_folder_with_stamps(drop, tmp_path):
+    lake = store_of("folder", None, tmp_path)
+    options = {"partition_by": "v", "loaded_at_column": "at", "filename_column": "file"}
+    drop.put("a.csv", "id,v\n1,a\n2,b\n")
+    assert [drop.load_new(lake, **options) for _ in range(2)] == [2, 0]
+    assert len(list(lake.path.glob("t/v=*/*.parquet"))) == 2
+
+
 def test_filename_column(drop):
     files = [str(drop.put(name, "id,v\n1,a\n")) for name in ("a.csv", "b.csv")]
     table = table_of(drop.uri(), filename_column="file", include_columns="id")
@@ -358,25 +365,3 @@ def test_ends_that_cannot_take_part_are_refused(drop, db, tmp_path):
     for name, value in (("filename_column", "f"), ("flatten", True), ("max_bad_rows", 1)):
         with pytest.raises(ConfigError, match=f"{name} is for files"):
             copy_table([[{"id": 1}]], db.uri, LoadOptions(destination_table="t", **{name: value}))
-
-
-@pytest.mark.servers
-def test_an_object_store(bucket, db):  # noqa: F811
-    def load(**options):
-        files = Files.on(bucket.fs, f"{bucket.path}/in/*.csv", {"settle": "0", **options})
-        return copy_table(files, db.uri, NEW).rows_written
-
-    assert load() == 0
-    (bucket / "in/a.csv").write_bytes(b"id,v\n1,a\n")
-    assert (load(), load()) == (1, 0)
-    (bucket / "in/a.csv").write_bytes(b"id,v\n1,a\n")
-    (bucket / "in/b.csv").write_bytes(b"id,v\n2,b\n")
-    assert load() == 1
-    bucket.fs.mv(f"{bucket.path}/in/b.csv", f"{bucket.path}/in/c.csv")
-    assert load(duplicates="skip") == 0
-    (bucket / "in/a.csv").write_bytes(b"id,v\n1,z\n")
-    with pytest.raises(FerryError, match=r"in/a\.csv has changed"):
-        load()
-    assert ids(db) == [1, 2]
-    with pytest.raises(FerryError, match="no folder|Cannot read"):  # noqa: RUF043
-        copy_table(Files.on(bucket.fs, f"{bucket.path}x/*.csv"), db.uri, NEW)

@@ -8,11 +8,10 @@ import pytest
 import xlsxwriter
 import xlwt
 
-from airflow_ferry.core.connectors.files import Files, workbook
+from airflow_ferry.core.connectors.files import workbook
 from airflow_ferry.core.errors import ConfigError, FerryError
 from tests.files.drops import Drop, ids
 from tests.files.support import table_of
-from tests.files.test_object_stores import bucket, s3  # noqa: F401
 from tests.support.embedded import SqliteFile
 
 HEADER = ["id", "name", "code", "total", "day", "ok"]
@@ -214,13 +213,3 @@ def test_what_is_no_workbook_and_a_missing_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
     with pytest.raises(ConfigError, match=r"airflow-provider-ferry\[excel\]"):
         table_of(f"xls://{tmp_path}/a.xls")
-
-
-@pytest.mark.servers
-def test_a_workbook_and_an_array_in_an_object_store(bucket, tmp_path):  # noqa: F811
-    write_xlsx(tmp_path / "a.xlsx", {"Sales": [HEADER, *ROWS]})
-    (bucket / "a.xlsx").write_bytes((tmp_path / "a.xlsx").read_bytes())
-    (bucket / "a.json").write_bytes(b'[{"a": {"b": 1}}]')
-    assert table_of(Files.on(bucket.fs, f"{bucket.path}/*.xlsx")).to_pylist() == CLEAN
-    array = Files.on(bucket.fs, f"{bucket.path}/a.json")
-    assert table_of(array, flatten=True).to_pylist() == [{"a__b": 1}]

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 EMBEDDED_SCHEMES = frozenset({"sqlite", "duckdb"})
 FILE_SCHEMES = frozenset({"csv", "json", "jsonl", "ndjson", "ods", "parquet", "xls", "xlsx"})
-LOCAL_SCHEMES = EMBEDDED_SCHEMES | FILE_SCHEMES
+LAKE_SCHEMES = frozenset({"delta", "iceberg"})
+LOCAL_SCHEMES = EMBEDDED_SCHEMES | FILE_SCHEMES | LAKE_SCHEMES
 
 # In a file's name `#`, `@` and `:` are ordinary, and so is a `?` that no `option=` follows.
 _LOCAL = re.compile(r"([^/]*?)(/.*?)?(?:\?(\w+=.*))?", re.DOTALL)

@@ -25,6 +25,10 @@ QUOTE_REMEDY = (
 )
 
 
+def _refuse(line: int, text: bytes, error: BadLine) -> None:
+    raise error
+
+
 class Grammar:
     """RFC 4180 with any line ending, and with quotes allowed inside a field that starts with none.
 
@@ -77,7 +81,7 @@ class Grammar:
         return bool(self._unfinished.match(text, start))
 
     def chunks(
-        self, blocks: Iterable[bytes], file: Location, line: int, reject: Reject
+        self, blocks: Iterable[bytes], file: Location, line: int, reject: Reject = _refuse
     ) -> Iterator[tuple[int, bytes]]:
         """Runs of whole records, each with the number of its first line.
 

@@ -79,7 +79,7 @@ class Listed(DropFolder):
     def digest(self, file: Arrival) -> str:
         location = self.location_of(file)
         with location.open() as stream:
-            content = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+            content = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
         folders = dirname(location.path).split("/") if self._options.partitions else []
         with closing(self._reader(location)) as source:
             return digest(content, source.part_of(location), *(f for f in folders if "=" in f))
@@ -99,6 +99,7 @@ class Listed(DropFolder):
             raise SourceChanged(f"{file.name} changed while it was read.")
 
     def _changed(self, files: Sequence[Arrival]) -> list[Arrival]:
+        now: dict[str, Mapping[str, Any]]
         if self._location.is_local:
             now = {f.name: info for f in files if (info := _stat(self.location_of(f).path))}
         else:  # One listing costs less than a request for each file.
@@ -106,8 +107,8 @@ class Listed(DropFolder):
         return [f for f in files if f.name not in now or _arrival(f.name, now[f.name]) != f]
 
     def _list(self) -> dict[str, tuple[Location, Mapping[str, Any]]]:
-        location, found = self._location, {}
-        real = cache(os.path.realpath)
+        location, real = self._location, cache(os.path.realpath)
+        found: dict[str, tuple[Location, Mapping[str, Any]]] = {}
         for file in committed(location, lambda: location.present(self._options.format)):
             with file.reading():
                 if not file.is_local:

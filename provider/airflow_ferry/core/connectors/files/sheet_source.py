@@ -121,7 +121,8 @@ class _Text:
     def blocks(self) -> Iterator[bytes]:
         """At least one. The empty rows at the end are left out, as they are no footer."""
         lines, size, empty = [], 0, []
-        for number, row in enumerate(self._sheet.iter_rows(preserve_errors=True)):
+        rows: Iterator[list[Any]] = self._sheet.iter_rows(preserve_errors=True)
+        for number, row in enumerate(rows):
             line = ",".join([self._cell(cell, number, place) for place, cell in enumerate(row)])
             if len(line) < len(row):
                 empty.append(f"{line}\n")

@@ -70,13 +70,14 @@ class RejectedRows:
 
     def tables(self, table: TableName) -> list[TableName]:
         """Those that the load may write, beside its own."""
-        return [self._table(table).name] if self._in_table else []
+        return [own.name] if self._in_table and (own := self._table(table)) else []
 
     def beside(self, change: Change[Any]) -> list[Change[Any]]:
         """The load's change, with all that the bad rows need."""
         if not self._in_table:
             return [replace(change, guards=[*change.guards, lambda: self._hand_over(change.table)])]
-        table = self._table(change.table)
+        if (table := self._table(change.table)) is None:
+            return [change]
         existing = self._describe(table)
         for step in change.steps if self._bad.limit else ():
             # A store may write its tables in any order, so the bad rows must be known first.
@@ -101,8 +102,14 @@ class RejectedRows:
             changes.append(Change(table=table.name, plan=plan, cleared=cleared))
         return changes
 
-    def _table(self, table: TableName) -> StoredTable:
-        return self._store.table(table.sibling(f"{table.name}_rejects"))
+    def _table(self, table: TableName) -> StoredTable | None:
+        """None if the store has no room for so long a name, and this load does not need it."""
+        try:
+            return self._store.table(table.sibling(f"{table.name}_rejects"))
+        except ConfigError:
+            if self._bad.limit:
+                raise
+            return None
 
     def _describe(self, table: StoredTable) -> Schema | None:
         existing = table.describe()
