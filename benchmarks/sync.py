@@ -13,7 +13,7 @@ import sys
 import time
 
 from tests.support.postgres import running_postgres
-from tests.support.programs import BIN, ROOT, require
+from tests.support.programs import BIN, require
 
 MOST_TIMES_PG_DUMP = 3
 MOST_TIMES_FOR_TENFOLD = 12
@@ -37,8 +37,7 @@ def new_source(server, tables, rows):
 
 
 def ferry(source, copy, *options):
-    plain = ROOT / ".venv-plain/bin/ferry"  # As a user installs it, if `make bench` has.
-    command = [plain if plain.exists() else BIN / "ferry", "sync", source.uri, copy.uri, *options]
+    command = [BIN / "ferry", "sync", source.uri, copy.uri, *options]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
 

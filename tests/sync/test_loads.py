@@ -9,6 +9,7 @@ from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.tables.store import Capabilities
 from tests.support.manual import archive
 from tests.sync.support import contents, rows, sync
+from tests.tables.generic import generic
 
 TABLES = ("customers", "orders", "events")
 CHANGES = """
@@ -148,6 +149,19 @@ def test_both_ends_may_be_one_database(new_database):
     assert contents(both, "copy.a", "copy.b") == {"copy.a": [(1,)], "copy.b": [(2,)]}
     with pytest.raises(ConfigError, match="are both"):
         sync(both, both, tables="main.*", strategy="replace")
+
+
+def test_another_sql_hook_is_a_destination_but_no_source(shop, new_database):
+    copy = new_database("sqlite")
+    sync(shop, generic(copy, "sqlite"))
+    before = contents(copy, *TABLES)
+    assert before == contents(shop, *TABLES)
+    shop.run(CHANGES)
+    with pytest.raises(FerryError, match="orders"):
+        sync(shop, generic(copy, "sqlite"), overrides={"orders": {"min_rows": 3}})
+    assert contents(copy, *TABLES) == before
+    with pytest.raises(ConfigError, match="cannot show many tables at one moment"):
+        sync(generic(shop, "sqlite"), copy)
 
 
 def test_a_folder_gets_a_folder_for_each_table_once_all_are_ready(shop, tmp_path):

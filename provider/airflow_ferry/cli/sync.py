@@ -64,10 +64,10 @@ def _lines(stats: SyncStats, is_dry_run: bool) -> Iterator[str]:
     for name, table in stats.tables.items():
         rows = f"{table.rows_written:,} row{'s' * (table.rows_written != 1)}"
         yield f"{name} -> {stats.copies[name]}" + ("" if is_dry_run else f": {rows}")
-        notes = table.planned or [*table.schema_changes, *table.not_carried]
+        notes = table.planned or table.notes
         yield from (f"  {note}" for note in notes)
     yield from left_out_sentences(stats.left_out)
-    yield from (f"{name} has gone from the source. Its copy stays." for name in stats.gone)
+    yield from stats.gone_sentences()
     yield "This was a dry run, which changed nothing." if is_dry_run else f"Synced {stats}."
 
 

@@ -90,8 +90,9 @@ class DatabaseSyncOperator(ReportingOperator):
         super().__init__(**arguments(locals()))
 
     def execute(self, context: Context) -> dict[str, Any]:
-        with self.reporting(context):
+        with self.reporting(context) as report:
             stats = self._sync() if self.options.dry_run else self._sync_once(context)
+            report.schema_changes = stats.gone_sentences() or None
         return stats.to_json()
 
     def describe(self, report: Report) -> None:

@@ -47,7 +47,7 @@ class SqlStore(TableStore[Stage]):
         shared_stages: SharedStages[Stage] | None = None,
         links: Links[Any] | None = None,
     ) -> None:
-        self.writer, self.types = writer, types
+        self.writer, self.types, self.builder = writer, types, writer.builder
         self.db: Database = writer.db
         self.name, self.location = self.db.name, self.db.location
         self.capabilities = replace(capabilities or Capabilities(), runs_sql=True)
@@ -167,6 +167,8 @@ class SqlStore(TableStore[Stage]):
         self.db.commit()
         for part in parts:
             part.finish()
+        if self.writer.ddl_commits:
+            self._build(parts)
         self._locked.clear()
         if group:
             recall.forget()
@@ -186,8 +188,15 @@ class SqlStore(TableStore[Stage]):
                 altering.close()
             self.links.restore()
             self._each(parts, SqlChange.save_state)
+            if not self.writer.ddl_commits:
+                self._build(parts)
             for guard in (guard for part in parts for guard in part.change.guards):
                 guard()
+
+    def _build(self, parts: Sequence[SqlChange]) -> None:
+        copies = [part.change.furnishing for part in parts if part.change.furnishing]
+        if copies and self.writer.builder:
+            self.writer.builder.build(copies)
 
     def _choose_refills(self, parts: Sequence[SqlChange]) -> list[TableName]:
         """All or none, since an older snapshot sees a refill's new rows and others' old ones."""

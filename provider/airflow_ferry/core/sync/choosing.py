@@ -63,15 +63,15 @@ def choose(snapshot: Snapshot, store: TableStore[Any], options: SyncOptions) -> 
             table=str(relation.name), destination_table=str(copies[relation])
         )
 
-    for line in choice.summary():
-        log.info("%s", line)
-    for relation in gone:
-        log.warning("%s has gone from the source. Its copy stays as it was.", relation.name)
     stats = SyncStats(
         copies={str(relation.name): str(place) for relation, place in places.items()},
         left_out={str(relation.name): reason for relation, reason in choice.left_out.items()},
         gone=[str(relation.name) for relation in gone],
     )
+    for line in choice.summary():
+        log.info("%s", line)
+    for line in stats.gone_sentences():
+        log.warning("%s", line)
     return Chosen(loads, roll, stats)
 
 

@@ -14,6 +14,7 @@ from airflow_ferry.core.sync.options import SyncOptions
 from airflow_ferry.core.sync.roll import Roll
 from airflow_ferry.core.sync.threads import side_by_side
 from airflow_ferry.core.tables.batch_file import BatchFile
+from airflow_ferry.core.tables.load.full_schema import finish_building, link
 from airflow_ferry.core.tables.options import as_list
 from airflow_ferry.core.tables.snapshot import Snapshot
 from airflow_ferry.core.tables.store import Change, TableStore, commit
@@ -48,6 +49,7 @@ class Round:
         for member in members:
             member.start(self._halted)
         self._each(members, Member.check)
+        link({member.relation.name: member.load.full_schema for member in members})
         if self._options.dry_run:
             self._rehearse()
             return
@@ -85,6 +87,7 @@ class Round:
             left = []
         else:
             left = [member for member in self._members if member not in done]
+        finish_building(self._store, [member.load.full_schema for member in done])
         for member in done:
             member.finish()
         return left

@@ -27,6 +27,9 @@ class SyncStats:
     def rows_written(self) -> int:
         return sum(table.rows_written for table in self.tables.values())
 
+    def gone_sentences(self) -> list[str]:
+        return [f"{name} has gone from the source. Its copy stays as it was." for name in self.gone]
+
     def to_json(self) -> dict[str, Any]:
         tables = {
             name: {"destination_table": self.copies.get(name), **stats.to_json()}

@@ -15,12 +15,14 @@ from MySQLdb.constants import ER, FIELD_TYPE, FLAG
 
 from airflow_ferry.core.connectors.mysql import charsets, pending
 from airflow_ferry.core.connectors.mysql.columns import column_of, kind_of
+from airflow_ferry.core.connectors.mysql.design import read_design
 from airflow_ferry.core.connectors.mysql.ranges import MySqlRangeDialect
 from airflow_ferry.core.errors import SourceChanged
 from airflow_ferry.core.interval import Bound
 from airflow_ferry.core.sql.changed_rows import FingerprintedRows
 from airflow_ferry.core.sql.divisible import DivisibleSource
 from airflow_ferry.core.tables.changed_rows import Tracing
+from airflow_ferry.core.tables.design import Design
 from airflow_ferry.core.tables.fetching import fetched
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema, batch_of
@@ -85,6 +87,13 @@ class MySqlSource(DivisibleSource):
         columns = tuple(_column(*field) for field in self._shape)
         self._charsets = {field[0]: charset for field, _, charset in self._shape}
         return Schema(columns, system=self.db.dialect.name)
+
+    def design(self, family: str) -> Design | None:
+        db, schema = self.db, self.describe()
+        with self.reporting():
+            return self.table and read_design(
+                db, self.table, schema, family=family, with_around=bool(self.lender)
+            )
 
     def hold_snapshot(self) -> None:
         """The reads must come one after another, since they share a connection."""

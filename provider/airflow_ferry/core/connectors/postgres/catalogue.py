@@ -10,6 +10,7 @@ from operator import itemgetter
 from typing import Any
 
 from airflow_ferry.core.connectors.postgres.columns import column_of
+from airflow_ferry.core.connectors.postgres.user_types import Catalogue
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
@@ -88,18 +89,21 @@ def _describe_tables(db: Database, tables: Sequence[TableName]) -> dict[TableNam
         SELECT place, a.attname, format_type(a.atttypid, a.atttypmod), {_BASE_TYPE},
             {_IS_NULLABLE}, a.attgenerated <> '', (
                 SELECT array_position(conkey, a.attnum) FROM pg_constraint
-                WHERE conrelid = a.attrelid AND contype = 'p')
+                WHERE conrelid = a.attrelid AND contype = 'p'), a.atttypid, (
+                SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                WHERE c.oid = a.attrelid AND a.atttypid >= 16384)
         FROM {each_of(db, tables)} JOIN pg_attribute a ON a.attrelid = asked.oid
         WHERE a.attnum > 0 AND NOT a.attisdropped ORDER BY place, a.attnum""")
+    types = Catalogue.of_source(db, [row[-2] for row in rows])
     return {
-        tables[place]: _schema_of(db, [row[1:] for row in own])
+        tables[place]: _schema_of(db, types, [row[1:] for row in own])
         for place, own in groupby(rows, itemgetter(0))
     }
 
 
-def _schema_of(db: Database, rows: Sequence[tuple[Any, ...]]) -> Schema:
-    columns = tuple(_column(*row[:-1]) for row in rows)
-    key = sorted((position, name) for name, *_, position in rows if position)
+def _schema_of(db: Database, types: Catalogue, rows: Sequence[tuple[Any, ...]]) -> Schema:
+    columns = tuple(types.described(_column(*row[:5]), *row[6:]) for row in rows)
+    key = sorted((position, name) for name, *_, position, _, _ in rows if position)
     return Schema(columns, tuple(name for _, name in key), db.dialect.name)
 
 
@@ -115,7 +119,10 @@ def describe_query(db: Database, relation: str, connection: Any) -> Schema:
     types = ", ".join(f"format_type({result.ftype(n)}, {result.fmod(n)})" for n in fields)
     [natives] = db.execute(f"SELECT {types}", connection)
     names = (result.fname(n).decode() for n in fields)
-    return Schema(tuple(map(column_of, names, natives, natives)), system=db.dialect.name)
+    oids = [result.ftype(n) for n in fields]
+    described = Catalogue.of_source(db, oids, connection).described
+    columns = map(described, map(column_of, names, natives, natives), oids)
+    return Schema(tuple(columns), system=db.dialect.name)
 
 
 def unreadable_columns(db: Database, table: TableName) -> list[str]:

@@ -21,6 +21,7 @@ from airflow_ferry.core.connectors.postgres import (
     writers,
 )
 from airflow_ferry.core.connectors.postgres.copy import copy_out
+from airflow_ferry.core.connectors.postgres.design import read_design
 from airflow_ferry.core.connectors.postgres.encoding import Encoding
 from airflow_ferry.core.connectors.postgres.ranges import PostgresRangeDialect
 from airflow_ferry.core.connectors.postgres.text import decode
@@ -31,6 +32,7 @@ from airflow_ferry.core.mover import NativeBatch
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.sql.divisible import DivisibleSource
 from airflow_ferry.core.tables.changed_rows import Tracing
+from airflow_ferry.core.tables.design import Design
 from airflow_ferry.core.tables.lines import LineSource
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema
@@ -80,6 +82,10 @@ class PostgresSource(DivisibleSource, LineSource):
             self.db.session.rollback()
         self._encoding.check_query(query)
         return self._described
+
+    def design(self, family: str) -> Design | None:
+        with self.reporting():
+            return self.table and read_design(self.db, self.table, with_around=bool(self.lender))
 
     def estimate(self) -> int | None:
         if self.table is None:
