@@ -47,6 +47,7 @@ bench: servers .venv/dev.stamp .venv-peers/peers.stamp  ## Ferry beside its peer
 		--reinstall-package airflow-provider-ferry ".[postgres,mysql]"
 	$(BIN)/python -m benchmarks.peers $(ARGS)
 	$(BIN)/python -m benchmarks.diff
+	$(BIN)/python -m benchmarks.files
 	$(BIN)/python -m benchmarks.sync
 	$(BIN)/python -m benchmarks.mirror
 

@@ -38,6 +38,8 @@ nav:
       - incremental.md
       - mirrors.md
       - files.md
+      - drop-folders.md
+      - bad-rows.md
       - folders.md
       - types.md
       - schema-changes.md
