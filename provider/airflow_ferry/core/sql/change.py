@@ -93,7 +93,7 @@ class SqlChange:
             table.db.execute(f"UPDATE {table.sql} SET {name} = NULL WHERE {name} IS NOT NULL")
         if plan and plan.is_new:
             self._writer.finish_table(table.name, plan.schema)
-        if plan and self._actions:
+        elif plan and self._actions:
             self._writer.advance_sequences(table.name, plan.schema.columns)
 
     def save_state(self) -> None:

@@ -48,9 +48,21 @@ class PostgresWriter(SqlWriter[PostgresDatabase]):
     def begin(self, tables: Sequence[TableName]) -> None:
         self._can_upsert.clear()
         self.db.join_transaction()
-        for table in sorted(tables, key=str):
-            lock = f"SELECT pg_try_advisory_xact_lock({lock_key(table)})"
-            self.db.wait_for(f"another load of {table}", lambda: self.db.execute(lock)[0][0])  # noqa: B023
+        waiting = sorted(tables, key=str)
+
+        def lock_more() -> bool:
+            """In order, up to the first that is busy, so that no two loads wait for each other."""
+            keys = ",".join(str(lock_key(table)) for table in waiting)
+            busy = self.db.execute(
+                f"SELECT place FROM unnest('{{{keys}}}'::bigint[]) WITH ORDINALITY own(key, place)"
+                " WHERE NOT pg_try_advisory_xact_lock(key) LIMIT 1"
+            )
+            locked = busy[0][0] - 1 if busy else len(waiting)
+            del waiting[:locked]
+            return bool(locked)
+
+        while waiting:
+            self.db.wait_for(f"another load of {waiting[0]}", lock_more)
 
     def follow_log(self) -> None:
         # Each stage is small beside its table, which should be reached through its index.
