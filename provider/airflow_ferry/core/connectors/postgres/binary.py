@@ -19,8 +19,7 @@ from airflow_ferry.core.values.lines import joined
 from airflow_ferry.core.values.types import TEXT, decimal
 
 _DAYS_TO_2000 = 10_957
-_NEGATIVE = pa.scalar(0x4000, pa.int16())
-_POSITIVE = pa.scalar(0, pa.int16())
+_NEGATIVE, _POSITIVE = 0x4000, 0
 _TEXT_TYPES = ("text", "character varying", "json", "jsonb")
 
 Piece: TypeAlias = "bytes | pa.Array"
@@ -79,7 +78,7 @@ def _numeric(values: pa.Array) -> list[Piece]:
     weight = groups - 1 - -(-scale // 4)
     return [
         struct.pack("!hh", groups, weight),
-        pc.if_else(pc.starts_with(unscaled, "-"), _NEGATIVE, _POSITIVE),
+        pc.if_else(pc.starts_with(unscaled, "-"), _NEGATIVE, _POSITIVE).cast(pa.int16()),
         struct.pack("!h", scale),
         *(
             pc.binary_slice(digits, start, start + 4).view(TEXT).cast(pa.int16())
