@@ -54,6 +54,7 @@ nav:
       - treasure-data.md
       - treasure-data-waiting.md
       - treasure-data-moving.md
+      - treasure-data-events.md
       - treasure-data-digdag.md
   - Jobs:
       - jobs.md

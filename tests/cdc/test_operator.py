@@ -47,8 +47,8 @@ def test_the_example_dag(pipe, make_airflow):
     output = airflow.test_dag("cdc_shop").stdout
     assert re.search(r"Applied 2 changes.*lag.*retains", output)
     assert PASSWORD not in output
-    assert pipe.rows(table="customers") == [(1, "Ada L.")]
-    pipe.check(table="orders")
+    assert pipe.rows(table="live.customers") == [(1, "Ada L.")]
+    assert pipe.rows(table="live.orders") == pipe.source.run("SELECT * FROM orders ORDER BY 1")
 
 
 def test_the_manuals_examples(connected, context):
