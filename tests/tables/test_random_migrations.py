@@ -170,12 +170,6 @@ def rows_of(db, table="t"):
         return [dict(zip(names, map(plain, row), strict=True)) for row in cursor.fetchall()]
 
 
-def give_labels(source, db):
-    db.run("DO 'BEGIN CREATE TYPE mood AS ENUM (); EXCEPTION WHEN others THEN END'")
-    for (label,) in source.run("SELECT enumlabel FROM pg_enum"):
-        db.run(f"ALTER TYPE mood ADD VALUE IF NOT EXISTS '{label}'")
-
-
 def assert_has(copy, expected):
     """The copy has just these rows, each with at least these values."""
     assert sorted(row["uid"] for row in copy) == sorted(expected)
@@ -212,8 +206,6 @@ def check(load, copy, seen):
 def test_the_copy_is_what_its_strategy_promises(postgres, db, system, load, name):
     shop, seen = Shop(postgres, random.Random(f"{SEED} {system} {name}")), []
     for run in range(RUNS):
-        if system == "postgres":
-            give_labels(postgres, db)
         try:
             load(postgres, db, **LOADS[name])
             seen.append({row["uid"]: row for row in rows_of(postgres)})
