@@ -12,6 +12,7 @@ from airflow_ferry.core.tables.copy import copy_table
 from airflow_ferry.core.tables.options import LoadOptions
 from airflow_ferry.hooks.connections import for_connection
 from airflow_ferry.operators.cdc import CdcOperator
+from airflow_ferry.operators.diff import TableDiffOperator
 from airflow_ferry.operators.ingestr import IngestrOperator
 from airflow_ferry.operators.mover import DataMoverOperator
 from airflow_ferry.operators.ranges import (
@@ -19,6 +20,7 @@ from airflow_ferry.operators.ranges import (
     PlanRangesOperator,
     PublishRangesOperator,
 )
+from airflow_ferry.operators.sync import DatabaseSyncOperator
 from airflow_ferry.operators.treasure_data import (
     TreasureDataLoadOperator,
     TreasureDataQueryOperator,
@@ -179,6 +181,19 @@ def test_each_table_that_a_task_loads_has_one_event_and_its_lineage(tmp_path, mo
     assert emitted(context).items() >= {"ferry:db/a": 4, "ferry:db/b": 2, "all": 6}.items()
     assert len(operator.outlets) == len(set(operator.outlets))
     assert [each.lineage_name[1] for each in operator.live.outputs] == ["a", "b", "a"]
+
+
+def test_a_sync_names_each_table_and_a_comparison_only_reads(tmp_path):
+    shop, copy = SqliteFile(tmp_path / "shop.db"), SqliteFile(tmp_path / "copy.db")
+    shop.run("CREATE TABLE a (id INTEGER); CREATE TABLE b (id INTEGER); INSERT INTO a VALUES (1)")
+    ends = {"task_id": "t", "source_uri": shop.uri, "destination_uri": copy.uri}
+    read, written = ([f"sqlite://{db.path}/{name}" for name in "ab"] for db in (shop, copy))
+    assert emitted(run(DatabaseSyncOperator(strategy="replace", dry_run=True, **ends))) == {}
+    sync, diff = DatabaseSyncOperator(strategy="replace", **ends), TableDiffOperator(**ends)
+    assert emitted(run(sync)) == dict(zip(written, (1, 0), strict=True))
+    assert [each.uri for each in sync.live.inputs + sync.live.outputs] == read + written
+    assert emitted(run(diff)) == {}
+    assert {each.uri for each in diff.live.inputs + diff.live.outputs} == {*read, *written}
 
 
 def test_your_own_destination_has_no_asset():

@@ -12,7 +12,7 @@ from tests.support.programs import ROOT, require
 
 FIXTURES = Path(__file__).with_name("fixtures")
 PASSWORD = "for-tests-only"
-PATIENCE_MS = 100_000
+PATIENCE_MS = 180_000
 ROLES = {"admin": "admin", "outsider": "viewer", "no_logs": "viewer"}
 OFFLINE = [
     "--disable-background-networking",

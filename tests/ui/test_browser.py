@@ -23,25 +23,23 @@ UNCHANGED = "Nothing was committed, and the destination is unchanged."
 
 def visit(page, path):
     """As a link would. To load Airflow's UI anew takes seconds."""
-    if page.url.endswith(path):
-        return
     page.evaluate(
         """path => {
-            globalThis.leaving = document.querySelector(".ferry");
             history.pushState({ idx: history.state.idx + 1 }, "", path);
             dispatchEvent(new PopStateEvent("popstate"));
         }""",
         path,
     )
-    page.wait_for_function("() => !globalThis.leaving?.isConnected")
 
 
 def open_tab(page, run):
     visit(page, f"/dags/{run.dag_id}/runs/{run.run_id}/plugin/ferry")
+    page.locator(f'.ferry[data-view="{run.run_id}"]').wait_for()
 
 
 def open_history(page, dag_id):
     visit(page, f"/dags/{dag_id}/plugin/ferry-history")
+    page.locator(f'.ferry[data-view="{dag_id}"]').wait_for()
 
 
 def clear_all(run):

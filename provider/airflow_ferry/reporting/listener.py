@@ -30,10 +30,12 @@ class TaskListener:
     @hookimpl
     def on_task_instance_failed(self, task_instance: Any, error: object) -> None:
         """The task may have failed before or after the work that it reported."""
+        if not isinstance(error, BaseException):  # It was marked, and this is not its worker.
+            return
         task = getattr(task_instance, "task", None)
-        is_logged = getattr(getattr(task, "report", None), "error", None)
-        has_row = hasattr(task, "report_kind") or self._live
-        if isinstance(error, BaseException) and has_row and not is_logged:
+        is_ferrys = hasattr(task, "report_kind")
+        is_logged = is_ferrys and getattr(getattr(task, "report", None), "error", None)
+        if (is_ferrys or self._live) and not is_logged:
             from airflow_ferry.reporting.live import log_failure
 
             log_failure(error)

@@ -9,6 +9,6 @@ document.head.append(Object.assign(document.createElement("link"), { rel: "style
 globalThis.Ferry = ({ dagId, runId }) =>
   h(
     "div",
-    { className: "ferry", key: `${dagId}/${runId}` },
+    { className: "ferry", key: `${dagId}/${runId}`, "data-view": runId ?? dagId },
     runId ? h(Run, { dagId, runId }) : h(History, { dagId }),
   );
