@@ -73,7 +73,7 @@ def test_the_example_dag(drop, tmp_path, monkeypatch):
     stats = example["orders"].execute(task_context())
     assert (stats["rows_written"], stats["rows_rejected"]) == (2, 1)
     assert example["orders"].execute(task_context("next"))["rows_written"] == 0
-    assert db.run("SELECT * FROM orders") == [(1, 5, str(file)), (2, 6, str(file))]
+    assert db.run("SELECT * FROM dropped_orders") == [(1, 5, str(file)), (2, 6, str(file))]
 
 
 def test_the_manual(tmp_path):
