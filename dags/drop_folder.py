@@ -1,7 +1,7 @@
-"""Loads each CSV file that arrives in a folder into `orders` in the connection `warehouse`, once.
+"""Loads each CSV file that arrives in a folder into `dropped_orders` in `warehouse`, once.
 
 The variable FERRY_DROP_FOLDER names the folder, which the triggerer and the workers must both see.
-Up to 100 bad rows of a run go to `orders_rejects`.
+Up to 100 bad rows of a run go to `dropped_orders_rejects`.
 """
 
 import os
@@ -23,7 +23,7 @@ with DAG("drop_folder", schedule=order_files, max_active_runs=1, tags=["ferry"])
         task_id="orders",
         source_uri=FILES,
         destination_conn_id="warehouse",
-        destination_table="orders",
+        destination_table="dropped_orders",
         strategy="append",
         new_files_only=True,
         filename_column="source_file",

@@ -21,9 +21,11 @@ def example_airflow(home: Path, env: dict[str, str] | None = None) -> Iterator[A
     shutil.rmtree(home, ignore_errors=True)
     settings = {
         "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "dags"),
+        "FERRY_DROP_FOLDER": str(home / "drop"),
         "AIRFLOW__API_AUTH__JWT_SECRET": secrets.token_hex(64),
     }
     airflow = Airflow(home, {**settings, **(env or {})})
+    (home / "drop").mkdir()
     for system in ("sqlite", "duckdb"):
         connection = {"conn_type": system, "host": str(home / f"flights.{system}")}
         airflow.add_connection(f"flights_{system}", connection)

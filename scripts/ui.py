@@ -44,8 +44,9 @@ def main(home: Path) -> None:
         print(f"\n  {airflow.url}/dags/flights\n  user admin, password {password}\n")
         for name, uri in databases.items():
             print(f"  {name:<10} psql {uri}")
+        print(f"  drop_folder loads the CSV files that you put in {home / 'drop'}")
         if not databases:
-            print("  The examples that copy from `shop` need PostgreSQL: run `make servers`.")
+            print("  The examples that load `warehouse` need PostgreSQL: run `make servers`.")
         if not shutil.which("ingestr", path=airflow.env["PATH"]):
             print("  ingestr_customers needs ingestr: run `.venv/bin/pip install ingestr`.")
         print(

@@ -125,7 +125,8 @@ def test_values_go_in_and_come_out_unchanged(account, tmp_path):
 
     job_id = query("SELECT n, x, s FROM kinds").run()
     ends = {"source_conn_id": "treasure_data_default", "destination_table": "kinds"}
-    Task(DataMoverOperator, job_id=job_id, destination_uri=f"sqlite:///{tmp_path}/db", **ends).run()
+    uri = f"sqlite:///{tmp_path}/db"
+    Task(DataMoverOperator, job_id=job_id, destination_uri=uri, strategy="replace", **ends).run()
     with closing(sqlite3.connect(tmp_path / "db")) as copy:
         copied = copy.execute("SELECT n, x, s FROM kinds ORDER BY n DESC").fetchall()
     assert copied == [(row["n"], row["x"], row["s"]) for row in rows]

@@ -19,7 +19,7 @@ def test_a_table_is_copied_to_another_without_airflow(td):
 
 def test_a_strategy_that_it_does_not_declare_is_refused(td):
     options = LoadOptions(destination_table="web.visits", strategy="merge", primary_key="ms")
-    with pytest.raises(ConfigError, match=r"cannot take merge\. Use append or replace"):
+    with pytest.raises(ConfigError, match=r"cannot take merge\. Use append, replace or"):
         load_table(td, pa.table({"ms": [1]}), options)
     assert td.bulk_imports == []
 
