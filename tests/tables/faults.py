@@ -20,6 +20,10 @@ _processes.set_forkserver_preload(
     [
         __name__,
         "airflow_ferry.core.tables.load.table_load",
+        *(
+            f"airflow_ferry.core.connectors.{system}.connector"
+            for system in ("postgres", "mysql", "sqlite", "duckdb")
+        ),
         "pandas",
         "duckdb",
         "psycopg",

@@ -1,5 +1,7 @@
 """Only changed rows leave PostgreSQL and MySQL, and nothing that changes a row goes unseen."""
 
+from datetime import timedelta
+
 import pytest
 
 from airflow_ferry.core.errors import FerryError
@@ -306,3 +308,28 @@ def test_transaction_ids_that_wrap_round(postgres):
     rows = f"(SELECT id, id::text::xid AS xmin FROM unnest(ARRAY{ids}) id) t"
     found = postgres.run(f"SELECT id FROM {rows} WHERE {condition}")
     assert found == [(3,), (8,), (2**32 - 10,), (2**32 - 1,)]
+
+
+def test_a_mirror_in_ranges(postgres, new_database):
+    from airflow_ferry.core.ranges import copy_range, plan_ranges, publish_ranges
+    from airflow_ferry.core.tables.copy import run_load
+
+    db, plan = new_database("postgres"), []
+    postgres.run(TABLE)
+
+    def step(work, strategy="mirror"):
+        options = LoadOptions(table="t", strategy=strategy, loaded_at_column="at")
+        return run_load(postgres.uri, db.uri, options, work)
+
+    def make_plan(load):
+        plan[:] = plan_ranges(load, ranges=2, keep=timedelta(hours=1))
+
+    for expected in ((3, 0, 0), (0, 1, 1)):
+        step(make_plan)
+        for each in plan:
+            step(lambda load: copy_range(load, each))  # noqa: B023
+        assert counts(step(lambda load: publish_ranges(load, plan[0].staging))) == expected
+        assert db.run(ROWS) == postgres.run(ROWS)
+        postgres.run("UPDATE t SET v = 'x' WHERE id = 1; DELETE FROM t WHERE id = 2")
+    with pytest.raises(FerryError, match="Use DataMoverOperator"):
+        step(make_plan, "scd2")

@@ -6,7 +6,6 @@ import pytest
 from airflow_ferry.core.connectors.dbapi import DbApi
 from airflow_ferry.core.tables.copy import copy_table
 from airflow_ferry.core.tables.options import LoadOptions
-from airflow_ferry.core.treasure_data.store import TreasureDataStore
 from airflow_ferry.core.values.misfit import Misfit
 from airflow_ferry.testing.conformance import (
     SOURCES,
@@ -102,7 +101,7 @@ class TestTheManualsStore(EverySource):
 class TestTreasureData(AllSources):
     """It has few types and plain names only, which its own tests cover, and it waits for jobs."""
 
-    strategies = tuple(sorted(each.name for each in TreasureDataStore.capabilities.strategies))
+    strategies = ("append", "replace")  # Its delete+insert goes by `time` alone.
     keys_for = ConnectorSuite.keys_for
     test_each_strategy_from_a_source = ConnectorSuite.test_each_strategy_from_a_source
 

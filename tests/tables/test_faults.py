@@ -88,15 +88,16 @@ def test_a_kill_or_a_cut_at_every_step(db, system, new_database, load, strategy,
     assert seen[-1] == expected
 
 
-@pytest.mark.parametrize("options", [{"strategy": "mirror"}, {"strategy": "scd2"}], ids=str)
+@pytest.mark.parametrize("strategy", ["mirror", "scd2"])
 def test_a_kill_at_every_step_of_a_run_that_reads_only_changes(
-    db, system, new_database, load, options
+    db, system, new_database, load, strategy
 ):
     """Its rows and what it remembers of the source must be committed together."""
     source = new_database("mariadb" if system in ("mariadb", "sqlite") else "postgres")
     reset(source, [(0, "same", 0), *OLD])
+    options = {"strategy": strategy}
     load(source, db, **options)
-    live = "WHERE _scd_is_current" if options["strategy"] == "scd2" else ""
+    live = "WHERE _scd_is_current" if strategy == "scd2" else ""
     committed = []
     for step in itertools.count():
         old = rows(source)

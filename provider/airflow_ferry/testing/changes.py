@@ -114,7 +114,7 @@ class ChangeSuite(ABC):
             last = newer
 
     def test_a_tripped_guard_leaves_the_old_rows(self, uri: Any) -> None:
-        old, new = rows_of(a="0", b="0", c="0", d="0"), rows_of(a="1", b="1")
+        old, new = rows_of(a="x", b="x", c="x", d="x"), rows_of(a="y", b="y")
         self.keyed(uri, "replace", old)
         for strategy in sorted({"replace", "mirror"}.intersection(self.strategies)):
             for name, limit in (("min_rows", 3), ("max_deleted", 1), ("max_deleted", "49%")):
