@@ -1,4 +1,4 @@
-"""Gives MySQL's tables their parts. Each statement commits, so that comes after the rows' commit."""
+"""Gives MySQL's tables their parts. Each statement commits, so that follows the rows' commit."""
 
 from __future__ import annotations
 

@@ -18,12 +18,10 @@ from airflow_ferry.core.values.types import has_zone
 NOW = re.compile(r"(?i)\(?(?:current_timestamp|now)(?:\((\d?)\))?\)?")
 
 _NO_EQUAL = "the destination has no equal of it"
-_SAME = "and or not is null in between ( ) , = <> != < <= > >= + - * abs coalesce char_length"
-_WORDS = {
-    **{word: word for word in _SAME.split()},
-    **{"ifnull": "coalesce", "lcase": "lower", "lower": "lower"},
-    **{"ucase": "upper", "upper": "upper", "trim": "trim"},
-}
+_SAME = """and or not is null in between ( ) , = <> != < <= > >= + - *
+    abs coalesce char_length lower upper trim"""
+_RENAMED = {"ifnull": "coalesce", "lcase": "lower", "ucase": "upper"}
+_WORDS = {word: word for word in _SAME.split()} | _RENAMED
 _DEFAULTS = {"curdate()": "CURRENT_DATE", "uuid()": "gen_random_uuid()"}
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "Z": "\x1a", "0": "\0"}
 _LONGEST_INDEXED = 600

@@ -20,7 +20,8 @@ FORMAT_VERSION = 1
 
 _MARK = f"Made by Ferry (format {FORMAT_VERSION})"
 _PRESENT = f"""ARRAY(
-    SELECT ARRAY[kind, attname::text] FROM pg_attribute JOIN pg_type t ON t.oid = atttypid, LATERAL (
+    SELECT ARRAY[kind, attname::text]
+    FROM pg_attribute JOIN pg_type t ON t.oid = atttypid, LATERAL (
         VALUES ('{Kind.COLLATION}', attcollation <> typcollation), ('{Kind.REQUIRED}', attnotnull),
             ('{Kind.DEFAULT}', atthasdef),
             ('{Kind.IDENTITY}', attidentity <> '' OR atthasdef AND typname = 'numeric')
