@@ -12,6 +12,8 @@ from airflow_ferry.core.secrets import redact, spellings
 from airflow_ferry.core.tables.connector import Connector
 from airflow_ferry.core.tables.registry import connector_for, has_connector
 from airflow_ferry.core.uri import normalize, parse
+from airflow_ferry.core.uri_syntax import LAKE_SCHEMES
+from airflow_ferry.hooks import lakes
 from airflow_ferry.hooks.connections import NoUriForm, UnsupportedSetting, for_connection
 from airflow_ferry.hooks.treasure_data_connection import CONN_TYPE as TREASURE_DATA
 
@@ -43,7 +45,9 @@ def connection_end(
             return connector
     except NoUriForm as error:
         refusal = error
-    connector = _through_hook(Connection.get(conn_id), role, hook_params, refusal)
+    if (connection := Connection.get(conn_id)).conn_type == lakes.ICEBERG:
+        return lakes.catalog_of(connection)
+    connector = _through_hook(connection, role, hook_params, refusal)
     connector.conn_id = conn_id
     return connector
 
@@ -85,6 +89,8 @@ def _files(
 ) -> Connector:
     from airflow_ferry.core.connectors.files import Files
 
+    if options and options.get("format") in LAKE_SCHEMES:
+        return lakes.lake_on(path.fs, path.path, options)
     # ObjectStoragePath drops the slash that marks a folder.
     return Files.on(path.fs, path.path + "/" * is_folder, options)
 

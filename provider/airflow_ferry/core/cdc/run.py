@@ -140,11 +140,16 @@ class _Try:
         mark = self.session.own.get(replica.table)
         if self.session.options.full_refresh:
             return "a full refresh was asked for"
-        if mark is None or mark.checkpoint.position != self.start:
+        if mark is None or not (mark.checkpoint.position == self.start or self._lags(mark)):
             return "it is new to this capture"
         if replica.source.name in self.findings.unreadable:
             return "the log has its rows in another form, or with text that is not valid"
         return replica.source.difference(mark.shape, shape) or replica.plan.damage(mark)
+
+    def _lags(self, mark: Bookmark) -> bool:
+        """Whether a killed run has committed other tables, and this one can catch up."""
+        is_apart = not self.store.capabilities.commits_together
+        return is_apart and self.subscription.can_replay(mark.checkpoint)
 
     def _prepare_store(self) -> None:
         """Do what commits by itself, then set up the session that the stages will live in."""
@@ -171,6 +176,14 @@ class _Try:
             if needed := self.findings.digits.get(replica.table):
                 replica.widen(needed)
         report(start, "reading")
+        marks = {replica: self.session.own[replica.table].checkpoint for replica in current}
+        for position, checkpoint in {mark.position: mark for mark in marks.values()}.items():
+            if position != start:
+                behind = [replica for replica in current if marks[replica].position == position]
+                log.info("Bringing %s level first.", ", ".join(str(r.table) for r in behind))
+                missed = self.subscription.replay([r.source for r in behind], checkpoint)
+                with closing(missed):
+                    follow(missed, behind, start, self.stats, report)
         with closing(self.subscription.read([r.source for r in current], self.end)) as events:
             follow(events, current, self.end, self.stats, report)
 

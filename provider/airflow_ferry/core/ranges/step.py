@@ -23,7 +23,7 @@ def divisible_source(load: TableLoad) -> DivisibleSource:
     if load.store.shared_stages is None:
         raise ConfigError(
             "A copy in ranges needs a destination that several tasks can write to at once:"
-            " PostgreSQL, MySQL or MariaDB. For this one, use DataMoverOperator."
+            " PostgreSQL, MySQL, MariaDB or a lake. For this one, use DataMoverOperator."
         )
     if not isinstance(load.pipeline.source, DivisibleSource):
         raise ConfigError(

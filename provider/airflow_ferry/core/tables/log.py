@@ -178,6 +178,19 @@ class Subscription(ABC, Generic[TableT]):
         Events of other tables may come too. May raise `UnreadableLog`.
         """
 
+    def can_replay(self, checkpoint: Checkpoint) -> bool:
+        """Whether the log still has all from this earlier checkpoint to the copies' position.
+
+        A store that commits one table at a time leaves such a one, if it is killed in between.
+        """
+        return False
+
+    def replay(
+        self, tables: Sequence[TableT], checkpoint: Checkpoint
+    ) -> Generator[Event, None, None]:
+        """Stream that part, as `read` does."""
+        raise NotImplementedError
+
     @abstractmethod
     def checkpoint(self, end: Position) -> Checkpoint:
         """For the copies, once they have all that was read."""

@@ -19,7 +19,8 @@ class SharedStages(ABC, Generic[StageT]):
     """Stages that outlive their session, and that any worker opens by name.
 
     One changes only under the store's `lock` on its name, and the next `publish` commits that.
-    The store's `table` describes it.
+    The store's `table` describes it. Its name is that of the table whose entries tell of it, with
+    `_` and a number, and its rows are for the table that the store last had to `check`.
     """
 
     @abstractmethod

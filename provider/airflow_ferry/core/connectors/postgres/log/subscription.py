@@ -167,6 +167,20 @@ class SlotSubscription(Subscription[PostgresTable]):
         messages = read_log(reader, self._slot, self.publication, self._start, lsn_of(end))
         return self._translator.events(messages, [table.found for table in tables])
 
+    def can_replay(self, checkpoint: Checkpoint) -> bool:
+        mark, confirmed = SlotCheckpoint.of(checkpoint), self._slot.confirmed
+        if self._start is None or confirmed is None:
+            return False
+        return confirmed <= mark.lsn < self._start and mark.publication_oid == self._publication.oid
+
+    def replay(
+        self, tables: Sequence[PostgresTable], checkpoint: Checkpoint
+    ) -> Generator[Event, None, None]:
+        assert self._start is not None
+        start = lsn_of(checkpoint.position)
+        messages = read_log(self._sessions.reader, self._slot, self.publication, start, self._start)
+        return Translator().events(messages, [table.found for table in tables])
+
     def checkpoint(self, end: Position) -> Checkpoint:
         return SlotCheckpoint(
             lsn=lsn_of(end),
