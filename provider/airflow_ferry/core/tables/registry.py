@@ -20,7 +20,7 @@ def connector_for(end: str | Connector) -> Connector:
     if isinstance(end, Connector):
         return end
     uri = normalize(end)
-    connector = _connector_class(parse(uri).scheme)(uri)  # type: ignore[call-arg]
+    connector = connector_class(parse(uri).scheme)(uri)  # type: ignore[call-arg]
     connector.conn_id = getattr(end, "conn_id", None)  # A URI from `for_connection` has one.
     return connector
 
@@ -31,10 +31,10 @@ def has_connector(uri: str) -> bool:
 
 def has_change_log(scheme: str) -> bool:
     is_known = _entry_point(scheme) is not None
-    return is_known and _connector_class(scheme).change_log is not Connector.change_log
+    return is_known and connector_class(scheme).change_log is not Connector.change_log
 
 
-def _connector_class(scheme: str) -> type[Connector]:
+def connector_class(scheme: str) -> type[Connector]:
     entry_point = _entry_point(scheme)
     if entry_point is None and scheme in _WORKBOOKS:
         raise ConfigError("A workbook's scheme is xlsx, as in xlsx:///data/book.xlsx?sheet=Sales.")
