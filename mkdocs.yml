@@ -47,6 +47,7 @@ nav:
       - generic-transfer.md
       - large-tables.md
       - sync.md
+      - full-schema.md
       - cdc.md
       - diff.md
       - ingestr.md

@@ -98,8 +98,6 @@ def test_the_users_own_types_and_odd_built_in_ones(postgres, twin, load):
         (1, 'ok')::pair AS b,
         1.5::price AS c, 'pg_class'::regclass AS d, '[2024-01-01 00:00+00,)'::tstzrange AS e,
         '[0:1]={{1,2}}'::int[] AS f, 'a'::char(3) AS g, B'101' AS h, '<a/>'::xml AS i""")
-    with pytest.raises(Misfit, match=r"column 'a': its type mood\[\] has yet to be created"):
-        load(postgres, twin)
     twin.run(types)
     load(postgres, twin)
     query = "SELECT t::text, pg_typeof(a)::text, pg_typeof(c)::text FROM t"

@@ -89,6 +89,8 @@ def is_same(spelt, type_, stored, destination):
         return stored in (spelt, json.loads(spelt, parse_float=Decimal))
     if spelt is None or stored is None:
         return spelt is stored
+    if isinstance(stored, list):
+        return _in_braces(stored) == spelt
     if isinstance(stored, bytes):
         return spelt == "\\x" + stored.hex()
     if isinstance(stored, date | time) and not isinstance(stored, timedelta):
@@ -102,6 +104,15 @@ def is_same(spelt, type_, stored, destination):
     if type_.startswith("time") and "with time" not in type_:
         return time.fromisoformat(stored) == time.fromisoformat(spelt)
     return False
+
+
+def _in_braces(value):
+    """A list as PostgreSQL spells an array."""
+    if isinstance(value, list):
+        return "{" + ",".join(map(_in_braces, value)) + "}"
+    if isinstance(value, str) and re.search(r'(?i)^(null)?$|[{},"\\\s]', value):
+        return '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
+    return "NULL" if value is None else str(value)
 
 
 def _utc(text, destination):
