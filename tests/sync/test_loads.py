@@ -124,7 +124,7 @@ def test_more_tables_than_postgres_gives_a_stage_each(new_database, postgres):
 def test_preoperators_are_part_of_the_commit(shop, db):
     db.run("CREATE TABLE audit (n integer)")
     note = {"preoperator": "INSERT INTO audit VALUES (1)"}
-    with pytest.raises(FerryError):
+    with pytest.raises(FerryError, match="min_rows"):
         sync(shop, db, overrides={"orders": note, "events": {"min_rows": 2}})
     sync(shop, db, overrides={"orders": note})
     assert (rows(db, "audit"), len(rows(db, "orders"))) == ([(1,)], 2)
@@ -172,7 +172,7 @@ def test_a_folder_gets_a_folder_for_each_table_once_all_are_ready(shop, tmp_path
     assert not sync(shop, lake).is_atomic
     before = rows(shop, "orders")
     shop.run(CHANGES)
-    with pytest.raises(FerryError):
+    with pytest.raises(FerryError, match="min_rows"):
         sync(shop, lake, overrides={"orders": {"min_rows": 3}})
     assert (stored("orders"), stored("events")) == (before, [(1, "opened")])
     shop.run("DROP TABLE customers")

@@ -33,6 +33,9 @@ class SqlTable(StoredTable):
     def state(self, key: StateKey) -> Entry | None:
         return self.entries.get(key)
 
+    def remember(self, key: StateKey, entry: Entry) -> None:
+        self.entries.put(key, entry)
+
     def has_readable_state(self) -> bool:
         return self.entries.is_readable()
 
