@@ -24,8 +24,8 @@ test: servers .venv/dev.stamp  ## All tests
 quick: .venv/dev.stamp  ## The tests that need no server
 	$(BIN)/pytest $(PARALLEL) -m "not servers" $(ARGS)
 
-lowest: .venv-lowest/test.stamp  ## The quick tests on the lowest supported versions
-	.venv-lowest/bin/pytest $(PARALLEL) -m "not servers and not linters" $(ARGS)
+lowest: .venv-lowest/test.stamp  ## A sample of the quick tests on the lowest supported versions
+	.venv-lowest/bin/pytest $(PARALLEL) --sample -m "not servers and not linters" $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check

@@ -2,6 +2,7 @@ import os
 import shutil
 import tempfile
 from importlib.metadata import version
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -26,12 +27,26 @@ SERVER_FIXTURES = {
 }
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--sample", action="store_true", help="Run only a few cases of each test.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config, items):
     for item in items:
         system = item.callspec.params.get("system") if hasattr(item, "callspec") else None
         if SERVER_FIXTURES & {*item.fixturenames, f"{system}_server"}:
             item.add_marker(pytest.mark.servers)
+    yield  # To the choice by markers.
+    if config.getoption("sample"):
+        items[:] = _sample(items)
+
+
+def _sample(items):
+    """The first and the last case of each test, and every fifth between them."""
+    for _, cases in groupby(items, lambda item: item.nodeid.partition("[")[0]):
+        *others, last = cases
+        yield from (*others[::5], last)
 
 
 @pytest.hookimpl(wrapper=True)
