@@ -89,11 +89,11 @@ class MySqlSource(DivisibleSource):
         return Schema(columns, system=self.db.dialect.name)
 
     def design(self, family: str) -> Design | None:
+        if self.table is None:
+            return None
         db, schema = self.db, self.describe()
         with self.reporting():
-            return self.table and read_design(
-                db, self.table, schema, family=family, with_around=bool(self.lender)
-            )
+            return read_design(db, self.table, schema, family=family, with_around=bool(self.lender))
 
     def hold_snapshot(self) -> None:
         """The reads must come one after another, since they share a connection."""

@@ -84,8 +84,10 @@ class PostgresSource(DivisibleSource, LineSource):
         return self._described
 
     def design(self, family: str) -> Design | None:
+        if self.table is None:
+            return None
         with self.reporting():
-            return self.table and read_design(self.db, self.table, with_around=bool(self.lender))
+            return read_design(self.db, self.table, with_around=bool(self.lender))
 
     def estimate(self) -> int | None:
         if self.table is None:
