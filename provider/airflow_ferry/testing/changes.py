@@ -45,8 +45,9 @@ class ChangeSuite(ABC):
     def test_a_mirror_writes_every_change_and_nothing_else(self, uri: Any) -> None:
         if "mirror" not in self.strategies:
             return
-        same = {"v": "a", "x": 0.1}
-        changes = [{"v": "A"}, {"v": "a "}, {"v": "á"}, {"v": None}, {"x": math.nextafter(0.1, 1)}]
+        same: dict[str, Any] = {"v": "a", "x": 0.1}
+        changes: Rows = [{"v": text} for text in ("A", "a ", "á", None)]
+        changes.append({"x": math.nextafter(0.1, 1)})
         old = [{"id": n, **same} for n in range(7)] + [{"id": 7, **same, "v": ""}]
         new = [{"id": n, **same, **change} for n, change in enumerate([*changes, {}])]
         new += [{"id": 7, **same, "v": None}, {"id": 8, **same}]

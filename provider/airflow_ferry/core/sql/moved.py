@@ -45,7 +45,7 @@ class MovedRows:
         [(*ends, nulls)] = self._db.execute(self._dialect.extent(f"({keys}) ferry_keys", self._key))
         low, high = (end if isinstance(end, int | float | None) else str(end) for end in ends)
         entry = {"key": self._key.name, "low": low, "high": high, "nulls": bool(nulls)}
-        self._table.entries.put(self._state_key, dated(entry))
+        self._table.remember(self._state_key, dated(entry))
 
     def _refuse_repeats(self) -> None:
         if self._check.likely_key is None:
