@@ -108,6 +108,8 @@ def test_an_application_can_use_the_full_schema(rentals, new_database, ferry_syn
     if family(edition) != family(to):
         lacking += ["'film_fulltext'", "'title_is_a_word'", "ON UPDATE", "list of members"]
         lacking += ["ignores case", "ignores case"]
+    if (edition, to) == ("mysql", "mariadb"):
+        lacking.append("'title_is_a_word'")  # MariaDB has no regexp_like.
     for output in (first.output, second.output):
         listed = [line for line in output.splitlines() if "Not carried over:" in line]
         assert all(any(part in line for line in listed) for part in lacking), listed

@@ -46,7 +46,7 @@ def test_types_are_made_and_gain_labels_in_order(source, twin, load, options):
     assert "The enum public.mood gains the label 'dire'." in stats.schema_changes
     assert load(source, twin, strategy="replace", **options).schema_changes == []
     with pytest.raises(Exception, match="violates check"):
-        twin.run("""SELECT 0::"Odd one".price""")
+        twin.run("UPDATE t SET pairs = ARRAY[(NULL, 0)::pair]")
 
 
 def test_a_dry_run_and_a_column_that_is_not_copied_make_none(source, twin, load):

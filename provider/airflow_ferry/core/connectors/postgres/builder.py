@@ -82,7 +82,7 @@ class PostgresBuilder(SqlBuilder[PostgresDatabase]):
             return f"{alter} SET NOT NULL"
         if kind is Kind.IDENTITY:
             return self._identity(copy, part, alter)
-        statements = []
+        statements: list[str] = []
         for counter in part.counters:
             sequence, exists = self._sequence(copy, counter)
             others[Name("sequence", counter.spelt)] = self.dialect.literal(sequence)
