@@ -16,7 +16,7 @@ from airflow_ferry.core.mover import MoveStats, StopSignal
 from airflow_ferry.core.tables.options import LoadOptions
 
 if TYPE_CHECKING:
-    from airflow_ferry.core.tables.load.pipeline import Progress
+    from airflow_ferry.core.tables.load.moves import Progress
 
 
 @click.command(short_help="Copy a table, a query or files.")

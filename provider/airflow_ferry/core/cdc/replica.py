@@ -22,7 +22,8 @@ from airflow_ferry.core.cdc.rows import (
 from airflow_ferry.core.cdc.session import CaptureSession
 from airflow_ferry.core.errors import SourceChanged
 from airflow_ferry.core.tables.load import rehearsal
-from airflow_ferry.core.tables.load.pipeline import Pipeline, Progress
+from airflow_ferry.core.tables.load.moves import Progress
+from airflow_ferry.core.tables.load.pipeline import Pipeline
 from airflow_ferry.core.tables.load.selection import Selection
 from airflow_ferry.core.tables.load.stored_masks import StoredMasks
 from airflow_ferry.core.tables.log import Checkpoint, LoggedTable, Position

@@ -21,7 +21,8 @@ from airflow_ferry.core.mover import (
 from airflow_ferry.core.mover.stop import run_stoppably
 from airflow_ferry.core.tables import files
 from airflow_ferry.core.tables.connector import Connector
-from airflow_ferry.core.tables.load.pipeline import Pipeline, Progress
+from airflow_ferry.core.tables.load.moves import Progress
+from airflow_ferry.core.tables.load.pipeline import Pipeline
 from airflow_ferry.core.tables.load.stored_masks import NotYetMasked
 from airflow_ferry.core.tables.load.table_load import TableLoad
 from airflow_ferry.core.tables.options import LoadOptions, as_list
@@ -35,6 +36,10 @@ from airflow_ferry.core.values.misfit import NO_TEXT_REMEDY, Misfit
 log = logging.getLogger(__name__)
 
 _MOST_TRIES = 3
+_FOR_STORES = (
+    *("strategy", "destination_table", "primary_key", "preoperator", "full_refresh", "dry_run"),
+    *("partition_by", "full_schema", "loaded_at_column", "min_rows", "max_deleted", "max_bad_rows"),
+)
 
 SourceEnd: TypeAlias = "str | Connector | TableSource | Source | Iterable[Batch]"
 DestinationEnd: TypeAlias = "str | Connector | TableStore[Any] | Destination"
@@ -196,17 +201,12 @@ def _open_destination(
         return set_up_connector(destination, options, pipeline.stop).store(source)
     if isinstance(destination, TableStore):
         return destination
-    names: tuple[str, ...] = (
-        "strategy",
-        "destination_table",
-        "primary_key",
-        "preoperator",
-        "full_refresh",
-    )
-    names += ("partition_by", "dry_run", "full_schema", "loaded_at_column", "min_rows")
-    unused: list[Message] = [Option(name) for name in names if getattr(options, name)]
-    unused += map(Option, options.given("max_deleted"))
-    unused += [Option("max_bad_rows")] * bool(options.max_bad_rows)
+    defaults = LoadOptions()
+    unused: list[Message] = [
+        Option(name)
+        for name in _FOR_STORES
+        if getattr(options, name) not in (getattr(defaults, name), "", [], ())
+    ]
     if options.incremental_key and not options.interval:
         unused.append((Option("incremental_key"), " without an interval"))
     if unused:

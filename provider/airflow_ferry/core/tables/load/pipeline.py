@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import pyarrow as pa
 
 from airflow_ferry.core.errors import ConfigError, FerryError, Option
 from airflow_ferry.core.mover import (
     Batch,
-    DataMover,
     Destination,
-    MoveStats,
     NativeBatch,
     Source,
     StopSignal,
@@ -26,6 +23,7 @@ from airflow_ferry.core.mover.formats import in_format
 from airflow_ferry.core.tables.files import FileRows
 from airflow_ferry.core.tables.load.lists import list_types
 from airflow_ferry.core.tables.load.masking import MaskedSource, Masks
+from airflow_ferry.core.tables.load.moves import Moves, Progress
 from airflow_ferry.core.tables.load.reading import as_read, read
 from airflow_ferry.core.tables.load.selection import Selection
 from airflow_ferry.core.tables.load.sifting import sift
@@ -41,9 +39,6 @@ from airflow_ferry.core.tables.window import Window, as_key
 from airflow_ferry.core.values.misfit import Misfit, in_column
 from airflow_ferry.core.values.python import check_unique
 from airflow_ferry.core.values.types import TEXT, is_exact_number
-
-Progress: TypeAlias = Callable[[MoveStats, int | None], None]
-"""Gets the stats so far, and roughly how many rows there will be if that is known."""
 
 
 class Pipeline:
@@ -62,7 +57,8 @@ class Pipeline:
         self.source = source
         self.options = options
         self.stop = stop or StopSignal()
-        self.stats = MoveStats()
+        self._moves = Moves(options, self.stop, on_progress)
+        self.stats = self._moves.stats
         """The moves set its counts, and the load adds the rest."""
         self.bounds = options.interval
         """The range of the incremental key to read. A watermark sets it before `schema` is read."""
@@ -72,7 +68,6 @@ class Pipeline:
         self._masked = MaskedSource(source, self.masks) if is_masked else source  # type: ignore[arg-type]
         self.stamps = Stamps(options)
         self._some_rows: TableSource | None = None
-        self._on_progress = on_progress
         include = as_list(options.include_columns)
         include += as_list(options.filename_column) if include else ()
         self._selection = Selection(include, options.exclude_columns)
@@ -80,8 +75,6 @@ class Pipeline:
         self._types = dict(options.column_types or {})
         self._renames = dict(options.rename_columns or {})
         self._spool: Spool | None = None
-        self._spool_stats: MoveStats | None = None
-        self._started = time.monotonic()
 
     @cached_property
     def selected(self) -> Schema:
@@ -211,7 +204,7 @@ class Pipeline:
             self._spool.discard()
 
     def elapsed(self) -> float:
-        return time.monotonic() - self._started
+        return self._moves.elapsed()
 
     @property
     def _has_no_new_rows(self) -> bool:
@@ -232,7 +225,6 @@ class Pipeline:
         asked = {name: self._typed(Column(name, TEXT)).type for name in self._types}
         self._spool = Spool(getattr(source, "name", "the source"), self.selected, asked)
         self._move_transformed(self._spool.collector)
-        self._spool_stats = replace(self.stats)
         return self._spool
 
     @cached_property
@@ -371,38 +363,17 @@ class Pipeline:
         transform: Callable[[Any], Batch] | None = None,
         fatal: Callable[[Exception], bool] = lambda error: False,
     ) -> None:
-        options, handler = self.options, self.options.destination_error_handler
-        table = self._spool if self._spool_stats else self._some_rows or self.source
-        is_whole = isinstance(table, TableSource) and (self._spool_stats or not self.bounds)
-        expected = table.estimate() if is_whole and self._on_progress else None  # type: ignore[union-attr]
-        is_spooling = bool(self._spool and destination is self._spool.collector)
-
-        def report(stats: MoveStats) -> None:
-            _count(self.stats, self._spool_stats, stats)
-            self.stats.duration = self.elapsed()
-            if self._on_progress:
-                shown = replace(self.stats, rows_written=0 if is_spooling else stats.rows_written)
-                self._on_progress(shown, expected)
-
-        DataMover(
+        self._moves.run(
             rows,
             destination,
-            options.source_parallelism,
-            options.destination_parallelism,
-            options.source_error_handler,
-            handler and (lambda error: not fatal(error) and handler(error)),
+            estimate=self._estimate,
+            is_spooling=bool(self._spool and destination is self._spool.collector),
             transform=transform,
-            transform_format="any",
-            on_progress=report,
-            stop=self.stop,
-        ).move()
+            fatal=fatal,
+        )
 
-
-def _count(load: MoveStats, spooling: MoveStats | None, move: MoveStats) -> None:
-    """Set a load's counts from those of its last move, and of the one into the spool before it."""
-    first, before = spooling or move, spooling or MoveStats()
-    load.rows_read, load.rows_filtered = first.rows_read, first.rows_filtered
-    load.rows_written = move.rows_written
-    load.rows_skipped = before.rows_skipped + move.rows_skipped
-    load.source_errors = before.source_errors + move.source_errors
-    load.destination_errors = before.destination_errors + move.destination_errors
+    def _estimate(self) -> int | None:
+        if self._spool and self._moves.spooled:
+            return self._spool.estimate()
+        table = self._some_rows or self.source
+        return table.estimate() if isinstance(table, TableSource) and not self.bounds else None

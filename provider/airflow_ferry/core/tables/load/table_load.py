@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from airflow_ferry.core.errors import ConfigError, FerryError, Option
+from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.interval import to_stored
 from airflow_ferry.core.tables.load import keys, rehearsal, stamped
-from airflow_ferry.core.tables.load.columns import ColumnMatch
+from airflow_ferry.core.tables.load.checks import check_capabilities, check_existing
 from airflow_ferry.core.tables.load.file_steps import FileSteps
 from airflow_ferry.core.tables.load.filled import FilledColumns
 from airflow_ferry.core.tables.load.full_schema import FullSchema, finish_building
@@ -22,6 +22,7 @@ from airflow_ferry.core.tables.load.pipeline import Pipeline
 from airflow_ferry.core.tables.load.reconciling import Reconciling
 from airflow_ferry.core.tables.load.rows import PipelineRows, TooNarrow
 from airflow_ferry.core.tables.load.stored_masks import NotYetMasked, StoredMasks
+from airflow_ferry.core.tables.load.strategy import strategy_of
 from airflow_ferry.core.tables.load.watermark import Watermark
 from airflow_ferry.core.tables.options import as_list
 from airflow_ferry.core.tables.schema import Schema
@@ -37,13 +38,8 @@ from airflow_ferry.core.tables.store import (
     commit,
 )
 from airflow_ferry.core.tables.strategies import (
-    STRATEGIES,
-    DeleteInsert,
-    Merge,
     Mirror,
-    MoveCheck,
     Scd2,
-    Strategy,
 )
 
 log = logging.getLogger(__name__)
@@ -117,25 +113,10 @@ class TableLoad:
 
     def check(self) -> None:
         """Refuse what this store cannot do."""
-        store, options, can = self.store, self.options, self.store.capabilities
-        store.check(self.table.name, options, self._source)
-        if options.strategy and options.effective_strategy not in can.strategies:
-            raise ConfigError(f"{store.name} cannot take {options.strategy}. Use {self._choices}.")
-        if options.partition_by and not can.partitions:
-            raise ConfigError(
-                (Option("partition_by"), f" divides a folder of files, which {store.name} is not."),
-                " Leave it out.",
-            )
-        if not (self.pipeline.masks or options.replaces):  # Asked outside the transaction.
+        self.store.check(self.table.name, self.options, self._source)
+        check_capabilities(self.store, self.pipeline)
+        if not (self.pipeline.masks or self.options.replaces):  # Asked outside the transaction.
             self.checks_masks = self._sees_state = self.table.has_readable_state()
-        if options.preoperator and not can.runs_sql:
-            raise ConfigError(Option("preoperator"), f" is SQL, which {store.name} cannot run.")
-        if Watermark.applies(self.pipeline) and not can.keeps_state:
-            raise ConfigError(
-                f"{store.name} keeps no watermark, so ",
-                (Option("incremental_key"), " needs ", Option("interval_start"), " or "),
-                (Option("interval_end"), "."),
-            )
         self._altered += self.full_schema.begin(self.table)
         self._files.choose(self.table)  # Before the preoperator, which may empty the table.
 
@@ -171,23 +152,8 @@ class TableLoad:
 
     def describe(self) -> Schema | None:
         """The table as it is, once it is certain that the strategy can change it safely."""
-        table, options, strategy = self.table, self.options, self.options.effective_strategy
-        if (existing := table.describe()) is None:
-            return None
-        # A file is always written anew, so a full refresh says enough there.
-        is_anew = self.store.types is None or self.store.capabilities.replaces_columns
-        if not (options.strategy or (options.replaces and is_anew)):
-            raise ConfigError(
-                f"The table {str(table.name)!r} already exists in {self.store.name}. Choose a ",
-                (Option("strategy"), f": {self._choices}."),
-            )
-        table.check_writable(edits=strategy.edits or bool(options.incremental_key))
-        for child in table.cascades() if strategy.deletes and not options.keeps_history else ():
-            if not (options.replaces and child == table.name):
-                raise ConfigError(
-                    f"Deleting from {table.name} would also change {child}, which inherits from it"
-                    " or has ON DELETE CASCADE or SET. Use merge, which deletes nothing."
-                )
+        if existing := self.table.describe():
+            check_existing(self.store, self.table, self.options)
         return existing
 
     def read_watermark(self, existing: Schema | None) -> None:
@@ -227,7 +193,7 @@ class TableLoad:
         self.pipeline.stamps.now = datetime.now(UTC)
         if self._reconciling:
             self._reconciling.start(self.table)
-        strategy = self._strategy(match, filled)
+        strategy = strategy_of(match, self.pipeline, filled, watermark)
         strategy = stamped.completed(strategy, match, self.pipeline, self.store.capabilities)
         guards = Guards(self.table, strategy, self.pipeline, is_new=plan.existing is None)
         furnishing = self.full_schema.furnishing(self.table, plan.schema, is_new=plan.is_new)
@@ -287,7 +253,7 @@ class TableLoad:
 
     def _stored_masks(self, existing: Schema | None) -> StoredMasks:
         options = self.options
-        renews = options.replaces or (options.strategy == "mirror" and not options.soft_delete)
+        renews = options.replaces or (options.strategy == Mirror.name and not options.soft_delete)
         masks = StoredMasks(
             self.store, self.table, self.pipeline, renews=renews, may_change=options.full_refresh
         )
@@ -361,31 +327,6 @@ class TableLoad:
             guards=[partial(self._guard, guards)],
         )
 
-    def _strategy(self, match: ColumnMatch, filled: FilledColumns | None) -> Strategy:
-        newness = keys.incremental_key(match, self.pipeline)
-        strategy = self.options.effective_strategy(
-            key=[column.name for column in keys.matching_key(match, self.pipeline)],
-            incremental_key=newness.name if newness else None,
-            nulled=[column.name for column in filled.gone] if filled else (),
-        )
-        if isinstance(strategy, Merge | DeleteInsert | Scd2) and self.watermark:
-            strategy = replace(strategy, unsettled=self.watermark.unsettled)
-        if isinstance(strategy, DeleteInsert):
-            name = match.column(self.pipeline.renamed(str(self.options.incremental_key))).name
-            strategy = replace(strategy, incremental_key=name, interval=self.options.interval)
-        if self.options.strategy != DeleteInsert.name or strategy.key or newness is None:
-            return strategy
-        is_comparable = (
-            bool(match.existing) and not self.options.replaces and newness not in match.added
-        )
-        check = MoveCheck(
-            source=self.pipeline.identity if filled else None,
-            has_run=bool(is_comparable and filled and filled.has_run_before),
-            is_waived=self.options.immutable_key,
-            likely_key=keys.likely_key(match, newness) if is_comparable else None,
-        )
-        return replace(strategy, move_check=check)
-
     def _receipts(self, table: StoredTable) -> dict[StateKey, Entry]:
         entry = {"rows": self.pipeline.stats.rows_written, "rejected": self._files.rejected}
         return {self.receipt: dated(entry)} if self.receipt else {}
@@ -394,9 +335,3 @@ class TableLoad:
     def _replaces_columns(self) -> bool:
         options, can = self.options, self.store.capabilities
         return can.replaces_columns and options.replaces and options.schema_contract == "evolve"
-
-    @property
-    def _choices(self) -> str:
-        can = self.store.capabilities.strategies
-        *others, last = (name for name, strategy in STRATEGIES.items() if strategy in can)
-        return f"{', '.join(others)} or {last}" if others else last
