@@ -44,12 +44,13 @@ bench: servers .venv/dev.stamp .venv-peers/peers.stamp  ## Ferry beside its peer
 	@$(PINNED) mysqlclient
 	$(UV) venv --quiet --allow-existing --python $(BIN)/python .venv-plain
 	$(INSTALL) --python .venv-plain --constraint requirements/pins.txt \
-		--reinstall-package airflow-provider-ferry ".[postgres,mysql]"
+		--reinstall-package airflow-provider-ferry ".[postgres,mysql,delta,iceberg]"
 	$(BIN)/python -m benchmarks.peers $(ARGS)
 	$(BIN)/python -m benchmarks.diff
 	$(BIN)/python -m benchmarks.files
 	$(BIN)/python -m benchmarks.sync
 	$(BIN)/python -m benchmarks.mirror
+	$(BIN)/python -m benchmarks.lakes
 
 servers:
 	@scripts/install-servers

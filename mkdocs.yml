@@ -41,6 +41,7 @@ nav:
       - drop-folders.md
       - bad-rows.md
       - folders.md
+      - lakes.md
       - types.md
       - schema-changes.md
       - masks.md

@@ -262,7 +262,7 @@ class CopyOptions(ReadOptions):
         "Load each of the source's files once.", default=False, flag="--new-files-only"
     )
     partition_by: Names | None = option(
-        "The columns by which a folder's files are divided, in Hive's layout.",
+        "The columns by which the files of a folder or of a lake's table are divided.",
         default=None,
         templated=True,
         flag="--partition-by",

@@ -18,7 +18,7 @@ def check_capabilities(store: TableStore[Any], pipeline: Pipeline) -> None:
         raise ConfigError(f"{store.name} cannot take {options.strategy}. Use {_choices(store)}.")
     if options.partition_by and not can.partitions:
         raise ConfigError(
-            (Option("partition_by"), f" divides a folder of files, which {store.name} is not."),
+            (Option("partition_by"), f" divides a folder or a lake, which {store.name} is not."),
             " Leave it out.",
         )
     if options.preoperator and not can.runs_sql:
