@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -21,6 +21,7 @@ from airflow_ferry.core.mover import (
 )
 from airflow_ferry.core.mover.formats import in_format
 from airflow_ferry.core.tables.files import FileRows
+from airflow_ferry.core.tables.load.caching import cached_property
 from airflow_ferry.core.tables.load.lists import list_types
 from airflow_ferry.core.tables.load.masking import MaskedSource, Masks
 from airflow_ferry.core.tables.load.moves import Moves, Progress
@@ -144,6 +145,10 @@ class Pipeline:
     def read_from(self, rows: TableSource | None) -> None:
         """Take the rows from this view of the source, or from the source itself again."""
         self._some_rows = MaskedSource(rows, self.masks) if rows and self.masks else rows
+
+    def peek(self, name: str) -> Generator[pa.RecordBatch, None, None]:
+        """The values that the source has for one column of `schema`."""
+        return self._values_of([self._declared.names[self.schema.names.index(name)]])
 
     def renamed(self, name: str) -> str:
         return self.options.renamed(name)

@@ -29,7 +29,10 @@ def strategy_of(
         strategy = replace(strategy, unsettled=watermark.unsettled)
     if isinstance(strategy, DeleteInsert):
         name = match.column(pipeline.renamed(str(options.incremental_key))).name
-        strategy = replace(strategy, incremental_key=name, interval=options.interval)
+        # By their key, the older rows that a migration brings again replace only themselves.
+        interval = watermark.news if watermark and strategy.key else None
+        interval = interval or options.interval
+        strategy = replace(strategy, incremental_key=name, interval=interval)
     if options.strategy != DeleteInsert.name or strategy.key or newness is None:
         return strategy
     is_comparable = bool(match.existing) and not options.replaces and newness not in match.added
