@@ -7,6 +7,8 @@ INSTALL := $(UV) pip install --quiet --compile-bytecode
 # cores keep three workers busy.
 PARALLEL := --numprocesses 3 --dist loadfile
 PINNED := $(INSTALL) --python $(BIN)/python --constraint requirements/pins.txt
+# An editable install leaves this on Python's path, and Airflow would find each plugin twice.
+UNLITTER := rm -rf provider/*.egg-info
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
 .PHONY: demo ui test quick lowest lint format docs bench servers pins
@@ -68,11 +70,13 @@ $(UV):
 .venv/dev.stamp: EXTRAS := ,delta,iceberg
 .venv/%.stamp: pyproject.toml requirements/pins.txt | $(UV)
 	$(PINNED) --editable ".[postgres$(EXTRAS)]" --group $*
+	@$(UNLITTER)
 	@touch $@
 
 .venv-lowest/test.stamp: pyproject.toml requirements/lowest.txt | $(UV)
 	$(UV) venv --quiet --clear --python $(BIN)/python .venv-lowest
 	$(INSTALL) --python .venv-lowest --requirement requirements/lowest.txt --editable .
+	@$(UNLITTER)
 	@touch $@
 
 .venv-peers/peers.stamp: requirements/peers.txt | $(UV)
