@@ -26,6 +26,8 @@ class Sink:
     If the load fails, the iterator raises, so that a writer never takes a part for the whole.
     Rows of the store's own `TypeSystem.family` may come as the source's `NativeBatch`, unencoded.
     """
+    is_brief: bool = False
+    """The rows are too few to be worth threads, and whoever writes can interrupt the source."""
     encode: Callable[[pa.RecordBatch], Any] = lambda batch: batch
     interrupt: Callable[[], None] = lambda: None
     columns: Sequence[Column] | None = None

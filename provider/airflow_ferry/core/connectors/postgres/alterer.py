@@ -26,8 +26,8 @@ class PostgresAlterer(Alterer[PostgresDatabase]):
         super().__init__(db)
         self._lock_out_readers = lock_out_readers
 
-    def mark(self, table: TableName, schema: Schema) -> None:
-        self.db.execute(self._commenting(table, mark(schema)))
+    def marking(self, table: TableName, schema: Schema) -> str:
+        return self._commenting(table, mark(schema))
 
     def comment(self, table: TableName) -> str:
         return catalogue.about(self.db, table, "obj_description(c.oid, 'pg_class')") or ""

@@ -92,9 +92,9 @@ class PostgresWriter(SqlWriter[PostgresDatabase]):
     @contextmanager
     def creating(self, table: TableName, schema: Schema) -> Iterator[None]:
         # An index is built faster at the end than row by row.
-        with super().creating(table, Schema(schema.columns)):
-            self.alterer.mark(table, schema)
-            yield
+        name, columns = self.dialect.qualified(table), self.dialect.definitions(schema.columns)
+        self.db.execute(f"CREATE TABLE {name} ({columns}); {self.alterer.marking(table, schema)}")
+        yield
 
     def finish_table(self, table: TableName, schema: Schema) -> None:
         if schema.primary_key:

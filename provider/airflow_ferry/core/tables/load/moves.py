@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -61,6 +61,19 @@ class Moves:
         ).move()
         if is_spooling:
             self.spooled = replace(self.stats)
+
+    def counted(self, rows: Source) -> Iterator[Batch]:
+        """A move on the caller's own thread."""
+        move = MoveStats()
+        self._count(move)
+        self._stop.check()
+        while len(batch := rows.get_data()):
+            yield batch
+            move.rows_read = move.rows_written = move.rows_read + len(batch)
+            self._count(move)
+            if self._on_progress:
+                self._on_progress(replace(self.stats), None)
+            self._stop.check()
 
     def _count(self, move: MoveStats) -> None:
         load, first, before = self.stats, self.spooled or move, self.spooled or MoveStats()

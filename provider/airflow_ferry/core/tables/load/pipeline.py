@@ -183,8 +183,12 @@ class Pipeline:
                 return batch
             return sink.encode(self._fit(batch, columns, check))
 
-        target = SinkDestination(sink, prepare, self.stop)
         rows = self._read(columns, native) if self.schema.columns else as_source([])
+        if sink.is_brief and not self.options.destination_error_handler:
+            with closing(rows):
+                sink.writers[0](map(prepare, self._moves.counted(rows)))
+            return
+        target = SinkDestination(sink, prepare, self.stop)
         self._move(rows, target, fatal=lambda error: bool(target.failure) or fatal(error))
         if self.stats.has_skips and self.options.effective_strategy.deletes:
             raise FerryError(
