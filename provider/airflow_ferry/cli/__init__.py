@@ -38,5 +38,4 @@ class _Subcommands(click.Group):
 @click.version_option(package_name="airflow-provider-ferry")
 def main() -> None:
     """Move data between databases and files, fast and exactly."""
-    gc.set_threshold(50_000)  # A sync keeps many objects, and each collection visits them all.
     atexit.register(gc.freeze)  # A last collection would only delay the exit.
