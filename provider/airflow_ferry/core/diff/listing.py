@@ -14,6 +14,7 @@ from airflow_ferry.core.options import declarations
 from airflow_ferry.core.tables.connector import Connector
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import as_list
+from airflow_ferry.core.tables.overrides import TableOverrides
 from airflow_ferry.core.tables.patterns import Kind, Pattern, Relation
 
 log = logging.getLogger(__name__)
@@ -36,14 +37,14 @@ class Listing:
         choice = options.choose(relations, [o for copy in there for o in _origins(copy, schemas)])
         for line in choice.summary():
             log.info("%s", line)
-        for pattern in map(Pattern, options.overrides or ()):
-            if not any(pattern.matches(relation.name) for relation in relations):
-                raise pattern.unmatched("overrides", relations)
+        overrides = TableOverrides(options.overrides)
+        for pattern, _ in overrides.unused(relations):
+            raise pattern.unmatched("overrides", relations)
         has_schemas = destination.store(None).has_schemas
         copies = _Copies(there)
         listing, chosen, known = cls([], []), set(choice.chosen), set()
         for relation in relations:
-            own = _own_options(options, relation, has_schemas)
+            own = _own_options(options, overrides, relation, has_schemas)
             copy = copies.find(TableName.parse(own["destination_table"] or str(relation.name)))
             known.add(copy)
             if relation not in chosen:
@@ -119,17 +120,18 @@ class _Copies:
         return self._exact.get(name) or self._folded.get(str(name).lower())
 
 
-def _own_options(options: DiffOptions, relation: Relation, has_schemas: bool) -> dict[str, Any]:
-    own: dict[str, Any] = dict.fromkeys(options.for_many_tables)
-    own["table"] = str(relation.name)
-    own["destination_table"] = str(options.copy_name(relation, has_schemas=has_schemas))
-    for pattern, more in (options.overrides or {}).items():
-        if Pattern(pattern).matches(relation.name):
-            # The rest, such as a strategy, say how the rows were loaded and not which they are.
-            own |= {name: more[name] for name in more.keys() & declarations(DiffOptions).keys()}
+def _own_options(
+    options: DiffOptions, overrides: TableOverrides, relation: Relation, has_schemas: bool
+) -> dict[str, Any]:
+    shared = {name: getattr(options, name) for name in _BY_COLUMN}
+    shared |= dict.fromkeys(options.for_many_tables)
+    shared["table"] = str(relation.name)
+    shared["destination_table"] = str(options.copy_name(relation, has_schemas=has_schemas))
+    own = overrides.of_table(relation, shared)
     if own.get("destination_sql"):
         own["destination_table"] = None
-    return own
+    # The rest, such as a strategy, say how the rows were loaded and not which they are.
+    return {name: own[name] for name in own.keys() & declarations(DiffOptions).keys()}
 
 
 def _origins(copy: Relation, schemas: Sequence[Relation]) -> Iterator[Relation]:

@@ -52,6 +52,7 @@ class CompareOptions(ReadOptions, TableChoice):
     overrides: Mapping[str, Mapping[str, Any]] | None = option(
         "Other options for the tables that a pattern matches, as a sync takes them.",
         default=None,
+        templated=True,
         check=_check_overrides,
     )
     sample_keys: int = option(

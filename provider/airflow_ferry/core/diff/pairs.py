@@ -74,7 +74,9 @@ class Pair:
             values = values.view(pa.timestamp(type_.unit))
         elif is_.is_floating(type_) and not other.guessed:
             return _floats(values, other.type)
-        elif is_.is_decimal(type_) and type_.scale and type_ != other.type and not other.guessed:
+        elif (
+            is_.is_decimal(type_) and type_.scale > 0 and type_ != other.type and not other.guessed
+        ):
             return pc.ascii_rtrim(pc.ascii_rtrim(to_text(values), "0"), ".")
         return to_text(values)
 

@@ -12,13 +12,12 @@ from contextlib import closing
 from heapq import nsmallest
 from typing import NamedTuple
 
+from airflow_ferry.core.diff.in_step import tally_in_step
 from airflow_ferry.core.diff.meanings import plain_text
 from airflow_ferry.core.diff.pairs import Pair
 from airflow_ferry.core.diff.result import TableDiff
 from airflow_ferry.core.diff.side import NULL, SEPARATOR, Lines, Side
 from airflow_ferry.core.diff.tally import Tally
-
-_LAST_LINES = 32
 
 Counts = dict[bytes, int]
 """How many times more the source has each line than the destination."""
@@ -63,7 +62,6 @@ class RowComparison:
     def run(self) -> None:
         source, copy, found = self._source, self._copy, self._found
         is_raw = source.line_form is not None and source.line_form == copy.line_form
-        # A whole batch must be able to wait in memory for the other side's.
         spelt, meant = Tally(0, self._stop, room=3), Tally(0, self._stop)
         with closing(spelt), closing(meant):
             if is_raw:
@@ -81,21 +79,17 @@ class RowComparison:
                 found.extra -= sum(count for count in counts.values() if count < 0)
 
     def _read(self, source: Lines, copy: Lines, tally: Tally[int]) -> None:
-        """Keep the two in step, so that rows in the same order cancel out in memory."""
-        found, sides, sign = self._found, {1: source, -1: copy}, 1
-        with closing(source), closing(copy):
-            while sides:
-                if sign not in sides or (lines := next(sides[sign], None)) is None:
-                    sides.pop(sign, None)
-                    sign = -sign
-                    continue
-                tally.add(lines, [sign] * len(lines))
-                found.source_rows += len(lines) * (sign > 0)
-                found.destination_rows += len(lines) * (sign < 0)
+        found = self._found
+
+        def counted(side: Lines, field: str) -> Iterator[list[bytes]]:
+            for lines in side:
+                self._stop.check()
+                setattr(found, field, getattr(found, field) + len(lines))
                 self._on_progress(found)
-                # A side whose last rows have met no others is ahead.
-                if all(line in tally for line in lines[-_LAST_LINES:]):
-                    sign = -sign
+                yield lines
+
+        with closing(source), closing(copy):
+            tally_in_step(counted(source, "source_rows"), counted(copy, "destination_rows"), tally)
 
     def _respelt(self, counts: Counts) -> Iterator[tuple[list[bytes], list[int]]]:
         for side, sign in ((self._source, 1), (self._copy, -1)):
