@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -25,7 +26,7 @@ from airflow_ferry.core.tables.load import rehearsal
 from airflow_ferry.core.tables.load.moves import Progress
 from airflow_ferry.core.tables.load.pipeline import Pipeline
 from airflow_ferry.core.tables.load.selection import Selection
-from airflow_ferry.core.tables.load.stored_masks import StoredMasks
+from airflow_ferry.core.tables.load.stored_masks import NotYetMasked, StoredMasks
 from airflow_ferry.core.tables.log import Checkpoint, LoggedTable, Position
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import LoadOptions
@@ -88,8 +89,9 @@ class Replica:
                 renews=not (self.soft_delete or self.plan.keeps_rows),
                 may_change=session.options.full_refresh,
             )
-            if not session.options.dry_run:
-                self._masks.check(self.plan.table_plan.existing)
+            mark = session.bookmarks[table]
+            with suppress(NotYetMasked) if session.options.dry_run else nullcontext():
+                self._masks.check(self.plan.table_plan.existing, mark.origins if mark else {})
 
     def rehearsal(self) -> Iterator[str]:
         """What a snapshot would do to the copy's columns."""

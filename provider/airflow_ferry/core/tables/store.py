@@ -92,7 +92,7 @@ class StoredTable(ABC):
         return True
 
     def source(self) -> TableSource | None:
-        """Its rows, for a store without state to show whether they are masked."""
+        """Its rows, to look at or to mask, where its connector cannot read them by its name."""
         return None
 
     def is_own(self, key: Sequence[str] = ()) -> bool:
@@ -122,7 +122,7 @@ class StoredTable(ABC):
     def checksum(self) -> str | None:
         """Changes when any row does. Without it, a mirror reads and compares every row each time.
 
-        A store that answers must take `Prune`, and keep entries of some hundred kilobytes.
+        If it takes `Mirror`, it must then take `Prune`, and keep entries of some hundred kilobytes.
         """
         return None
 

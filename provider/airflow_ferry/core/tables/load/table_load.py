@@ -234,6 +234,8 @@ class TableLoad:
         """Plan the load, and say in its stats what it would do."""
         pipeline, strategy = self.pipeline, self.options.effective_strategy.name
         self.check()
+        if not self._sees_state:
+            self._reconciling = None
         existing = self.begin()
         planned = list(rehearsal.reading(pipeline))
         try:
