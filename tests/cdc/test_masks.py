@@ -43,10 +43,19 @@ def test_a_later_mask_leaves_no_clear_value(typed_pipe, t, soft_delete):
 
     other = {"soft_delete": soft_delete, "masks": {"v": "redact"}}
     if soft_delete:
-        with pytest.raises(ConfigError, match="masked with sha256"):
-            pipe.run(**other)
+        for dry_run in (True, False):
+            with pytest.raises(ConfigError, match="masked with sha256"):
+                pipe.run(dry_run=dry_run, **other)
     pipe.run(full_refresh=soft_delete, **other)
     assert pipe.rows("id, v")[-1] == (2, "REDACTED")
+
+
+def test_a_later_mask_reaches_a_column_that_is_renamed_with_it(pipe, t):
+    pipe.run(soft_delete=True)
+    pipe.source.run("DELETE FROM t WHERE id = 1")
+    pipe.run(soft_delete=True)
+    pipe.run(soft_delete=True, masks={"v": "sha256"}, rename_columns={"v": "w"})
+    assert pipe.rows("id, v, w") == [(1, sha("a"), None), (2, None, sha("b"))]
 
 
 def test_a_dry_run_makes_no_slot_and_applies_nothing(pipe, t):

@@ -272,6 +272,13 @@ def test_roles_with_few_rights(postgres, new_database, mirror):
         db.run("GRANT CREATE ON SCHEMA public TO PUBLIC")  # From now on it has _ferry_state.
 
 
+def test_a_dry_run_needs_no_more_rights_than_its_load(postgres, new_database, mirror):
+    postgres.run(TABLE)
+    mirror(postgres, db := new_database("postgres"))
+    writer = db.role("GRANT ALL ON t TO {role}")
+    assert mirror(postgres, writer, destination_table="t", dry_run=True).planned
+
+
 def test_a_standby_and_a_source_that_goes_back_in_time(copy, mirror, monkeypatch):
     with running_postgres() as primary:
         primary.run(TABLE)

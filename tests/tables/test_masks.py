@@ -9,17 +9,20 @@ from datetime import date, datetime
 from decimal import Decimal
 from uuid import UUID
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from airflow.sdk import DAG
 
 from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.core.tables import remask
 from airflow_ferry.core.tables.options import LoadOptions
 from tests.support.embedded import DuckDbFile
 from tests.support.manual import blocks
 
 KEY = "a key of the test's own"
+MOMENT = datetime(2024, 1, 2, 3, 4, 0, 500_000)
 
 
 def sha(text):
@@ -79,6 +82,24 @@ def test_a_value_masks_alike_from_every_source(db, load, tmp_path):
         assert pq.read_table(tmp_path / "x.parquet").to_pylist() == wanted
 
 
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("15550199120", [[15550199120], [15550199120.0], [Decimal("15550199120.00")]]),
+        (
+            "2024-01-02 03:04:00.5",
+            [pa.array([MOMENT], pa.timestamp(unit)) for unit in ("ms", "us", "ns")],
+        ),
+    ],
+    ids=["number", "time"],
+)
+def test_a_value_masks_alike_in_every_type(load, tmp_path, text, values):
+    for v in values:
+        uri = f"parquet://{tmp_path}/x.parquet"
+        load([pa.record_batch({"v": v})], uri, masks={"v": "sha256"}, strategy="replace")
+        assert pq.read_table(tmp_path / "x.parquet")["v"].to_pylist() == [sha(text)]
+
+
 def test_a_transform_gets_masked_values(shop, load, tmp_path):
     def copied(rows):
         return [{"again": row["email"]} for row in rows if row["id"] == 1]
@@ -110,6 +131,100 @@ def test_a_later_mask_reaches_rows_that_the_source_has_lost(shop, db, load, opti
         ]
 
 
+def test_a_run_without_rows_masks_the_old_ones_too(load, new_database):
+    db, options = new_database("sqlite"), {"strategy": "append", "masks": {"v": "sha256"}}
+    load([[{"v": "a"}]], db)
+    load([], db, **options)
+    with pytest.raises(ConfigError, match="masked with sha256"):
+        load([], db, strategy="append", masks={"v": "md5"})
+    load([[{"v": "b"}]], db, **options)
+    assert db.run("SELECT v FROM t") == [(sha("a"),), (sha("b"),)]
+
+
+@pytest.mark.parametrize("partition_by", [None, "at", "email"])
+@pytest.mark.parametrize(("format_", "table"), [("parquet", None), ("csv", "t")])
+def test_a_later_mask_reaches_a_folder(shop, load, tmp_path, format_, table, partition_by):
+    uri = f"{format_}://{tmp_path}/"
+    options = {"strategy": "append", "incremental_key": "at", "destination_table": table}
+    load(shop, uri, partition_by=partition_by, **options)
+    shop.run("DELETE FROM t WHERE id = 1")
+    load(shop, uri, masks={"email": "sha256"}, **options)
+    files = f"read_{format_}('{tmp_path}/**/*.{format_}')"
+    assert duckdb.sql(
+        f"SELECT id, email, pin FROM {files} WHERE id <> 2 ORDER BY id"
+    ).fetchall() == [
+        (1, sha("ann@example.com"), 11),
+        (3, sha("cy@example.com"), None),
+    ]
+    assert not list(tmp_path.rglob("*example*"))
+
+
+def test_a_later_mask_reaches_a_column_that_is_renamed_with_it(shop, load, new_database):
+    load(shop, db := new_database("sqlite"), strategy="scd2")
+    for _ in range(2):
+        load(shop, db, strategy="scd2", masks={"email": "md5"}, rename_columns={"email": "hash"})
+        assert "@" not in str(db.run("SELECT * FROM t"))
+    assert db.run("SELECT count(email), count(hash) FROM t") == [(2, 2)]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "place"),
+    [
+        ({}, {"rename_columns": {"email": "hash"}}, "its column 'email'"),
+        ({"transform": list}, {"transform": list}, "a column that the transform fills"),
+    ],
+)
+def test_a_later_mask_that_may_miss_values_is_refused(
+    shop, load, new_database, before, after, place
+):
+    load(shop, db := new_database("sqlite"), **before)
+    options = {"strategy": "merge", "masks": {"email": "sha256"}, **after}
+    with pytest.raises(ConfigError, match=f"clear values of 'email' in {place}"):
+        load(shop, db, **options)
+    db.run("UPDATE t SET email = NULL")
+    load(shop, db, excluded_values="keep", **options)
+    load(shop, db, **options)
+    assert sha("ann@example.com") in db.run("SELECT * FROM t WHERE id = 1")[0]
+
+
+def test_a_write_while_old_rows_are_masked_is_not_lost(load, new_database, monkeypatch):
+    load([[{"v": "a"}]], db := new_database("sqlite"))
+    look = remask.looks_of
+
+    def look_and_write(*arguments):
+        db.run("INSERT INTO t VALUES ('b')")
+        return look(*arguments)
+
+    monkeypatch.setattr(remask, "looks_of", look_and_write)
+    with pytest.raises(FerryError, match="Something else wrote"):
+        load([], db, strategy="append", masks={"v": "sha256"})
+    assert db.run("SELECT v FROM t") == [("a",), ("b",)]
+
+
+def test_a_later_mask_leaves_no_hash_of_a_clear_row(mariadb, load, new_database):
+    mariadb.run("CREATE TABLE t (id int PRIMARY KEY, v text) SELECT 1 id, 'a' v")
+    load(mariadb, db := new_database("sqlite"), strategy="mirror")
+    pages = "SELECT count(*) FROM _ferry_state WHERE kind = 'fingerprints'"
+    assert db.run(pages) == [(1,)]
+    load(mariadb, db, strategy="merge", masks={"v": "redact"})
+    assert db.run(pages) == [(0,)]
+
+
+def test_a_key_that_only_the_table_has_takes_only_a_hash(load, new_database):
+    (db := new_database("sqlite")).run("CREATE TABLE t (email text PRIMARY KEY, n int)")
+    with pytest.raises(ConfigError, match="part of the key"):
+        load([[{"email": "ann@a.org", "n": 1}]], db, strategy="merge", masks={"email": "email"})
+
+
+def test_values_that_only_look_like_hashes_can_be_masked_in_a_history(load, new_database):
+    db, options = new_database("sqlite"), {"strategy": "scd2", "primary_key": "id"}
+    load(rows := [[{"id": 1, "v": sha("a")}]], db, **options)
+    with pytest.raises(ConfigError, match=r"look like hashes.*full_refresh"):
+        load(rows, db, masks={"v": "hmac"}, mask_key=KEY, **options)
+    load(rows, db, masks={"v": "hmac"}, mask_key=KEY, full_refresh=True, **options)
+    assert db.run("SELECT v FROM t") == [(keyed(sha("a")),)]
+
+
 def test_a_key_that_is_masked_later_doubles_no_row(shop, db, load):
     load(shop, db, strategy="merge")
     load(shop, db, strategy="merge", masks={"id": "sha256"})
@@ -131,12 +246,16 @@ def test_hashes_are_not_hashed_again_when_the_state_is_lost(shop, load, new_data
     db, options = new_database("sqlite"), {"strategy": "merge", "masks": {"email": "sha256"}}
     load(shop, db, **options)
     db.run("DELETE FROM _ferry_state")
+    db.run("INSERT INTO t (id, email) VALUES (9, 'clear')")
     shop.run("DELETE FROM t WHERE id = 1")
     with pytest.raises(ConfigError, match="look like hashes"):
         load(shop, db, **options)
     load(shop, db, excluded_values="keep", **options)
     load(shop, db, **options)
-    assert db.run("SELECT email FROM t WHERE id = 1") == [(sha("ann@example.com"),)]
+    assert db.run("SELECT email FROM t WHERE id IN (1, 9) ORDER BY id") == [
+        (sha("ann@example.com"),),
+        (sha("clear"),),
+    ]
 
 
 def test_an_append_to_a_file_leaves_no_clear_value(shop, load, tmp_path):

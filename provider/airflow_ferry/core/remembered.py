@@ -7,9 +7,10 @@ from typing import Any
 
 from airflow_ferry.core.cdc.bookmark import BOOKMARK, Bookmark
 from airflow_ferry.core.errors import ConfigError, Option, suggest
+from airflow_ferry.core.tables.changed_rows import FINGERPRINTS
 from airflow_ferry.core.tables.connector import Connector
 from airflow_ferry.core.tables.load.file_record import HEAD
-from airflow_ferry.core.tables.load.reconciling import FINGERPRINTS, LAST_RUN
+from airflow_ferry.core.tables.load.reconciling import LAST_RUN
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.registry import connector_for
 from airflow_ferry.core.tables.state import Entry

@@ -12,6 +12,8 @@ import pyarrow as pa
 from airflow_ferry.core.tables.batch_file import needing_room
 from airflow_ferry.core.tables.state import Entry
 
+FINGERPRINTS = "fingerprints"
+"""The kind of entry that holds a page of them."""
 _PAGE_BYTES = 1 << 18
 _NUMBER_BYTES = 8
 

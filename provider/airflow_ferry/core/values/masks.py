@@ -7,9 +7,11 @@ import hmac
 import math
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from fractions import Fraction
 
 import pyarrow as pa
+from pyarrow import types as is_
 
 from airflow_ferry.core.values.mask_names import HASHES, OF_DATES, OF_NUMBERS, Mask
 from airflow_ferry.core.values.misfit import Misfit
@@ -18,6 +20,7 @@ from airflow_ferry.core.values.types import TEXT
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
 _DATE = re.compile(r"(\d{4})-(0[1-9]|1[0-2])-\d\d")
+_PADDED_FRACTION = re.compile(r"(\.\d*[1-9])0+(?!\d)")
 _RESULTS = {
     **dict.fromkeys(HASHES, "[0-9a-f]{64}"),
     "md5": "[0-9a-f]{32}",
@@ -37,10 +40,14 @@ def masked(values: pa.Array, mask: Mask, key: str | None, *, is_number: bool = F
 
     :param is_number: even if they travel as text, so that zeros after the point do not count.
     """
-    hide = _function(mask, key)
-    if is_number or pa.types.is_decimal(values.type):
-        return each(to_text(values), lambda text: hide(_shortest(text)), masked_type(mask))
-    return each(to_text(values), hide, masked_type(mask))
+    hide, type_ = _function(mask, key), values.type
+    if is_number or is_.is_decimal(type_) or is_.is_floating(type_):
+        spell = _plain_number
+    elif is_.is_timestamp(type_) or is_.is_time(type_):
+        spell = _plain_time
+    else:
+        return each(to_text(values), hide, masked_type(mask))
+    return each(to_text(values), lambda text: hide(spell(text)), masked_type(mask))
 
 
 def looks_masked(values: pa.Array, mask: Mask) -> pa.Array:
@@ -76,8 +83,17 @@ def _function(mask: Mask, key: str | None) -> Callable[[str], object]:
     return functions[method]
 
 
-def _shortest(number: str) -> str:
-    return number.rstrip("0").removesuffix(".") if "." in number else number
+def _plain_number(text: str) -> str:
+    """Without an exponent or zeros at the end, which depend on the type."""
+    if not _NUMBER.fullmatch(text):
+        return text
+    digits = format(Decimal(text), "f")
+    return digits.rstrip("0").removesuffix(".") if "." in digits else digits
+
+
+def _plain_time(text: str) -> str:
+    """How many digits a fraction of a second has depends on the type too."""
+    return _PADDED_FRACTION.sub(r"\1", text)
 
 
 def _starred(text: str, first: int, last: int) -> str:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from airflow_ferry.core.errors import ConfigError, Option
 from airflow_ferry.core.mover import Batch
@@ -18,7 +19,7 @@ from airflow_ferry.core.tables.source import Part, TableSource
 from airflow_ferry.core.tables.window import Window
 from airflow_ferry.core.values.convert import convert
 from airflow_ferry.core.values.mask_names import HASHES, KEY_REMEDY, OF_DATES, OF_NUMBERS, Mask
-from airflow_ferry.core.values.masks import masked, masked_type
+from airflow_ferry.core.values.masks import looks_masked, masked, masked_type
 from airflow_ferry.core.values.misfit import Misfit, exclude_option, in_column
 from airflow_ferry.core.values.python import array_of
 from airflow_ferry.core.values.text import each
@@ -32,6 +33,8 @@ class Masks:
         self.by_column = {
             name: Mask.parse(name, text) for name, text in (options.masks or {}).items()
         }
+        self.spared: Collection[str] = ()
+        """The columns of text in which a value that looks masked stays as it is."""
         self._key = options.mask_key
         self._seen: dict[str, None] = {}
         if not self._key and any(mask.method == "hmac" for mask in self.by_column.values()):
@@ -67,7 +70,10 @@ class Masks:
             if column.meaning == "uuid":
                 values = each(values, str.lower)
             mask = self.by_column[column.name]
-            return masked(values, mask, self._key, is_number=column.unbounded)
+            hidden = masked(values, mask, self._key, is_number=column.unbounded)
+        if column.name in self.spared:
+            return pc.if_else(looks_masked(values, mask), values, hidden)
+        return hidden
 
     def of_batch(self, batch: Any) -> Batch:
         """For a source without a schema. `check_names` follows the last batch."""

@@ -13,7 +13,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from airflow_ferry.core.tables.changed_rows import Fingerprints, Trace, Tracing
+from airflow_ferry.core.tables.changed_rows import FINGERPRINTS, Fingerprints, Trace, Tracing
 from airflow_ferry.core.tables.load.columns import ColumnMatch
 from airflow_ferry.core.tables.load.key_rows import key_columns, key_rows
 from airflow_ferry.core.tables.load.pipeline import Pipeline
@@ -29,8 +29,6 @@ from airflow_ferry.core.tables.strategies import Counts, Prune, Reconcile, Strat
 log = logging.getLogger(__name__)
 
 LAST_RUN = StateKey("mirror")
-FINGERPRINTS = "fingerprints"
-"""The kind of entry that holds a page of them."""
 _VERSION = 1
 """A change to how rows are traced, converted or compared takes a new one."""
 

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
 from airflow_ferry.core.errors import ConfigError, FerryError, Option
 from airflow_ferry.core.tables.load.pipeline import Pipeline
-from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.names import TableName, snake_case
 from airflow_ferry.core.tables.options import LoadOptions
 from airflow_ferry.core.tables.schema import Schema
 from airflow_ferry.core.tables.source import TableSource
-from airflow_ferry.core.tables.state import Entry, StateKey
+from airflow_ferry.core.tables.state import FILLED, Entry, StateKey
 from airflow_ferry.core.tables.store import StoredTable, TableStore
 from airflow_ferry.core.values.mask_names import Mask
 from airflow_ferry.core.values.masks import looks_masked
@@ -22,6 +22,9 @@ from airflow_ferry.core.values.masks import looks_masked
 MASKS = StateKey("masks")
 REFRESH = Option("full_refresh", True)
 KEEP = Option("excluded_values", "keep")
+
+Origins: TypeAlias = Mapping[str, str | None]
+"""The source's name for each of a table's columns that earlier runs filled."""
 
 
 class NotYetMasked(FerryError):
@@ -66,23 +69,36 @@ class StoredMasks:
         self.expected: dict[StateKey, Entry | None] = {}
         self._before: dict[str, str] = {}
 
-    def check(self, existing: Schema | None) -> None:
-        """Refuse a mask that has changed or gone, and raise `NotYetMasked` for a new one."""
+    def check(self, existing: Schema | None, origins: Origins | None = None) -> None:
+        """Refuse a mask that has changed or gone, and raise `NotYetMasked` for a new one.
+
+        :param origins: by default, those that a load records.
+        """
         if existing is None:
             return
         if not self._keeps_state:
             self._check_values()
             return
-        if self._pipeline.options.replaces:  # Which forgets the record.
+        given = self._pipeline.options
+        if given.replaces:  # Which forgets the record.
             return
         entry = self.expected[MASKS] = self._table.state(MASKS)
         there = {self._fold(name): name for name in existing.names}
         before = entry["columns"] if entry else {}
         self._before = {name: mask for name, mask in before.items() if name in there}
+        if not given.primary_key:  # Then rows are matched by the table's.
+            key = map(self._fold, existing.primary_key)
+            self._pipeline.masks.check_key([self._masked[n] for n in key if n in self._masked])
+        if self._masked:
+            new = [origin for name, origin in self._masked.items() if name not in before]
+            self._refuse_strays(new, self._add_former_columns(there, origins))
         now = self._signatures
         watched = there.keys() - (before.keys() if self._may_change else ())
+        # A run without rows may have no columns either, but its masks are recorded all the same.
         differing = [
-            name for name in self._filled if name in watched and before.get(name) != now.get(name)
+            name
+            for name in dict.fromkeys([*self._filled, *now])
+            if name in watched and before.get(name) != now.get(name)
         ]
         if not differing or self._renews or not self._table.has_rows():
             return
@@ -93,12 +109,13 @@ class StoredMasks:
                 " it, or none. Give it that mask again, or load all rows anew with ",
                 (REFRESH, "."),
             )
-        given = self._pipeline.options
         raise NotYetMasked(
             self._table.name,
             LoadOptions(
+                destination_table=given.destination_table,
                 masks={there[name]: (given.masks or {})[self._masked[name]] for name in differing},
                 mask_key=given.mask_key,
+                full_refresh=self._may_change,
                 excluded_values=given.excluded_values,
                 lock_timeout=given.lock_timeout,
             ),
@@ -119,6 +136,41 @@ class StoredMasks:
     def _signatures(self) -> dict[str, str]:
         signature = self._pipeline.masks.signature
         return {name: signature(origin) for name, origin in self._masked.items()}
+
+    def _add_former_columns(self, there: Mapping[str, str], origins: Origins | None) -> list[str]:
+        """A mask also holds for a column that its values went to before a rename.
+
+        Returns the table's columns of which nothing says what they hold.
+        """
+        if origins is None:
+            entry = self._table.state(StateKey(FILLED, self._pipeline.identity))
+            origins = entry["columns"] if entry else {}
+        known = {self._fold(name): origin for name, origin in origins.items() if origin}
+        others = there.keys() - {*self._filled, *self._masked, *self._before}
+        masked = set(self._masked.values())
+        self._masked |= {name: known[name] for name in others if known.get(name) in masked}
+        return [there[name] for name in others if name not in known]
+
+    def _refuse_strays(self, new: Sequence[str], unknown: Sequence[str]) -> None:
+        """Refuse a new mask if old values may be where it does not reach.
+
+        Those columns may be someone else's, so they are not masked on a guess.
+        """
+        options = self._pipeline.options
+        if options.excluded_values == "keep" or (self._renews and self._may_change):
+            return
+        for origin in new:
+            names = self._fold(origin), self._fold(snake_case(origin))
+            places = [f"its column {name!r}" for name in unknown if self._fold(name) in names]
+            if options.transform and not self._renews:
+                places.append("a column that the transform fills")
+            if places and self._table.has_rows():
+                raise ConfigError(
+                    f"{self._table.name} may have clear values of {origin!r} in {places[0]}, which"
+                    " the new mask does not reach. Clear or drop any such column, and then pass ",
+                    (KEEP, " once."),
+                    "" if options.keeps_history else (" Or load all rows anew with ", REFRESH, "."),
+                )
 
     def _check_values(self) -> None:
         """Without a record, all that can be asked is whether the values look masked."""
