@@ -72,6 +72,14 @@ def test_max_deleted_counts_the_keys_that_go(new_database, load, options):
     assert load(others, db, max_deleted=2, **options).rows_deleted == 2
 
 
+@pytest.mark.parametrize("strategy", ["merge", "append"])
+def test_another_strategy_leaves_a_history_alone(new_database, load, strategy):
+    load(batch(OLD), db := new_database("sqlite"), strategy="scd2", primary_key="id")
+    with pytest.raises(ConfigError, match=r"keeps old versions.*strategy=.scd2"):
+        load(batch(NEW), db, strategy=strategy, primary_key="id")
+    assert rows(db) == OLD
+
+
 def test_min_rows_holds_for_a_new_table_too(db, load):
     for batches in ([], batch(NEW)):
         with pytest.raises(FerryError, match=r"The source gave [03] rows .* min_rows is 4"):

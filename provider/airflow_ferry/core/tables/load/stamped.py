@@ -22,7 +22,7 @@ _LONG_AGO = datetime(1971, 1, 1, tzinfo=UTC)
 def check_table(
     table: StoredTable, existing: Schema, types: TypeSystem, pipeline: Pipeline
 ) -> None:
-    """Refuse a table that cannot hold versions, or whose kept rows a mirror would delete."""
+    """Refuse a table that cannot hold versions, or whose kept rows this load would harm."""
     options, fold = pipeline.options, types.fold
     names, key = (set(map(fold, each)) for each in (existing.names, existing.primary_key))
     if options.strategy == Scd2.name:
@@ -31,15 +31,18 @@ def check_table(
                 f"{table.name} was not made for scd2, which keeps several rows for a key. Give",
                 (" another ", Option("destination_table"), ", or drop this one."),
             )
-    elif options.strategy == Mirror.name and not options.replaces:
+    elif pipeline.schema.columns or options.strategy == Mirror.name:
+        is_mirror = options.strategy == Mirror.name
         unfilled = names - set(map(fold, pipeline.stamps.added_to(pipeline.schema).names))
+        at_risk = set() if options.replaces else unfilled if is_mirror else unfilled & key
         for stamp, kept, remedy in (
             (SYNCED_AT, "deleted rows", Option("soft_delete", True)),
             (VALID_FROM, "old versions", Option("strategy", Scd2.name)),
         ):
-            if fold(stamp.name) in unfilled and table.has_rows(Window(stamp, _LONG_AGO)):
+            if fold(stamp.name) in at_risk and table.has_rows(Window(stamp, _LONG_AGO)):
                 raise ConfigError(
-                    f"{table.name} keeps {kept}, and this run would remove them. Pass ",
+                    f"{table.name} keeps {kept}, and this run would",
+                    (" remove" if is_mirror else " spoil", " them. Pass "),
                     (remedy, ", or if they may go, ", Option("full_refresh", True), "."),
                 )
 
