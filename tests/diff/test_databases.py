@@ -78,6 +78,14 @@ def test_options_for_some_of_the_tables(shop):
         outcomes(*shop, overrides={"odrers": {}})
 
 
+def test_overrides_are_joined_as_in_a_sync(shop, load):
+    masks = {"id": "sha256", "email": "redact"}
+    load(*shop, table="customers", strategy="replace", masks=masks)
+    overrides = {"customers": {"masks": {"email": "redact"}}}
+    overrides["c*"] = {"masks": {"id": "sha256", "email": "stars"}}
+    assert outcomes(*shop, overrides=overrides) == {"customers": True, "orders": True}
+
+
 def test_schemas_and_tables_that_inherit(postgres, new_database):
     postgres.run("""
         CREATE TABLE parent (n int); CREATE SCHEMA sales;

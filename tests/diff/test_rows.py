@@ -2,11 +2,13 @@
 
 import random
 from collections import Counter
+from contextlib import closing
 
 import pyarrow as pa
 import pytest
 
 from airflow_ferry.core.diff import tally
+from airflow_ferry.core.diff.in_step import tally_in_step
 from airflow_ferry.core.diff.options import DiffOptions
 from airflow_ferry.core.diff.run import diff_tables
 from airflow_ferry.core.errors import ConfigError, FerryError
@@ -155,6 +157,23 @@ def test_random_rows_with_repeated_and_null_keys(db, key, load, diff, monkeypatc
     found = diff(db, db, destination_table="u", primary_key=key)
     assert counts(found) == (missing.total() - changed, extra.total() - changed, changed)
     assert found.changed_columns == ({"c": changed} if key else {})
+
+
+@pytest.mark.parametrize("values", [3, 10**6])
+def test_no_line_is_lost_by_reading_in_step(values):
+    draw = random.Random(values)
+    for _ in range(20):
+        ours = [b"%d" % draw.randrange(values) for _ in range(3_000)]
+        theirs = [*ours]
+        for _ in range(10):
+            start, gone, new = draw.randrange(3_000), *draw.choices([0, 1, 7, 700], k=2)
+            theirs[start : start + gone] = draw.sample(ours, new)
+        batches = ([side[n : n + 900] for n in range(0, 11_000, 900)] for side in (ours, theirs))
+        with closing(tally.Tally(0, StopSignal())) as sums:
+            tally_in_step(*batches, sums)
+            found = {line: n for some in sums.drain() for line, n in some.items()}
+        (wanted := Counter(ours)).subtract(theirs)
+        assert found == {line: n for line, n in wanted.items() if n}
 
 
 @pytest.mark.parametrize("scheme", ["sqlite", "duckdb", "csv", "parquet"])
