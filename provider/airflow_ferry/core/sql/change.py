@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
-from airflow_ferry.core.sql import strategies
+from airflow_ferry.core.sql import strategies, trades
 from airflow_ferry.core.sql.edits import Edits
 from airflow_ferry.core.sql.moved import MovedRows
 from airflow_ferry.core.sql.rekeying import rekeyed
@@ -138,7 +138,11 @@ class SqlChange:
             rows.refuse_nulls([c for c in rows.columns if c.name in plan.altered.primary_key])
         if strategy.move_check:
             self._moves.append(MovedRows(self._table, rows, strategy, source))
-        apply = partial(strategies.apply, strategy, rows, self._edits, plan)
+
+        def apply() -> None:
+            trades.make_room(self.change.furnishing, strategy, rows, self._edits, plan)
+            strategies.apply(strategy, rows, self._edits, plan)
+
         return partial(rekeyed, apply, strategy, rows, self._edits, plan)
 
     def _can_write_directly(self, strategy: Strategy, plan: TablePlan) -> bool:
