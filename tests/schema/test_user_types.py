@@ -105,6 +105,52 @@ def test_types_follow_their_migrations(source, twin, load):
     assert twin.run("SELECT DISTINCT pg_typeof(m)::text FROM t") == [("humour",)]
 
 
+REORDERING = """
+    CREATE TYPE size AS ENUM ('L', 'XL', 'S'); CREATE TABLE sizes (s size PRIMARY KEY);
+    CREATE TABLE t (id int PRIMARY KEY, s size DEFAULT 'S' REFERENCES sizes CHECK (s <> 'XL'),
+        more size[]);
+    CREATE INDEX small ON t (id) WHERE s = 'S';
+    INSERT INTO sizes VALUES ('L'), ('S'); INSERT INTO t VALUES (1, 'L', '{XL}'), (2, 'S', NULL)"""
+
+
+def remake(db, labels):
+    db.run("DROP TABLE t, sizes; DROP TYPE size;" + REORDERING.replace("'L', 'XL', 'S'", labels))
+
+
+@pytest.mark.parametrize("preoperator", [None, "DELETE FROM t WHERE id = 9"])
+def test_an_enum_takes_its_sources_new_order(postgres, twin, preoperator):
+    postgres.run(REORDERING.replace("'L', 'XL', 'S'", "'L', 'M', 'XL', 'S'"))
+    options = {"strategy": "merge", "full_schema": True}
+    sync(postgres, twin, **options)
+    twin.run("""
+        CREATE VIEW w AS SELECT id FROM t JOIN sizes USING (s) WHERE s > 'S';
+        GRANT SELECT ON w TO PUBLIC; UPDATE t SET id = 3, more = '{M}' WHERE id = 2""")
+    remake(postgres, "'XS', 'S', 'L', 'XL'")
+    change = "The enum public.size takes the new order of its source."
+    assert change in str(sync(postgres, twin, dry_run=True, **options).to_json())
+    stats = sync(postgres, twin, overrides={"t": {"preoperator": preoperator}}, **options)
+    assert change in stats.tables["public.sizes"].schema_changes
+    assert labels(twin, "size") == ["XS", "S", "L", "M", "XL"]
+    assert twin.run("SELECT id, has_table_privilege('public', 'w', 'SELECT') FROM w") == [(1, True)]
+    assert twin.run(ROWS) == [("(1,L,{XL})",), ("(2,S,)",), ("(3,S,{M})",)]
+    assert not any(t.schema_changes for t in sync(postgres, twin, **options).tables.values())
+
+
+def test_an_enum_that_cannot_take_a_new_order(postgres, postgres_server, twin, load):
+    postgres.run(REORDERING)
+    load(postgres, twin)
+    twin.run("CREATE FUNCTION f(size) RETURNS int LANGUAGE sql AS 'SELECT 1'")
+    other = postgres_server.create_database()
+    other.run(REORDERING.replace("'L', 'XL', 'S'", "'S', 'L', 'XL'"))
+    assert load(other, twin, strategy="merge").schema_changes == []
+    remake(postgres, "'S', 'L', 'XL'")
+    with pytest.raises(FerryError, match=r"new order.*function f") as failure:
+        load(postgres, twin, strategy="merge")
+    twin.run(str(failure.value).partition("for good: ")[2])
+    load(postgres, twin, strategy="merge")
+    assert labels(twin, "size") == ["L", "XL", "S"]
+
+
 def test_any_other_kind_of_type_must_be_there(postgres, twin, load):
     postgres.run("""
         CREATE TYPE span AS RANGE (subtype = float8); CREATE TYPE pair AS (s span);

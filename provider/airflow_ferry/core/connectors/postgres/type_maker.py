@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import psycopg
 
+from airflow_ferry.core.connectors.postgres import enum_order
 from airflow_ferry.core.connectors.postgres.expressions import pieces
 from airflow_ferry.core.connectors.postgres.locks import lock_key
 from airflow_ferry.core.connectors.postgres.type_places import Place, Placed, Placer, is_marked
@@ -61,7 +62,8 @@ class TypeMaker:
     def sentences(self, columns: Sequence[Column]) -> list[str]:
         places = places_of(columns)
         steps = (step for p in places if _may_change(p) for step in self._steps(p, places))
-        return [step.sentence for step in steps if step.sentence]
+        reordered = map(_reordering, _out_of_order(places))
+        return [*(step.sentence for step in steps if step.sentence), *reordered]
 
     def withheld(self, column: Column) -> list[str]:
         """The statements that a column's types need, and that this load may not run."""
@@ -70,6 +72,16 @@ class TypeMaker:
 
     def make(self, columns: Sequence[Column]) -> list[str]:
         """Returns a sentence for each change."""
+        sentences = self._complete(columns)
+        for place in _out_of_order(places_of(columns)):
+            self._changes += 1
+            if enum_order.reorder(self._db, place):
+                sentences.append(_reordering(place))
+        for sentence in sentences:
+            log.info("%s", sentence)
+        return sentences
+
+    def _complete(self, columns: Sequence[Column]) -> list[str]:
         db, places = self._db, places_of(columns)
         due = [place for place in places if _may_change(place) and any(self._steps(place, places))]
         if not due:
@@ -90,8 +102,6 @@ class TypeMaker:
                         self._run(step, place, columns, connection)
                         sentences.append(step.sentence)
             db.execute("COMMIT", connection)
-        for sentence in filter(None, sentences):
-            log.info("%s", sentence)
         return list(filter(None, sentences))
 
     def try_out(self, column: Column) -> None:
@@ -212,6 +222,14 @@ def type_names(places: Iterable[Place]) -> dict[Name, str]:
 
 def _names_in(column: Column) -> list[TableName]:
     return [place.name for place in places_of([column])]
+
+
+def _out_of_order(places: Iterable[Place]) -> list[Place]:
+    return [place for place in places if _may_change(place) and enum_order.is_out_of_order(place)]
+
+
+def _reordering(place: Place) -> str:
+    return f"The enum {place.name} takes the new order of its source."
 
 
 def _may_change(place: Place) -> bool:

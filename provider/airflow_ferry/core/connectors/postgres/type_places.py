@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from airflow_ferry.core.connectors.postgres.user_types import COMPOSITE, Use, UserType
+from airflow_ferry.core.connectors.postgres.user_types import COMPOSITE, ENUM, Use, UserType
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.design import shortened
 from airflow_ferry.core.tables.names import TableName, digest
@@ -30,9 +30,11 @@ class Place:
 
     @property
     def mark(self) -> str:
-        """Its comment, if Ferry makes it."""
-        rules = digest(self.source.checks, self.source.default, length=8)
-        return f"Made by Ferry (format {FORMAT_VERSION}, for {_origin(self.source)}, rules {rules})"
+        """Its comment, if Ferry makes it. Many databases may fill an enum, but one orders it."""
+        source = self.source
+        facts = [source.database] if source.kind == ENUM else [source.checks, source.default]
+        rules = digest(*facts, length=8)
+        return f"Made by Ferry (format {FORMAT_VERSION}, for {_origin(source)}, rules {rules})"
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,8 @@ class Placer:
         ]
         names = [beside if has_moved else source.name, *namesakes, beside, spare]
         fitting = (there[name] for name in names if name in there)
-        found = next((type_ for type_ in fitting if _fits(type_, source, fields)), None)
+        wanted = _parts(source, lambda within: self._places[within].name)
+        found = next((type_ for type_ in fitting if _fits(type_, source, wanted)), None)
         if found:
             name, spelt = found.name, found.spelt
         else:
@@ -127,14 +130,22 @@ class Placer:
         return bool(may)
 
 
-def _fits(there: UserType, source: UserType, fields: tuple[tuple[str, str], ...]) -> bool:
+def _fits(there: UserType, source: UserType, fields: Sequence[object]) -> bool:
     """Whether it holds the source's values unchanged, once it has gained labels or fields."""
     mark = _MARK.search(there.comment)
     is_anothers = mark and mark[1] != _origin(source) and there.comment != source.comment
     if there.kind != source.kind or is_anothers:
         return False
-    own = _spellings(there)
+    own = _parts(there, lambda within: within)
     return own == (fields[: len(own)] if mark and there.kind == COMPOSITE else fields)
+
+
+def _parts(type_: UserType, place: Callable[[TableName], TableName]) -> list[object]:
+    """Its fields. A type's spelling would depend on whether another load has made it by now."""
+    return [
+        (name, (place(use.core.name), use.is_array) if use.core and use.core.kind else use.spelt)
+        for name, use in type_.fields
+    ]
 
 
 def _spellings(type_: UserType) -> tuple[tuple[str, str], ...]:

@@ -53,6 +53,7 @@ class Use:
 
 @dataclass(frozen=True, kw_only=True)
 class UserType:
+    database: str
     name: TableName
     spelt: str
     is_visible: bool
@@ -86,7 +87,7 @@ class Catalogue:
     def __init__(self, db: Database, oids: str | None, connection: Any = None) -> None:
         rows = db.execute(_TYPES.format(oids), connection) if oids else []
         self._rows = {oid: facts for oid, *facts in rows}
-        self._type = cache(self._read)
+        self._database, self._type = db.location, cache(self._read)
 
     @classmethod
     def of_source(cls, db: Database, oids: Collection[int], connection: Any = None) -> Catalogue:
@@ -123,6 +124,7 @@ class Catalogue:
         _, name, schema, spelt, is_visible, kind, labels, fields, checks, *rest = self._rows[oid]
         default, delimiter, comment, is_owned = rest
         return UserType(
+            database=self._database,
             name=TableName(name, schema),
             spelt=spelt,
             is_visible=is_visible,
