@@ -11,9 +11,10 @@ from typing import Any, Protocol
 from airflow_ferry.core.errors import ConfigError, Option, SourceChanged, suggest
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.sql.script import statements
-from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.names import TableName, digest
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.source import Part, TableSource
+from airflow_ferry.core.tables.state import Entry
 from airflow_ferry.core.tables.window import Window
 
 
@@ -83,6 +84,15 @@ class SqlSource(TableSource):
 
     def hold_snapshot(self) -> None:
         """Make every read until `close` see the same moment, in a system with other writers."""
+
+    def edition(self, table: TableName) -> object:
+        """What changes when a table or a view is defined anew, as far as the system can tell."""
+        return None
+
+    def rewritten(self, columns: Sequence[Column], memo: Entry) -> tuple[list[str], Entry]:
+        with self.reporting():
+            now = {"edition": digest(self.table and self.edition(self.table), length=16)}
+        return [column.name for column in columns if memo and memo != now], now
 
     def describe_table(self, table: TableName) -> Schema | None:
         return self.db.describe(table)

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
+from airflow_ferry.core.connectors.duckdb.database import DuckDbDatabase
 from airflow_ferry.core.connectors.duckdb.memory import VECTOR_ROWS
 from airflow_ferry.core.connectors.duckdb.types import FAMILY, HUGE, check_finite, column_of
 from airflow_ferry.core.connectors.embedded import fold
 from airflow_ferry.core.sql.source import SqlSource
+from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema, batch_of, plain_array
 from airflow_ferry.core.tables.source import BATCH_BYTES, BATCH_ROWS, Part
 from airflow_ferry.core.values.convert import convert
@@ -20,12 +22,18 @@ from airflow_ferry.core.values.types import TEXT, TIME
 
 
 class DuckDbSource(SqlSource):
+    db: DuckDbDatabase
+
     def describe_query(self, query: str) -> Schema:
         described = self.db.execute(f"DESCRIBE {query}")
         check_unique([fold(name) for name, *_ in described])
         relation = self.db.session.sql(f"SELECT * FROM {self.relation}")
         columns = map(column_of, relation.columns, relation.types)
         return Schema(tuple(columns), system=FAMILY)
+
+    def edition(self, table: TableName) -> object:
+        view = "(SELECT *, view_name AS table_name FROM duckdb_views())"
+        return [self.db.about(table, "sql", kind) for kind in ("duckdb_tables()", view)]
 
     def expression(self, column: Column, native: bool) -> str:
         name = self.db.dialect.quote(column.name)

@@ -132,6 +132,15 @@ class MySqlSource(DivisibleSource):
             )
         return next((count for (count,) in rows if count), None)
 
+    def edition(self, table: TableName) -> object:
+        """Each new partition would count as well, and many tables get one every day."""
+        table, literal = self.db.resolve(table), self.db.dialect.literal
+        is_it = f"table_schema = {literal(table.schema)} AND table_name = {literal(table.name)}"
+        return self.db.execute(f"""
+            SELECT (SELECT unix_timestamp(create_time) FROM information_schema.tables
+                    WHERE {is_it} AND create_options NOT LIKE '%partitioned%'),
+                (SELECT view_definition FROM information_schema.views WHERE {is_it})""")
+
     def changed_rows(self, columns: Sequence[Column], tracing: Tracing) -> FingerprintedRows:
         return FingerprintedRows(self, columns, tracing)
 

@@ -5,11 +5,26 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from airflow_ferry.core.connectors.postgres.catalogue import oid_of
+from airflow_ferry.core.connectors.postgres import snapshots
+from airflow_ferry.core.connectors.postgres.catalogue import about, oid_of
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.names import TableName, digest
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.tables.state import Entry
+
+_FILES = """(SELECT md5(string_agg(relfilenode::text, ' ' ORDER BY oid)) FROM pg_class
+    WHERE oid = ANY({0} || ARRAY(SELECT relid::oid FROM pg_partition_tree({0}))))"""
+_LOCKED = f"""
+    SELECT c.oid::regclass::text, c.oid, NULL, {_FILES.format("c.oid")}, definitions,
+        md5(concat(places, pg_get_viewdef(c.oid))), ARRAY[]::text[]
+    FROM pg_class c, LATERAL (
+        SELECT md5(string_agg(xmin::text, ' ' ORDER BY attnum)) AS definitions,
+            string_agg(attname, ' ' ORDER BY attnum) AS places
+        FROM pg_attribute WHERE attrelid = c.oid) columns
+    WHERE c.oid IN (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid())
+        AND c.oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm') AND NOT relispartition"""
+_BENEATH = ""
+"""The memo's entry for the relations that a query or a view reads. No column has this name."""
 
 
 class _Revision(NamedTuple):
@@ -25,18 +40,40 @@ class _Revision(NamedTuple):
     """Those of the enums within it, each with what it stands for."""
 
     def has_values_of(self, old: _Revision) -> bool:
-        if self.table != old.table:
-            return True  # Nothing can be told, and many tables are made anew each night.
         # Either alone is harmless: VACUUM FULL makes a new file, and SET DEFAULT a new definition.
         is_rewritten = self.files != old.files and self.definition != old.definition
-        is_same = (self.number, self.fields) == (old.number, old.fields)
+        is_same = (self.table, self.number, self.fields) == (old.table, old.number, old.fields)
         return is_same and not is_rewritten and set(old.labels) <= set(self.labels)
 
 
 def rewritten(
-    db: Database, table: TableName | None, columns: Sequence[Column], memo: Entry
+    db: Database, table: TableName | None, relation: str, columns: Sequence[Column], memo: Entry
 ) -> tuple[list[str], Entry]:
-    """Of a query's or a view's columns, only the types tell."""
+    """Any column of a query or a view may come from any column beneath it."""
+    now = _of_columns(db, table, columns)
+    if table and not about(db, table, "relkind = 'v'"):
+        return _changed(now, memo), now
+    beneath = _of_relations(db, relation)
+    names = list(now) if _changed(beneath, memo.get(_BENEATH, {})) else _changed(now, memo)
+    return names, {**now, _BENEATH: beneath}
+
+
+def _changed(now: Entry, old: Entry) -> list[str]:
+    both = (name for name in now if name in old)
+    return [n for n in both if not _Revision(*now[n]).has_values_of(_Revision(*old[n]))]
+
+
+def _of_relations(db: Database, relation: str) -> Entry:
+    """Each as if it were one column, with its columns or its query for fields."""
+    snapshots.begin(db, db.session, None)
+    try:
+        snapshots.lock(db, db.session, f"SELECT FROM {relation}")
+        return {name: facts for name, *facts in db.execute(_LOCKED)}
+    finally:
+        db.session.rollback()
+
+
+def _of_columns(db: Database, table: TableName | None, columns: Sequence[Column]) -> Entry:
     literal, oid = db.dialect.literal, oid_of(db, table) if table else "NULL::oid"
     given = ", ".join(f"({literal(c.name)}, {literal(c.native)})" for c in columns)
     # Users' types start at oid 16384. `to_regtype` would need a right to their schema.
@@ -52,19 +89,14 @@ def rewritten(
             UNION SELECT name, part FROM used JOIN pg_type USING (oid), unnest(
                 ARRAY[typelem, typbasetype]
                 || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid)) part)
-        SELECT name, owner, number,
-            (SELECT md5(string_agg(relfilenode::text, ' ' ORDER BY oid)) FROM pg_class
-                WHERE oid = ANY({oid} || ARRAY(SELECT relid::oid FROM pg_partition_tree({oid})))),
-            definition,
+        SELECT name, owner, number, {_FILES.format(oid)}, definition,
             (SELECT md5(string_agg(concat_ws(' ', attnum, atttypid), ' ' ORDER BY attrelid, attnum))
                 FROM used JOIN pg_type USING (oid) JOIN pg_attribute ON attrelid = typrelid
                 WHERE used.name = given.name),
             ARRAY(SELECT e.oid || ' ' || enumlabel FROM used JOIN pg_enum e ON enumtypid = used.oid
                 WHERE used.name = given.name ORDER BY e.oid)
         FROM given""")
-    now = {
-        name: _Revision._make([*facts, [digest(label, length=8) for label in labels]])
+    return {
+        name: [*facts, [digest(label, length=8) for label in labels]]
         for name, *facts, labels in rows
     }
-    names = [n for n in now if n in memo and not now[n].has_values_of(_Revision(*memo[n]))]
-    return names, {name: list(revision) for name, revision in now.items()}

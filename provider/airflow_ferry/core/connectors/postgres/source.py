@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import logging
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -20,7 +19,7 @@ from airflow_ferry.core.connectors.postgres import (
     snapshots,
     writers,
 )
-from airflow_ferry.core.connectors.postgres.copy import copy_out
+from airflow_ferry.core.connectors.postgres.copy import copy_lines, copy_out
 from airflow_ferry.core.connectors.postgres.design import read_design
 from airflow_ferry.core.connectors.postgres.encoding import Encoding
 from airflow_ferry.core.connectors.postgres.ranges import PostgresRangeDialect
@@ -104,7 +103,7 @@ class PostgresSource(DivisibleSource, LineSource):
 
     def rewritten(self, columns: Sequence[Column], memo: Entry) -> tuple[list[str], Entry]:
         with self.reporting():
-            return revisions.rewritten(self.db, self.table, columns, memo)
+            return revisions.rewritten(self.db, self.table, self.relation, columns, memo)
 
     def changed_rows(self, columns: Sequence[Column], tracing: Tracing) -> WrittenRows:
         return WrittenRows(self, columns, tracing, self.ask)
@@ -169,9 +168,7 @@ class PostgresSource(DivisibleSource, LineSource):
         )
         select = self.select(columns, self.condition(window), *wanted)
         with self.reporting(), self._naming_the_column(columns), self._reader(select) as connection:
-            chunks = copy_out(connection, select, "text")
-            with closing(read_ahead(chunks, lambda: db.cut(connection))) as ahead:
-                yield from (io.BytesIO(data).readlines() for data, _ in ahead)
+            yield from copy_lines(connection, select)
 
     def parse_lines(self, lines: Sequence[bytes], columns: Sequence[Column]) -> pa.RecordBatch:
         return decode(bytearray().join(lines), columns)

@@ -38,6 +38,10 @@ class SqliteSource(SqlSource):
         columns = (column_of(name, "" if native == "BLOB" else native) for name, native in declared)
         return Schema(tuple(map(self._settled, columns)), system=FAMILY)
 
+    def edition(self, table: TableName) -> object:
+        name = self.db.dialect.literal(table.name)
+        return self.db.execute(f"SELECT sql FROM sqlite_master WHERE name = {name} COLLATE NOCASE")
+
     def expression(self, column: Column, native: bool) -> str:
         name = self.db.dialect.quote(column.name)
         if column.asked and column.type == pa.binary():

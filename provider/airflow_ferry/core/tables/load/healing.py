@@ -21,8 +21,12 @@ from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.store import StoredTable, TableStore
 from airflow_ferry.core.tables.strategies import Append, Mirror, Replace
 from airflow_ferry.core.values.misfit import Misfit, NullMisfit, type_option
+from airflow_ferry.core.values.types import TEXT
 
-_NOT_OWN = "The table is not marked as made by Ferry, so that change is left to you."
+_NOT_OWN = (
+    "The table is not marked as made by Ferry, so that change is left to you. To hand it over, see"
+    " Tables that Ferry made, under Schema changes."
+)
 
 
 def not_null(name: str) -> str:
@@ -187,8 +191,7 @@ class HealingMatch(ColumnMatch):
             return self._retyped(given, there, both, widen)
         if holds:
             return there
-        is_masked = given.name in map(self._pipeline.renamed, self._pipeline.masks.by_column)
-        if widen and (is_migrated or is_masked or self._is_own):
+        if widen and (is_migrated or self._is_masked(given) or self._is_own):
             return self._retyped(given, there, both, widen)
         column = super()._place(given, widen)
         if not widen:
@@ -221,7 +224,8 @@ class HealingMatch(ColumnMatch):
         if new.native == there.native:
             return there
         is_matched = self._matches_rows and self._is_key(there)
-        if not (is_matched and retyping.respells(there, new)) and (
+        is_lost = is_matched and (retyping.respells(there, new) or self._has_new_ids(given, there))
+        if not is_lost and (
             column := self._retyping.give(there, new, may_lose_values=self._rewrites)
         ):
             return column
@@ -240,6 +244,15 @@ class HealingMatch(ColumnMatch):
         if retyping.takes_any_text(there):
             return there
         return self._retyping.give_common(there, given, is_key=self._is_key(there))
+
+    def _has_new_ids(self, given: Column, there: Column) -> bool:
+        """Such as UUIDs for numbers. A destination's text would take both without a word."""
+        if not (is_.is_integer(there.type) and given.type == TEXT) or self._is_masked(given):
+            return False
+        return self._stored.has_rows() and retyping.has_only_words(self._pipeline.peek(given.name))
+
+    def _is_masked(self, given: Column) -> bool:
+        return given.name in map(self._pipeline.renamed, self._pipeline.masks.by_column)
 
     def _loosen_unfilled(self) -> list[str]:
         """Returns the columns that may keep a row out, and that stay NOT NULL."""

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types as is_
 
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.tables.store import StoredTable
 from airflow_ferry.core.tables.types import TypeSystem
+from airflow_ferry.core.values.text import to_text
 from airflow_ferry.core.values.types import (
     TEXT,
     common_type,
@@ -95,6 +99,17 @@ def respells(there: Column, column: Column) -> bool:
         return has_zone(there.type) != has_zone(column.type)
     has_one_spelling = there.type == TEXT or is_.is_integer(there.type) or is_.is_date(there.type)
     return bool(column.type == TEXT and not column.unbounded and not has_one_spelling)
+
+
+def has_only_words(batches: Generator[pa.RecordBatch, None, None]) -> bool:
+    """Whether a column has values, and none of them is spelt as an integer would be."""
+    has_values = False
+    with closing(batches):
+        for batch in batches:
+            has_values = True
+            if pc.match_substring_regex(to_text(batch[0]), r"^(0|-?[1-9]\d*)$").true_count:
+                return False
+    return has_values
 
 
 def _kind(column: Column) -> object:

@@ -18,6 +18,7 @@ class Shape:
     """In the source's order. A type that was guessed is empty, since a guess may differ any day."""
     key: tuple[str, ...]
     is_key_asked: bool
+    nullable: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, pipeline: Pipeline) -> Shape:
@@ -29,17 +30,21 @@ class Shape:
 
         types = {pipeline.renamed(column.name): type_of(column) for column in selected.columns}
         key = as_list(options.primary_key) or selected.primary_key
-        return cls(types, tuple(map(pipeline.renamed, key)), bool(options.primary_key))
+        nullable = tuple(pipeline.renamed(c.name) for c in selected.columns if c.nullable)
+        return cls(types, tuple(map(pipeline.renamed, key)), bool(options.primary_key), nullable)
 
     @classmethod
     def in_entry(cls, entry: Entry) -> Shape | None:
         """Version 1 has none."""
-        stored = entry.get("shape")
-        return stored and cls(dict(stored["types"]), tuple(stored["key"]), stored["asked"])
+        if not (stored := entry.get("shape")):
+            return None
+        key, nullable = tuple(stored["key"]), tuple(stored.get("nullable", ()))
+        return cls(dict(stored["types"]), key, stored["asked"], nullable)
 
     def as_entry(self) -> Entry:
         types = [list(pair) for pair in self.types.items()]
-        return {"shape": {"types": types, "key": list(self.key), "asked": self.is_key_asked}}
+        key = {"key": list(self.key), "asked": self.is_key_asked}
+        return {"shape": {"types": types, **key, "nullable": list(self.nullable)}}
 
     def retyped_since(self, old: Shape) -> list[str]:
         return [
@@ -47,6 +52,10 @@ class Shape:
             for name, now in self.types.items()
             if now and old.types.get(name, "") not in ("", now)
         ]
+
+    def required_since(self, old: Shape) -> list[str]:
+        """A column's nulls are filled in before it becomes NOT NULL."""
+        return [name for name in old.nullable if name in self.types and name not in self.nullable]
 
     def moved_since(self, old: Shape) -> list[str]:
         """A column that was dropped and added again, or that swapped its name, has moved."""

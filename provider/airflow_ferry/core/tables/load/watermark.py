@@ -82,6 +82,11 @@ class Watermark:
             names = ", ".join(map(repr, migrated))
             log.info("A migration may have changed %s, so every row is read again.", names)
         self._entry = entry if is_valid and not migrated else None
+        self.news: Interval | None = None
+        """The keys that this run would have read, if a migration has it read all."""
+        if entry and not (self._entry or self.was_emptied):
+            settled = Mark.from_json(entry).settled
+            self.news = None if settled is None else Interval(self._back(settled), None)
 
         # Taken before the rows are read, so it is never ahead of them. A time that has not come
         # yet does not count: one mistyped year would hide every later row.
@@ -156,7 +161,7 @@ class Watermark:
         rewritten, self._revisions = source.rewritten(taken, entry.get("revisions", {}))
         names = list(map(pipeline.renamed, rewritten))
         if old := Shape.in_entry(entry):
-            names += now.retyped_since(old) + now.moved_since(old)
+            names += now.retyped_since(old) + now.moved_since(old) + now.required_since(old)
             names += now.key if set(now.key) != set(old.key) else ()
         return list(dict.fromkeys(names))
 
