@@ -2,6 +2,7 @@
 
 import json
 import re
+from hashlib import md5
 
 import pytest
 
@@ -79,7 +80,9 @@ def test_a_mistake_is_refused_and_nothing_is_copied(shop, new_database, options,
 def test_new_tables_come_and_those_that_have_gone_are_reported(shop, db, caplog):
     options = {"strategy": "replace", "overrides": {"events": {"exclude_columns": "what"}}}
     assert sync(shop, db, **options).gone == []
-    shop.run("DROP TABLE events; CREATE TABLE refunds AS SELECT 1 AS id")
+    shop.run("CREATE TABLE refunds AS SELECT 1 AS id")
+    assert sync(shop, db, **options).gone == []
+    shop.run("DROP TABLE events")
     for _ in range(2):
         assert sync(shop, db, **options).gone == ["main.events"]
     assert "main.events has gone from the source" in caplog.text
@@ -87,6 +90,26 @@ def test_new_tables_come_and_those_that_have_gone_are_reported(shop, db, caplog)
     assert sync(shop, db, strategy="replace", tables="orders").gone == []
     db.run("DROP TABLE events")
     assert sync(shop, db, strategy="replace").gone == []
+
+
+def test_a_renamed_table_does_not_lose_its_mask(shop, new_database):
+    copy = new_database("sqlite")
+    options = {"strategy": "replace", "overrides": {"customers": {"masks": {"email": "redact"}}}}
+    sync(shop, copy, **options)
+    shop.run("ALTER TABLE customers RENAME TO clients")
+    with pytest.raises(ConfigError, match=r"masks for 'customers'.*main\.clients is new"):
+        sync(shop, copy, **options)
+    assert b"example.test" not in copy.path.read_bytes()
+
+
+def test_what_is_hidden_of_a_table_is_hidden_of_its_heirs(postgres, new_database):
+    copy = new_database("sqlite")
+    postgres.run("""
+        CREATE TABLE people (email text, pin int); CREATE TABLE staff (desk int) INHERITS (people);
+        CREATE TABLE bosses () INHERITS (staff); INSERT INTO bosses VALUES ('a@b.test', 1234, 1)""")
+    hidden = {"masks": {"email": "md5"}, "exclude_columns": "pin", "destination_table": "folk"}
+    sync(postgres, copy, overrides={"people": hidden})
+    assert (rows(copy, "bosses"), rows(copy, "folk")) == ([(md5(b"a@b.test").hexdigest(), 1)], [])
 
 
 def test_the_command_replaces_only_what_it_made_in_that_way(shop, new_database, ferry_sync):

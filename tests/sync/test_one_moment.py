@@ -218,6 +218,13 @@ def test_a_large_table_is_divided_among_the_readers(postgres, new_database):
     assert copy.run("SELECT count(*), count(DISTINCT id) FROM t") == [(50000, 50000)]
 
 
+def test_tables_with_transforms_are_read_side_by_side(new_database):
+    source, both = new_database("duckdb"), threading.Barrier(2, timeout=20)
+    source.run("CREATE TABLE a AS SELECT 1 AS id; CREATE TABLE b AS SELECT 2 AS id")
+    overrides = {name: meanwhile(both.wait) for name in "ab"}
+    assert sync(source, new_database("sqlite"), overrides=overrides).rows_written == 2
+
+
 def test_a_stop_leaves_the_copy_as_it_was(shop, new_database):
     copy, stop = new_database("sqlite"), StopSignal()
     sync(shop, copy)

@@ -14,7 +14,7 @@ from airflow_ferry.core.sync.roll import Roll
 from airflow_ferry.core.sync.stats import SyncStats
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.naming import about_table
-from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.core.tables.options import LoadOptions, as_list
 from airflow_ferry.core.tables.patterns import Relation, patterns
 from airflow_ferry.core.tables.snapshot import Snapshot
 from airflow_ferry.core.tables.store import TableStore
@@ -32,7 +32,7 @@ class Chosen:
 
 def choose(snapshot: Snapshot, store: TableStore[Any], options: SyncOptions) -> Chosen:
     relations = snapshot.relations()
-    arguments = {each: options.of_table(each.name) for each in relations if options.takes(each)}
+    arguments = {each: options.of_table(each) for each in relations if options.takes(each)}
     copies = {each: _copy_of(each, own, store, options) for each, own in arguments.items()}
     with store.session("look at the copies"), store.together(list(copies.values())):
         places = {relation: store.table(name).name for relation, name in copies.items()}
@@ -40,7 +40,7 @@ def choose(snapshot: Snapshot, store: TableStore[Any], options: SyncOptions) -> 
         missing = roll.missing(relations)
     choice = options.choose(relations, missing)
     gone = [relation for relation in missing if options.takes(relation)]
-    options.refuse_unused_overrides([*relations, *missing])
+    options.refuse_unused_overrides(relations, missing, roll.new(choice.chosen))
     if not (choice.chosen or gone):
         raise ConfigError(f"There is no table to sync in {snapshot.name}.")
     _refuse_clashes(places, store)
@@ -105,5 +105,5 @@ def _refuse_without_snapshot(relation: Relation, options: SyncOptions) -> None:
             " other tables. Pass ",
             Option("exclude_tables", [str(relation.name)]),
             ", or to take it as it is by then, ",
-            (Option("tables", ["*", str(relation.name)]), "."),
+            (Option("tables", [*as_list(options.tables or "*"), str(relation.name)]), "."),
         )

@@ -20,7 +20,7 @@ from airflow_ferry.core.tables.parked import ParkedRows
 from airflow_ferry.core.tables.patterns import Relation
 from airflow_ferry.core.tables.rows import Rows
 from airflow_ferry.core.tables.schema import Schema
-from airflow_ferry.core.tables.source import TableSource
+from airflow_ferry.core.tables.source import BATCH_ROWS, TableSource
 from airflow_ferry.core.tables.store import Change, Step, TableStore
 from airflow_ferry.core.tables.watch import Watch
 
@@ -79,10 +79,13 @@ class Member:
             self.change = replace(change, guards=[partial(self._guard, g) for g in change.guards])
 
     def read(self, file: BatchFile) -> None:
+        is_brief = (self.relation.rows or 0) <= BATCH_ROWS and self.options.source_parallelism == 1
+
         def parked(step: Step[Any]) -> Step[Any]:
             if not isinstance(step.rows, Rows):
                 return step
-            return replace(step, rows=ParkedRows(step.rows, file, self.load.pipeline.stop))
+            stop = self.load.pipeline.stop
+            return replace(step, rows=ParkedRows(step.rows, file, stop, is_brief=is_brief))
 
         try:
             if self.change:

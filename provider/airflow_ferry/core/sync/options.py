@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 from airflow_ferry.core.errors import ConfigError, Option, suggest
 from airflow_ferry.core.option_types import from_rendered
 from airflow_ferry.core.options import declarations, option, same_as
-from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import (
     ColumnNames,
     CopyOptions,
@@ -108,20 +107,35 @@ class SyncOptions(SyncChoices):
     load_started: datetime | None = same_as(LoadOptions, "load_started", default=None)
     mask_key: str | None = same_as(LoadOptions, "mask_key", default=None)
 
-    def of_table(self, table: TableName) -> dict[str, Any]:
+    def of_table(self, table: Relation) -> dict[str, Any]:
         """The arguments of one table's `LoadOptions`. A name counts for more than a pattern."""
         shared = declarations(SyncOptions).keys() & declarations(LoadOptions).keys()
         own = {name: getattr(self, name) for name in shared - {"source_parallelism"}}
-        for pattern, more in self._overrides:
-            if pattern.matches(table):
-                own |= {name: _joined(name, own.get(name), value) for name, value in more.items()}
+        inherited = (
+            _hiding(more)
+            for pattern, more in self._overrides
+            if any(map(pattern.matches, table.ancestors))
+        )
+        given = (more for pattern, more in self._overrides if pattern.matches(table.name))
+        for more in (*inherited, *given):
+            own |= {name: _joined(name, own.get(name), value) for name, value in more.items()}
         return own
 
-    def refuse_unused_overrides(self, relations: Sequence[Relation]) -> None:
-        """A mistyped name must not let a personal column through."""
-        for pattern, _ in self._overrides:
-            if not any(pattern.matches(relation.name) for relation in relations):
-                raise pattern.unmatched("overrides", relations)
+    def refuse_unused_overrides(
+        self, relations: Sequence[Relation], gone: Sequence[Relation], new: Sequence[Relation]
+    ) -> None:
+        """Neither a mistyped name nor a renamed table may let a personal column through."""
+        for pattern, more in self._overrides:
+            if any(pattern.matches(relation.name) for relation in relations):
+                continue
+            if not any(pattern.matches(relation.name) for relation in gone):
+                raise pattern.unmatched("overrides", [*relations, *gone])
+            if new and _hiding(more):
+                raise ConfigError(
+                    (_OVERRIDES, f" has {next(iter(_hiding(more)))} for {pattern.text!r}, which"),
+                    f" has gone from the source, while {new[0].name} is new there. If the table"
+                    " was renamed, give its new name. If it was dropped, take that entry out.",
+                )
 
     @cached_property
     def _overrides(self) -> list[tuple[Pattern, Mapping[str, Any]]]:
@@ -132,6 +146,12 @@ class SyncOptions(SyncChoices):
 def _rendered(own: Mapping[str, Any]) -> dict[str, Any]:
     declared = declarations(LoadOptions)
     return {name: from_rendered(value, declared[name].type) for name, value in own.items()}
+
+
+def _hiding(own: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that may be there to keep values from the destination."""
+    names = "masks", "exclude_columns", "include_columns", "transform", "transform_format"
+    return {name: own[name] for name in names if own.get(name)}
 
 
 def _joined(name: str, before: Any, value: Any) -> Any:

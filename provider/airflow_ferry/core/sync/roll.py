@@ -53,6 +53,10 @@ class Roll:
                 )
         return missing
 
+    def new(self, relations: Iterable[Relation]) -> list[Relation]:
+        """Those that no sync has copied."""
+        return [relation for relation in relations if str(relation.name) not in self._known]
+
     def was_replaced(self, relation: Relation, copy: TableName) -> bool:
         """Whether the copy holds just what the last sync found in the source."""
         known = self._known.get(str(relation.name), {})

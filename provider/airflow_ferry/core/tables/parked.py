@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from typing import Any
 
@@ -18,12 +18,21 @@ from airflow_ferry.core.tables.source import read_ahead
 
 
 class ParkedRows:
-    """Making one reads the rows. Any number of them may share a file."""
+    """Making one reads the rows. Any number of them may share a file.
 
-    def __init__(self, rows: Rows, file: BatchFile, stop: StopSignal) -> None:
+    :param is_brief: as a `Sink` has it.
+    """
+
+    def __init__(
+        self, rows: Rows, file: BatchFile, stop: StopSignal, *, is_brief: bool = False
+    ) -> None:
         self._rows, self._file, self._stop = rows, file, stop
         self._places: list[int] = []
-        rows.write(Sink(writers=[lambda batches: self._places.extend(map(file.add, batches))]))
+
+        def park(batches: Iterator[Any]) -> None:
+            self._places.extend(map(file.add, batches))
+
+        rows.write(Sink(writers=[park], is_brief=is_brief))
 
     @property
     def columns(self) -> Sequence[Column]:

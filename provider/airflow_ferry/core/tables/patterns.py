@@ -40,6 +40,8 @@ class Relation:
     """Roughly how many it has."""
     has_snapshots: bool = True
     """If not, a read sees it as it is by then, as with MyISAM."""
+    ancestors: tuple[TableName, ...] = ()
+    """The tables that show its rows among their own, because it inherits or is a partition."""
 
 
 class Pattern:

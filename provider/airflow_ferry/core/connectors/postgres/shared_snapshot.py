@@ -20,11 +20,16 @@ from airflow_ferry.core.sql.source import SqlSource
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.patterns import Kind, Relation
 
-_RELATIONS = """
+_RELATIONS = """SET LOCAL jit = off;
     SELECT relname, nspname, relkind, relispartition,
         c.oid IN (SELECT objid FROM pg_depend
             WHERE classid = 'pg_class'::regclass AND deptype = 'e'),
-        pg_table_is_visible(c.oid), reltuples
+        pg_table_is_visible(c.oid), reltuples, ARRAY(
+            WITH RECURSIVE family(oid) AS (
+                SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid
+                UNION SELECT inhparent FROM pg_inherits JOIN family ON inhrelid = family.oid)
+            SELECT ARRAY[p.relname, pn.nspname]::text[] FROM family JOIN pg_class p USING (oid)
+            JOIN pg_namespace pn ON pn.oid = p.relnamespace ORDER BY p.oid)
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relnatts > 0
         AND nspname !~ '^pg_' AND nspname <> 'information_schema'"""
@@ -39,9 +44,8 @@ class PostgresSnapshot(SqlSnapshot):
     _partitioned: Sequence[int] = ()
 
     def list_relations(self) -> Iterator[Relation]:
-        for name, schema, code, is_part, is_internal, is_visible, rows in self.db.execute(
-            _RELATIONS
-        ):
+        found = self.db.execute(_RELATIONS)
+        for name, schema, code, is_part, is_internal, is_visible, rows, ancestors in found:
             kind = Kind.PARTITION if is_part else _KINDS.get(code, Kind.TABLE)
             yield Relation(
                 TableName(name, schema),
@@ -50,6 +54,7 @@ class PostgresSnapshot(SqlSnapshot):
                 is_at_home=schema == "public",
                 rows=int(rows) if rows > 0 else None,
                 has_snapshots=code != "f",
+                ancestors=tuple(TableName(*each) for each in ancestors),
             )
 
     def begin(self, tables: Sequence[TableName], readers: int) -> None:
