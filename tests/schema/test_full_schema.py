@@ -164,6 +164,44 @@ def test_what_would_break_or_is_not_ferrys_to_change_is_listed(ends, load):
     copy.run("UPDATE t SET n = 50")
 
 
+@pytest.mark.parametrize("ends", ["postgres postgres", "mariadb mariadb"], indirect=True)
+def test_a_key_is_widened_under_a_foreign_key(ends):
+    (source, copy), strategy = ends, "merge"
+    sync(source, copy, full_schema=True, strategy=strategy)
+    wider = "MODIFY id bigint AUTO_INCREMENT, MODIFY up bigint"
+    if "postgres" in source.uri:
+        wider = "ALTER id TYPE bigint, ALTER up TYPE bigint"
+    source.run(f"""
+        ALTER TABLE t DROP CONSTRAINT to_t; ALTER TABLE t {wider};
+        ALTER TABLE t ADD CONSTRAINT to_t FOREIGN KEY (up) REFERENCES t (id);
+        INSERT INTO t (id, up) VALUES (5000000000, 5000000000)""")
+    sync(source, copy, full_schema=True, strategy=strategy)
+    assert rows(copy, "t") == rows(source, "t")
+    with pytest.raises(Exception, match=REFUSED):
+        copy.run("INSERT INTO t (id, up) VALUES (8, 9)")
+
+
+@pytest.mark.parametrize(
+    "ends", ["postgres postgres", "mariadb mariadb", "mysql mysql"], indirect=True
+)
+def test_a_mirrors_rows_trade_their_unique_values(ends):
+    source, copy = ends
+    source.run("""
+        INSERT INTO p (code) VALUES ('b'), ('c'), ('d'), ('e');
+        CREATE TABLE child (
+            id int PRIMARY KEY, p int, FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE);
+        INSERT INTO child VALUES (1, 2), (2, 3)""")
+    sync(source, copy, full_schema=True, strategy="mirror")
+    source.run("DELETE FROM p WHERE id = 4")
+    for code, id_ in (("x", 2), ("b", 3), ("c", 2), ("d", 5)):
+        source.run(f"UPDATE p SET code = '{code}' WHERE id = {id_}")
+    sync(source, copy, full_schema=True, strategy="mirror")
+    assert rows(copy, "p") == [(1, "a"), (2, "c"), (3, "b"), (5, "d")]
+    assert rows(copy, "child") == [(1, 2), (2, 3)]
+    with pytest.raises(Exception, match=REFUSED):
+        copy.run("INSERT INTO p (code) VALUES ('b')")
+
+
 def test_another_schema_gets_its_own_types_and_sequences(rentals, twin):
     shop = rentals("postgres")
     uri = twin.role("CREATE SCHEMA raw AUTHORIZATION {role}")

@@ -181,7 +181,9 @@ class FullSchema:
         counters = [counter.options for counter in part.counters]
         spelt = [each if isinstance(each, str) else each.text for each in part.sql]
         facts = part.variant, part.parent, part.hindrance, self._options.keeps_history
-        return digest(spelt, uses, counters, *facts, length=12)
+        # A foreign key keeps its columns from changing their type, so it goes while they do.
+        linked = (c for c in pipeline.selected.columns if part.parent and c.name in part.columns)
+        return digest(spelt, uses, counters, *facts, *(c.native for c in linked), length=12)
 
     def _matters(self, part: Part, columns: Mapping[str, Column], schema: Schema) -> bool:
         """Not if the copy has it by its columns and key, or lacks the column that it is of."""
