@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from airflow_ferry.core.connectors.files.dividing import BoundedFiles, partitioned
 from airflow_ferry.core.connectors.files.folder.hive import NULL
 from airflow_ferry.core.connectors.files.options import FileOptions
-from airflow_ferry.core.connectors.files.parquet_writer import _stored as as_stored
+from airflow_ferry.core.connectors.files.parquet_writer import as_stored
 from airflow_ferry.core.connectors.files.writer import GROUP_BYTES, Writer
 from airflow_ferry.core.connectors.lake.data_file import NewFile, Partition, spans_in
 from airflow_ferry.core.connectors.lake.journal import Journal
