@@ -14,6 +14,9 @@ from sqlglot.optimizer.scope import traverse_scope
 from airflow_ferry.core.connectors.embedded import EmbeddedDatabase
 from airflow_ferry.core.connectors.files.source import FileSource
 from airflow_ferry.core.connectors.files.store import FileTable
+from airflow_ferry.core.connectors.lake.formats import DEFAULT_SCHEMA
+from airflow_ferry.core.connectors.lake.source import LakeSource
+from airflow_ferry.core.connectors.lake.table import LakeTable
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.sql.source import SqlSource
@@ -42,6 +45,8 @@ def inputs_of(pipeline: Pipeline, conn_id: str | None) -> list[Dataset]:
 def outputs_of(pipeline: Pipeline, target: object, conn_id: str | None) -> list[Dataset]:
     if isinstance(target, FileTable):
         dataset = replace(file_dataset(target.path), columns=columns_of(pipeline.schema))
+    elif isinstance(target, LakeTable):
+        dataset = _in_lake(target, pipeline.schema, conn_id)
     elif isinstance(target, SqlTable):
         dataset = _written(target, conn_id)
         # The login's own schema may not be the system's default.
@@ -54,6 +59,8 @@ def outputs_of(pipeline: Pipeline, target: object, conn_id: str | None) -> list[
 
 
 def captured_to(table: CapturedTable, conn_id: str | None) -> list[Dataset]:
+    if isinstance(table.copy, LakeTable):
+        return [replace(_in_lake(table.copy, table.copy.describe(), conn_id), rows=table.rows)]
     if not isinstance(table.copy, SqlTable):
         return []
     return [replace(_written(table.copy, conn_id), rows=table.rows)]
@@ -62,6 +69,8 @@ def captured_to(table: CapturedTable, conn_id: str | None) -> list[Dataset]:
 def read_from(source: object, schema: Schema | None, conn_id: str | None) -> list[Dataset]:
     if isinstance(source, FileSource):
         return [replace(file_dataset(source.name), columns=columns_of(schema))]
+    if isinstance(source, LakeSource):
+        return [_in_lake(source.stored, schema, None)]
     if not isinstance(source, SqlSource):
         return []
     db = source.db
@@ -70,6 +79,17 @@ def read_from(source: object, schema: Schema | None, conn_id: str | None) -> lis
         return [replace(dataset, columns=columns_of(schema))]
     tables = _tables_in(str(source.query), db.dialect.name)
     return [table_dataset(db, _look_up(db, table)[0], conn_id) for table in tables]
+
+
+def _in_lake(table: LakeTable, schema: Schema | None, conn_id: str | None) -> Dataset:
+    """It goes by its folder, which is the same whatever catalog an engine finds it in."""
+    return replace(
+        file_dataset(table.place),
+        table=TableName(table.name.name, table.name.schema or DEFAULT_SCHEMA),
+        in_usual_schema=not table.name.schema,
+        columns=columns_of(schema),
+        conn_id=conn_id,
+    )
 
 
 def _written(target: SqlTable, conn_id: str | None) -> Dataset:
