@@ -92,7 +92,7 @@ def test_the_manual(tmp_path):
         assert f"| {line} |" in (page := (ROOT / "docs/bad-rows.md").read_text())
         assert f"| {reason} | `{content}` |" in page
     run("drop-folders")
-    assert db.run("SELECT id FROM orders WHERE source_file LIKE '%monday.csv'") == [(1,)]
+    assert db.run("SELECT id FROM payments WHERE source_file LIKE '%monday.csv'") == [(1,)]
     run("files")
     assert db.run("SELECT * FROM sales") == [(1,)]
     assert '"id","address__city","address__zip","tags"' in (tmp_path / "people.csv").read_text()

@@ -1,3 +1,4 @@
+import errno
 import json
 from datetime import date
 from decimal import Decimal
@@ -6,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from airflow_ferry.core.connectors.files.folder.disk import LocalDisk
 from airflow_ferry.core.connectors.files.location import Location
 from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.tables.copy import copy_table
@@ -211,6 +213,40 @@ def test_a_file_or_a_folder_gets_a_file_of_rejects(drop, tmp_path, end, place):
     [kept] = (tmp_path / place).iterdir()
     row = json.loads(kept.read_text())
     assert (row["file"], row["line"], row["column_name"]) == (str(file), 3, "n")
+
+
+@pytest.mark.parametrize(("end", "place"), [("t.parquet", "_rejects"), ("t/", "t/_rejects")])
+def test_other_bad_rows_on_the_same_line_do_not_overwrite_the_first(drop, tmp_path, end, place):
+    options = LoadOptions(strategy="append", max_bad_rows=1, **NUMBER)
+    for value in "xy":
+        drop.put("a.csv", f"id,n\n1,1\n2,{value}\n")
+        copy_table(drop.uri(), f"parquet://{tmp_path}/{end}", options)
+    rows = (json.loads(file.read_text()) for file in (tmp_path / place).iterdir())
+    assert sorted(json.loads(row["content"])["n"] for row in rows) == ["x", "y"]
+
+
+def test_a_folder_gets_no_rejects_without_their_commit(drop, tmp_path, monkeypatch):
+    def full(disk, path, content):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    lake = store_of("folder", None, tmp_path)
+    drop.put("a.csv", "id,n\n1,1\n2\n")
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalDisk, "claim", full)
+        with pytest.raises(FerryError, match="No space"):
+            drop.load_new(lake, max_bad_rows=9)
+    drop.put("b.csv", "id,n\n3,3\n4\n")
+    drop.load_new(lake, max_bad_rows=9)
+    [kept] = lake.path.glob("t/_rejects/*")
+    assert [json.loads(line)["content"] for line in kept.read_text().splitlines()] == ["2", "4"]
+
+
+def test_bad_rows_do_not_vanish_for_want_of_a_table(drop, db):
+    drop.put("a.jsonl", "{bad\n")
+    with pytest.raises(FerryError, match=r"Every row is bad.*line 1 of"):
+        drop.load(db, "*.jsonl", max_bad_rows=9)
+    db.run("CREATE TABLE t (id integer)")
+    assert drop.load(db, "*.jsonl", max_bad_rows=9).rows_rejected == len(rejects(db)) == 1
 
 
 def test_no_place_for_rejects_is_refused(drop, db):

@@ -83,6 +83,20 @@ def test_text_that_looks_like_another_value_stays_text(lake, texts):
     rows = [{"id": n, "k": text} for n, text in enumerate(texts)]
     lake.load(rows, partition_by="k")
     assert lake.by_duckdb() == lake.by_pyarrow(k=pa.string()) == lake.by_ferry() == rows
+    assert by_id(pq.read_table(lake.path).to_pylist()) == rows
+
+
+def test_pyarrow_needs_no_types_for_codes_and_nulls(lake):
+    rows = [{"id": 1, "month": "01", "day": None}]
+    types = {"month": "text", "day": "date"}
+    lake.load(rows, partition_by=["month", "day"], column_types=types)
+    assert pq.read_table(lake.path).to_pylist() == lake.by_duckdb() == lake.by_ferry() == rows
+    before = lake.files()
+    lake.load(rows, "delete+insert", incremental_key="id", column_types=types)
+    assert len(set(before) & set(lake.files())) == 1
+    lake.load([{"id": 2, "month": "all", "day": date(2024, 1, 2)}])
+    assert pq.read_table(lake.path)["month"].to_pylist() == ["01", "all"]
+    assert len(lake.files()) == 2
 
 
 @pytest.mark.parametrize(
@@ -93,6 +107,9 @@ def test_a_partition_keeps_its_type(lake, value):
     lake.load(rows, partition_by="k")
     assert lake.by_ferry() == rows
     assert by_id(table_of(f"parquet://{lake.path}/*/*.parquet").to_pylist()) == rows
+    lake.load(rows[:1], "delete+insert", **interval(0, 2, "id"))
+    lake.load([], "delete+insert", **interval(0, 2, "id"))
+    assert pq.read_table(lake.path).to_pylist() == lake.by_ferry() == rows[1:]
 
 
 @pytest.mark.parametrize(
@@ -219,6 +236,25 @@ def test_rows_are_matched_by_their_key(lake):
     assert (len(lake.by_duckdb()), lake.leftovers()) == (3, [])
 
 
+@pytest.mark.parametrize("format_", FORMATS)
+def test_a_row_that_comes_again_as_it_is_keeps_its_stamp(lake, format_):
+    lake = lake.having(format=format_)
+
+    def load(*values):
+        rows = [{"id": id_, "n": 1, "v": v} for id_, v in enumerate(values)]
+        options = {"primary_key": "id", "loaded_at_column": "at", **interval(0, 10)}
+        stats = lake.load(rows, "delete+insert", **options)
+        stamps = [row["at"] for row in lake.by_ferry()]
+        return stamps, (stats.rows_inserted, stats.rows_updated, stats.rows_deleted)
+
+    first, _ = load(None, "a", "b")
+    second, counts = load(None, "A")
+    assert (second[0], counts) == (first[0], (0, 1, 1))
+    assert second[1] > first[1]
+    files = lake.files()
+    assert (load(None, "A"), lake.files()) == ((second, (0, 0, 0)), files)
+
+
 @pytest.mark.parametrize("name", ["id", "other"])
 def test_a_row_that_has_moved_is_not_added_twice(lake, tmp_path, name):
     def load(start, **options):
@@ -273,6 +309,7 @@ def test_values_that_are_now_left_out_are_cleared_on_request(lake, tmp_path):
 def test_a_table_without_rows_shows_its_columns(lake):
     lake.load([{"id": 1, "k": "a"}], partition_by="k")
     lake.load([], "replace")
+    assert pq.read_table(lake.path).column_names == ["id", "k"]
     assert lake.by_duckdb() == lake.by_pyarrow(k=pa.string()) == lake.by_ferry() == []
     lake.load([{"id": 2, "k": "b"}])
     assert len(lake.files()) == 1
@@ -341,16 +378,12 @@ def test_a_partition_may_be_deleted_by_hand(lake):
     assert [row["id"] for row in lake.by_duckdb()] == [2, 3]
 
 
-def test_a_folder_with_one_data_file_stays_that_file(lake):
-    lake = lake.having(format="csv")
+def test_a_lone_file_is_not_overwritten_whatever_its_name(lake):
     (folder := Path(lake.path)).mkdir()
-    (folder / "data.csv").write_text('"id"\n1\n')
-    (folder / ".data.csv.ferry-loads").write_text('{"version": 1, "loads": ["a"], "pending": null}')
-    for load_id in "ab":
-        lake.load([{"id": 2}], load_id=load_id)
-    assert (lake.files(), lake.by_duckdb()) == (["data.csv"], [{"id": 1}, {"id": 2}])
-    with pytest.raises(ConfigError, match="partition_by needs a folder of its own"):
-        lake.load([{"id": 2, "k": 1}], partition_by="k")
+    (folder / "data.csv").write_text("id\n1\n")
+    with pytest.raises(ConfigError, match=r"holds .*data\.csv"):
+        lake.having(format="csv").load([{"id": 2}], "replace")
+    assert (folder / "data.csv").read_text() == "id\n1\n"
 
 
 def test_each_named_table_has_a_folder(lake):

@@ -1,6 +1,7 @@
 import json
 import logging
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -74,8 +75,51 @@ def test_the_record_goes_with_all_rows_and_stays_with_some(drop, store):
         store.run(statement)
     assert drop.load_new(store) == 0
     copy_table([[{"id": 9}]], store.uri, LoadOptions(destination_table="t", strategy="replace"))
-    assert drop.load_new(store) == 2
+    with pytest.raises(ConfigError, match="has rows but no record of files"):
+        drop.load_new(store)
+    assert drop.load_new(store, "*.csv?existing_files=load") == 2
     assert ids(store) == [1, 2, 9]
+
+
+@pytest.mark.parametrize("system", ["sqlite", "folder"])
+def test_a_table_that_was_loaded_without_a_record_is_taken_over(drop, store):
+    drop.put("a.csv", "id,v\n1,a\n")
+    drop.load(store)
+    with pytest.raises(ConfigError, match="existing_files=skip"):
+        drop.load_new(store)
+    assert drop.load_new(store, "*.csv?existing_files=skip") == 0
+    drop.put("b.csv", "id,v\n2,a\n")
+    assert drop.load_new(store, "*.csv?existing_files=skip") == 1
+    assert ids(store) == [1, 2]
+
+
+def test_a_first_file_without_rows_fixes_no_types(drop, db):
+    drop.put("a.csv", "id,v\n")
+    assert drop.load_new(db) == 0
+    drop.put("b.csv", "id,v\n1,2\n")
+    drop.load_new(db)
+    assert db.run("SELECT * FROM t") == [(1, 2)]
+
+
+def test_the_files_that_a_folder_writes_anew_are_not_appended_again(db, tmp_path):
+    def export(**row):
+        options = LoadOptions(strategy="append", partition_by="k")
+        copy_table([[row]], f"parquet://{tmp_path}/lake/", options)
+
+    def load():
+        return copy_table(f"parquet://{tmp_path}/lake/?settle=0", db.uri, NEW).rows_written
+
+    export(id=1, k=1)
+    export(id=2, k=2)
+    assert load() == 2
+    shutil.rmtree(tmp_path / "lake/k=1")
+    export(id=3, k=3)
+    assert load() == 1
+    export(id=4, k=4, added="x")
+    export(id=5, k=5)
+    with pytest.raises(FerryError, match="has taken the place of files that were loaded"):
+        load()
+    assert ids(db) == [1, 2, 3]
 
 
 def test_a_preoperator_may_empty_the_table(drop, db):
@@ -128,20 +172,23 @@ def test_a_changed_file_stops_an_append_and_is_merged_again(drop, db):
     assert db.run("SELECT * FROM t ORDER BY id") == [(1, "b"), (2, "a")]
 
 
-def test_old_content_under_a_new_name(drop, db, caplog):
+def test_old_content_under_a_new_name(drop, db):
     first = drop.put("a.csv", "id,v\n1,a\n")
     empty = drop.put("none-1.csv", "id,v\n")
     drop.load_new(db)
     copy = drop.put("copy.csv", "id,v\n1,a\n")
-    assert drop.load_new(db) == 1
-    assert "copy.csv has the content of" in caplog.text
+    with pytest.raises(FerryError, match=r"copy\.csv has the content of .*a\.csv"):
+        drop.load_new(db)
+    assert drop.load_new(db, strategy="merge", primary_key="id") == 1
+    assert ids(db) == [1]
     for file in (first, empty, copy):
         file.unlink()
     drop.put("none-2.csv", "id,v\n")
     assert drop.load_new(db) == 0
     drop.put("b.csv", "id,v\n1,a\n")
-    with pytest.raises(FerryError, match="duplicates=skip"):
-        drop.load_new(db)
+    for options in ({}, {"strategy": "merge", "primary_key": "id"}):
+        with pytest.raises(FerryError, match="duplicates=skip"):
+            drop.load_new(db, **options)
     assert drop.load_new(db, "*.csv?duplicates=skip") == 0
     drop.put("c.csv", "id,v\n1,a\n")
     assert drop.load_new(db, "*.csv?duplicates=load") == 1
@@ -176,6 +223,23 @@ def test_a_file_that_grows_during_the_wait_is_left_for_later(drop, db):
     copy_table(drop.uri(), db.uri, NEW, stop=Waiting())
     assert ids(db) == [3]
     assert drop.load_new(db, "*.csv?settle=0") == 2
+
+
+def test_an_upload_that_has_paused_inside_a_line_is_not_loaded_in_part(drop, db):
+    whole = "id,v\n" + "".join(f"{n},{'a' * 20}\n" for n in range(100))
+    drop.put("stalled.csv", whole[:1024], age=1800)
+    paused = drop.put("paused.csv", "id,v\n100,a", age=10)
+    drop.put("finished.csv", "id,v\n101,a", age=40)
+
+    class Waiting(StopSignal):
+        def sleep(self, seconds):
+            assert 10 < seconds <= 20
+            paused.write_text("id,v\n100,ab\n")
+
+    copy_table(drop.uri(), db.uri, NEW, stop=Waiting())
+    assert ids(db) == [101]
+    drop.put("stalled.csv", whole)
+    assert drop.load_new(db, "*.csv?settle=0") == 101
 
 
 @pytest.mark.parametrize("half", ["id,v\n1,a\n", 'id,v\n1,a\n2,"b'])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from airflow_ferry.core.errors import ConfigError, Option
@@ -31,6 +31,8 @@ class DropFolder(ABC):
 
     duplicates: str | None
     """`load` or `skip`, if the user has said what to do with old content under a new name."""
+    existing_files: str | None
+    """Likewise for the files that are there when a table has rows, but no record of files."""
 
     @abstractmethod
     def listing(self) -> list[Arrival]:
@@ -50,6 +52,10 @@ class DropFolder(ABC):
     @abstractmethod
     def exists(self, name: str) -> bool:
         """Whether a file is still there, even if the listing does not reach it."""
+
+    @abstractmethod
+    def replacement(self, files: Sequence[Arrival], gone: Iterable[str]) -> str | None:
+        """One of these new files that its writer says may hold the rows of one that is gone."""
 
     @abstractmethod
     def verify(self, files: Sequence[Arrival]) -> None:

@@ -10,7 +10,10 @@ from airflow_ferry.core.tables.names import TableName
 
 
 class Rejects(Protocol):
-    """For a store that cannot commit two tables as one. It is called just before the commit."""
+    """For a store that cannot commit two tables as one. It is called just before the commit.
+
+    A store that can, makes the rows a part of that commit.
+    """
 
     def add(self, table: TableName, rows: pa.RecordBatch) -> str:
         """Keep the rows, once even if a retry brings them again, and return the place's name."""

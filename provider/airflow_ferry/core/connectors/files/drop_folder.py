@@ -8,16 +8,17 @@ import os
 import re
 import stat
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import cache
 from pathlib import Path
-from posixpath import dirname
+from posixpath import basename, dirname
 from typing import Any, Protocol
 
-from airflow_ferry.core.connectors.files.folder.reading import committed
+from airflow_ferry.core.connectors.files.folder.manifest import PART
+from airflow_ferry.core.connectors.files.folder.reading import committed, replacements
 from airflow_ferry.core.connectors.files.location import Location
 from airflow_ferry.core.connectors.files.options import FileOptions
 from airflow_ferry.core.errors import FerryError, SourceChanged
@@ -30,6 +31,18 @@ log = logging.getLogger(__name__)
 # Each filesystem has its own names for these.
 _TIMES = ("mtime", "LastModified", "last_modified", "updated", "created")
 _TAGS = ("ETag", "etag")
+
+_LINE_ENDS = (b"\n", b"\r")
+_WHOLE_ENDS = {
+    "csv": _LINE_ENDS,
+    "jsonl": (*_LINE_ENDS, b"}"),
+    "json": (*_LINE_ENDS, b"}", b"]"),
+    "parquet": (b"PAR1",),
+}
+# A file that ends otherwise must stay as it is for this many times `settle`.
+_CUT_PATIENCE = 6
+# Uploads come in whole blocks, so one that also ends with a block has almost surely stalled.
+_STALLED_PATIENCE, _BLOCK_BYTES = 720, 1024
 
 
 class Reader(Protocol):
@@ -47,7 +60,7 @@ class Listed(DropFolder):
         self, location: Location, options: FileOptions, reader: Callable[[Location], Reader]
     ) -> None:
         self._location, self._options, self._reader = location, options, reader
-        self.duplicates = options.duplicates
+        self.duplicates, self.existing_files = options.duplicates, options.existing_files
         self._part = f"?sheet={options.sheet}" if options.sheet else ""
         self._files: dict[str, tuple[Location, Mapping[str, Any]]] = {}
 
@@ -66,9 +79,9 @@ class Listed(DropFolder):
         unfinished = {f.name for f in files if self._files[f.name][1].get("size") == 0}
         if growing and self._location.is_local:
             unfinished |= {path + self._part for path in _open_for_writing()}
-        settle, now = self._options.settle, time.time()
-        ages = [now - (f.modified or now) for f in growing if f.name not in unfinished]
-        if ages and (rest := min(settle, settle - min(ages))) > 0:
+        waits = {f.name: self._wait_for(f) for f in growing if f.name not in unfinished}
+        unfinished |= {name for name, wait in waits.items() if wait is None}
+        if (rest := max(filter(None, waits.values()), default=0)) > 0:
             log.info("Waiting %.1f seconds, to see that the newest files stay as they are.", rest)
             stop.sleep(rest)
             unfinished |= {file.name for file in self._changed(growing)}
@@ -94,9 +107,36 @@ class Listed(DropFolder):
         with file.reading():
             return str(file) + self._part == name and bool(filesystem.exists(file.path))
 
+    def replacement(self, files: Sequence[Arrival], gone: Iterable[str]) -> str | None:
+        found = replacements(map(self.location_of, files))
+        has_lost = found and any(PART.fullmatch(basename(n)) and not self.exists(n) for n in gone)
+        return str(found[0]) if has_lost else None
+
     def verify(self, files: Sequence[Arrival]) -> None:
         for file in self._changed(files) if files else ():
             raise SourceChanged(f"{file.name} changed while it was read.")
+
+    def _wait_for(self, file: Arrival) -> float | None:
+        """For how many more seconds it must stay as it is. None if that is too long to wait."""
+        quiet = self._options.settle
+        age = time.time() - file.modified if file.modified else 0
+        size = self._files[file.name][1].get("size")
+        is_at_block = size and size % _BLOCK_BYTES == 0
+        patience = _STALLED_PATIENCE if is_at_block else _CUT_PATIENCE
+        if abs(age) < quiet * patience and self._looks_cut(self.location_of(file)):
+            if is_at_block:
+                return None
+            quiet *= patience
+        return quiet - max(age, 0)
+
+    def _looks_cut(self, file: Location) -> bool:
+        """A packed file or a workbook that is cut short fails the load by itself."""
+        if file.packing or not (ends := _WHOLE_ENDS.get(self._options.format)):
+            return False
+        with file.reading(), suppress(FileNotFoundError):  # It has just been moved away.
+            tail = file.filesystem.cat_file(file.path, start=-4)
+            return not tail.rstrip(b"\0").endswith(ends)  # UTF-16 has a zero after each.
+        return False
 
     def _changed(self, files: Sequence[Arrival]) -> list[Arrival]:
         now: dict[str, Mapping[str, Any]]

@@ -40,8 +40,9 @@ FORMATS = {
     **dict.fromkeys(("xlsx", "xlsm", "xls", "ods"), "xlsx"),
 }
 """The format that each suffix stands for."""
+REJECTS = "_rejects"
 # Hidden names, what Spark and Hadoop have not committed, Excel's locks, and a load's bad rows.
-_PASSED_OVER = ("/.", "/_temporary/", "/~$", "/_rejects/")
+_PASSED_OVER = ("/.", "/_temporary/", "/~$", f"/{REJECTS}/")
 
 
 @dataclass(frozen=True)
@@ -183,7 +184,8 @@ class Location:
         for kind in filter(has_log.get, has_log):
             raise ConfigError(
                 f"{self} is in a table of {kind}, whose files also hold rows that were changed or"
-                " deleted. Export the table with a program that reads its log."
+                " deleted. Read Delta with delta:// and Iceberg with iceberg://, and export any"
+                " other with a program that reads its log."
             )
 
     def _matches(self, path: str) -> bool:

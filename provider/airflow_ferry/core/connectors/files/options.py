@@ -42,6 +42,7 @@ class FileOptions:
     sheet: str | None = None
     settle: float = 5.0
     duplicates: str | None = None
+    existing_files: str | None = None
 
     @classmethod
     def of(cls, given: Mapping[str, str], location: Location) -> FileOptions:
@@ -159,4 +160,5 @@ _OPTIONS["xlsx"] = {
 _OF_DROP_FOLDERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "settle": (lambda text: float(_matching(r"\d+(\.\d+)?")(text)), "a number of seconds"),
     "duplicates": _one_of("load", "skip"),
+    "existing_files": _one_of("load", "skip"),
 }

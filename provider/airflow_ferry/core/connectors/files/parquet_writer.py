@@ -62,7 +62,7 @@ class ParquetWriter(Writer):
                         f"a row has no value, which {self.location} requires",
                         remedy="Give every row a value, or replace the file.",
                     )
-                arrays.append(_stored(values, field.type))
+                arrays.append(as_stored(values, field.type))
         return pa.record_batch(arrays, schema=self._schema)
 
     def write(self, file: IO[bytes], encoded: Iterable[pa.RecordBatch]) -> None:
@@ -136,7 +136,7 @@ def _field(column: Column) -> pa.Field:
     return field
 
 
-def _stored(values: pa.Array, type_: pa.DataType) -> pa.Array:
+def as_stored(values: pa.Array, type_: pa.DataType) -> pa.Array:
     if values.type == type_:
         return values
     if values.null_count == len(values):

@@ -13,11 +13,10 @@ _INCREMENTAL_KEY = Option("incremental_key")
 _IN_SQL = (" rows in ", Option("sql"), " in place of ", _INCREMENTAL_KEY, ".")
 
 
-def refusals(location: Location, file: Location, options: LoadOptions) -> Iterator[Message]:
-    """:param file: the location itself, or the file in it if that is a folder."""
+def refusals(location: Location, options: LoadOptions) -> Iterator[Message]:
     if "*" in location.path:
         yield f"{location} is a glob, but a destination is one file or folder."
-    if location.has_slash and file == location:
+    if location.has_slash:
         yield (
             f"{location} is a file, but the slash at its end asks for a folder. Leave out the"
             " slash, or move the file away."
@@ -31,7 +30,7 @@ def refusals(location: Location, file: Location, options: LoadOptions) -> Iterat
         yield f"{options.strategy} needs a database, and {location} is a file. ", instead
     if options.partition_by:
         yield (
-            (Option("partition_by"), f" needs a folder of its own, and {file} is a file."),
+            (Option("partition_by"), f" needs a folder of its own, and {location} is a file."),
             " Name a new folder, with a slash at its end.",
         )
     if options.preoperator:
@@ -52,7 +51,7 @@ def refusals(location: Location, file: Location, options: LoadOptions) -> Iterat
             f"Ferry cannot lock {location}, so an append could lose another's rows or happen twice."
             " Append to a folder, whose path ends in a slash."
         )
-    if file.is_local and (path := Path(file.resolved.path)).exists() and not path.is_file():
+    if location.is_local and (path := Path(location.resolved.path)).exists() and not path.is_file():
         yield f"{path} is a folder or a device. Name a file."
 
 

@@ -239,7 +239,9 @@ class TextSource(FileSource):
                 f"Cannot hold the rows of {self.name} in the temporary folder: {cause(error)}."
                 " Set TMPDIR to a folder with room for them."
             ) from error
-        return self._seen_columns()
+        columns = self._seen_columns()
+        # A header alone would fix every column as text, for all the files that come later.
+        return columns if self._rows or not self._load.new_files_only else []
 
 
 def _printable(name: str) -> str:

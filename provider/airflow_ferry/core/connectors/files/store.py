@@ -45,7 +45,6 @@ class FileTable(StoredTable):
 @dataclass
 class _OneFile(FileTable):
     name: TableName
-    _location: Location
     _file: Location
     _target: LocalTarget | RemoteTarget
     _options: FileOptions
@@ -53,15 +52,15 @@ class _OneFile(FileTable):
 
     @property
     def path(self) -> str:
-        return str(self._location)
+        return str(self._file)
 
     def describe(self) -> Schema | None:
         """Without columns: finding them may take a pass over the file, which a replace spares."""
-        with self._location.writing():
+        with self._file.writing():
             return Schema(()) if self._file.is_file() else None
 
     def state(self, key: StateKey) -> Entry | None:
-        with self._location.writing():
+        with self._file.writing():
             made = self._target.receipts().get(key.name) if key.kind == RECEIPT else None
         return None if made is None else {"at": datetime.fromtimestamp(made, UTC).isoformat()}
 
@@ -83,7 +82,7 @@ class _OneFile(FileTable):
 
 
 class FileStore(TableStore[Never]):
-    """A file, or a folder that holds one. That is its only table."""
+    """A file, which is its only table."""
 
     types = None
 
@@ -102,18 +101,17 @@ class FileStore(TableStore[Never]):
             keeps_receipts=location.is_local,
             keeps_state=False,
         )
-        self._location, self._options = location, replace(options, partitions=False)
+        self._file, self._options = location, replace(options, partitions=False)
         self._reader, self._writer, self._stop = reader, writer, stop
-        with location.writing():
-            is_folder = location.is_folder()
-        self._file = file = location.inside(f"data.{options.format}") if is_folder else location
-        self.rejects = RejectsFolder(lambda table: file, is_folder=False)
+        self.rejects = RejectsFolder(lambda table: location, is_folder=False)
         self._target = (
-            LocalTarget(file, lock_timeout, stop) if file.is_local else RemoteTarget(file)
+            LocalTarget(location, lock_timeout, stop)
+            if location.is_local
+            else RemoteTarget(location)
         )
 
     def name_for(self, table: str | None, source: TableSource | None) -> TableName:
-        self._location.check_table("destination_table", table, " Put the name in the path.")
+        self._file.check_table("destination_table", table, " Put the name in the path.")
         if isinstance(source, FileSource) and source.covers(self._file):
             raise ConfigError(
                 f"The destination {self.name} is also the source, or one of its files."
@@ -122,13 +120,13 @@ class FileStore(TableStore[Never]):
         return TableName(self.name)
 
     def table(self, name: TableName) -> _OneFile:
-        return _OneFile(name, self._location, self._file, self._target, self._options, self._reader)
+        return _OneFile(name, self._file, self._target, self._options, self._reader)
 
     def check(self, table: TableName, options: LoadOptions, source: TableSource | None) -> None:
-        with self._location.writing():
-            if message := next(refusals(self._location, self._file, options), None):
+        with self._file.writing():
+            if message := next(refusals(self._file, options), None):
                 raise ConfigError(message)
-            self._check_other_rows(options)
+            self._refuse_overwriting(options)
 
     @contextmanager
     def session(self, action: str) -> Iterator[None]:
@@ -138,7 +136,7 @@ class FileStore(TableStore[Never]):
             self._target.unlock()
 
     def lock(self, tables: Sequence[TableName]) -> None:
-        with self._location.writing():
+        with self._file.writing():
             self._target.lock()
 
     def prepare(self, table: TableName) -> None:
@@ -157,7 +155,7 @@ class FileStore(TableStore[Never]):
             if old := table.source() if is_append and rows.columns else None:
                 stack.callback(old.close)
             writer = self._writer_for(rows, is_append, _cleared(old, rows) if old else [])
-            with self._location.writing():
+            with self._file.writing():
                 draft = stack.enter_context(self._target.replacement())
             if old and rows.options.interval:
                 self._write_new_rows(draft, writer, rows, old)
@@ -167,20 +165,13 @@ class FileStore(TableStore[Never]):
                 self._target.add_receipt(receipt.name)
             for guard in change.guards:
                 guard()
-            with self._location.writing():
-                self._check_other_rows(rows.options)
+            with self._file.writing():
+                self._refuse_overwriting(rows.options)
                 self._stop.check()
                 stack.close()  # The draft takes the file's place.
 
-    def _check_other_rows(self, options: LoadOptions) -> None:
-        """Refuse to overwrite rows unasked, or to stand among them. They may come at any time."""
-        folder = self._location
-        for other in folder.contents(self._options.format) if self._file != folder else ():
-            if other != self._file:
-                raise ConfigError(
-                    f"The folder {self.name} holds {other}, whose rows would be read along with"
-                    " this load's. Name a file in the folder, or a folder of this load's own."
-                )
+    def _refuse_overwriting(self, options: LoadOptions) -> None:
+        """The file may appear at any time."""
         if not (options.strategy or options.replaces) and self._file.is_file():
             raise ConfigError(
                 (f"{self.name} exists. Choose a ", Option("strategy")),
@@ -189,7 +180,7 @@ class FileStore(TableStore[Never]):
 
     def _writer_for(self, rows: Rows, is_append: bool, cleared: list[str]) -> Writer:
         columns = rows.columns
-        with self._location.writing():
+        with self._file.writing():
             exists = self._file.is_file()
             writer = self._writer(
                 location=self._file,
@@ -222,7 +213,7 @@ class FileStore(TableStore[Never]):
         self, draft: IO[bytes], writer: Writer, rows: Rows, encode: Callable[[pa.RecordBatch], Any]
     ) -> None:
         def write(encoded: Iterator[Any]) -> None:
-            with self._location.writing():
+            with self._file.writing():
                 writer.write(draft, encoded)
 
         rows.write(

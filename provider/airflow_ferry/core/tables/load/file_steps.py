@@ -23,9 +23,11 @@ class FileSteps:
         return self._rejects.count if self._rejects else 0
 
     def choose(self, table: StoredTable) -> None:
-        """Called in each session, before the source is looked at."""
+        """Called in each session, before anything else looks at the source."""
         if self._new:
             self._new.choose(table)
+        if self._rejects:
+            self._rejects.check(table)
 
     def tables(self, table: TableName) -> list[TableName]:
         """All that the load may write."""

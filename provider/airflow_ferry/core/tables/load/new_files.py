@@ -19,6 +19,7 @@ from airflow_ferry.core.tables.store import Change, StoredTable, TableStore
 log = logging.getLogger(__name__)
 
 _REFRESH = Option("full_refresh", True)
+_OR_START_ANEW = (Option("strategy", "merge"), ", or load all files anew with ", _REFRESH, ".")
 
 
 class NewFiles:
@@ -47,15 +48,14 @@ class NewFiles:
                 raise SourceChanged(f"Another run has loaded files into {table.name}.")
             return
         record, listing = FileRecord(table, head), self._folder.listing()
-        self._chosen = self._new_among(listing, record, table)
+        is_taken_over = bool(listing) and head is None and self._takes_over(table)
+        self._chosen = self._new_among(listing, record, table, only_notes=is_taken_over)
         log.info("%d of the %d files of %s are new.", len(self._chosen), len(listing), self._name)
         if self._options.full_refresh and not self._chosen:
             raise FerryError(
                 (f"{self._name} has no finished file, so ", _REFRESH),
                 f" would only empty {table.name}.",
             )
-        if self._chosen and not (head or self._options.full_refresh) and _has_rows(table):
-            log.warning("%s has rows but no record of files, so all files are new.", table.name)
         self._source.take(self._chosen, record.columns)
         self._record, self._token = record, token
 
@@ -104,8 +104,29 @@ class NewFiles:
             return False
         return True
 
+    def _takes_over(self, table: StoredTable) -> bool:
+        """Whether a table without a record already has the rows of the files that are there."""
+        choice = self._folder.existing_files
+        if self._options.full_refresh or table.describe() is None or not table.has_rows():
+            return False
+        if choice is None and self._options.is_append:
+            raise ConfigError(
+                f"{table.name} has rows but no record of files, so an append could double them. If"
+                " it has the rows of the files that are there now, add ?existing_files=skip to the"
+                " source's URI, and if it has none of them, ?existing_files=load. Or replace its",
+                (" rows with those of the files with ", _REFRESH, "."),
+            )
+        if choice == "skip":
+            log.info("%s is taken to have the rows of the files that are there.", table.name)
+        return choice == "skip"
+
     def _new_among(
-        self, listing: Sequence[Arrival], record: FileRecord, table: StoredTable
+        self,
+        listing: Sequence[Arrival],
+        record: FileRecord,
+        table: StoredTable,
+        *,
+        only_notes: bool,
     ) -> list[Arrival]:
         """Also notes them in the record, along with those that were only touched or renamed."""
         known = record.files
@@ -113,8 +134,9 @@ class NewFiles:
         finished = self._folder.finished(unsure, self._stop)
         listed = {file.name for file in listing}
         present = {file.digest: name for name, file in known.items() if name in listed}
+        gone = known.keys() - listed
         absent: dict[str, list[str]] = {}
-        for name in known.keys() - listed:
+        for name in gone:
             absent.setdefault(known[name].digest, []).append(name)
         chosen = []
         for file in finished:
@@ -124,7 +146,9 @@ class NewFiles:
             except FerryError:
                 self._folder.verify([file])
                 raise
-            if file.name in known:
+            if only_notes:
+                is_new = False
+            elif file.name in known:
                 is_new = known[file.name].digest != digest
                 if is_new and self._options.is_append:
                     raise _changed(file, table)
@@ -134,6 +158,12 @@ class NewFiles:
             chosen += [file] * is_new
             present.setdefault(digest, file.name)
             record.note(file.name, Loaded(file.stamp, file.modified, digest))
+        if self._options.is_append and (name := self._folder.replacement(chosen, gone)):
+            raise FerryError(
+                f"{name} has taken the place of files that were loaded into {table.name}, so an"
+                " append could double their rows. Pass ",
+                _OR_START_ANEW,
+            )
         return chosen
 
     def _is_another(self, file: Arrival, absent: Mapping[str, Loaded], twin: str | None) -> bool:
@@ -152,24 +182,15 @@ class NewFiles:
         if choice == "skip":
             log.info("%s is not loaded: it has the content of %s.", file.name, twin)
             return False
-        if not self._folder.has_rows(file):
+        gone = next((name for name in absent if not self._folder.exists(name)), None)
+        # To merge a copy doubles nothing, but an old file under a new name would undo later ones.
+        if not (gone or self._options.is_append) or not self._folder.has_rows(file):
             return True
-        if gone := next((name for name in absent if not self._folder.exists(name)), None):
-            raise FerryError(
-                f"{file.name} has the content of {gone}, which was loaded and is gone, so it may be"
-                " that file under a new name. Add ?duplicates=skip to the source's URI to pass over"
-                " such files, or ?duplicates=load to load them."
-            )
-        log.warning(
-            "%s has the content of %s, and is loaded as a file of its own. With ?duplicates=skip"
-            " it would not be.",
-            *(file.name, twin),
+        raise FerryError(
+            f"{file.name} has the content of {gone or twin}, so it may be that file under another"
+            " name, and not new rows. Add ?duplicates=skip to the source's URI to pass over such"
+            " files, or ?duplicates=load to load them."
         )
-        return True
-
-
-def _has_rows(table: StoredTable) -> bool:
-    return table.describe() is not None and table.has_rows()
 
 
 def _changed(file: Arrival, table: StoredTable) -> FerryError:
@@ -177,5 +198,5 @@ def _changed(file: Arrival, table: StoredTable) -> FerryError:
         f"{file.name} has changed since it was loaded into {table.name}, so an append could double"
         " its rows. If they are all new, or once you have deleted the old ones, give the file a"
         " new name. Otherwise pass ",
-        (Option("strategy", "merge"), ", or load all files anew with ", _REFRESH, "."),
+        _OR_START_ANEW,
     )

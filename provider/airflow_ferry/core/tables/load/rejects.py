@@ -47,6 +47,7 @@ class RejectedRows:
     def __init__(self, store: TableStore[Any], pipeline: Pipeline) -> None:
         assert isinstance(pipeline.source, FileRows)
         self._store, self._pipeline, self._options = store, pipeline, pipeline.options
+        self._source = pipeline.source
         self._bad: BadRows = pipeline.source.bad_rows
         can = store.capabilities
         self._in_table = not store.rejects and bool(
@@ -67,6 +68,12 @@ class RejectedRows:
     @property
     def count(self) -> int:
         return len(self._bad.found)
+
+    def check(self, table: StoredTable) -> None:
+        """Without a table there is no commit, and the bad rows would vanish."""
+        has_no_columns = self._bad.limit and not self._source.describe().columns
+        if has_no_columns and self._bad.found and table.describe() is None:
+            raise self._all_are_bad(f"there is nothing to make {table.name} of")
 
     def tables(self, table: TableName) -> list[TableName]:
         """Those that the load may write, beside its own."""
@@ -141,11 +148,14 @@ class RejectedRows:
 
     def _refuse_emptying(self) -> None:
         if self._bad.found and self._options.replaces and not self._pipeline.stats.rows_read:
-            first = next(iter(self._bad.found.values()))
-            raise FerryError(
-                "Every row is bad, so a replace would only empty the table. The first is on line"
-                f" {first.line} of {first.file}: {first.reason}."
-            )
+            raise self._all_are_bad("a replace would only empty the table")
+
+    def _all_are_bad(self, outcome: str) -> FerryError:
+        first = next(iter(self._bad.found.values()))
+        return FerryError(
+            f"Every row is bad, so {outcome}. The first is on line {first.line} of {first.file}:"
+            f" {first.reason}."
+        )
 
     def _batch(self) -> pa.RecordBatch:
         now = datetime.now(UTC)

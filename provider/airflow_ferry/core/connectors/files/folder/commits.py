@@ -46,8 +46,8 @@ class Head:
     @property
     def moves(self) -> dict[str, str]:
         """The place of each draft that is committed."""
-        files = self.manifest.files if self.manifest else ()
-        return {file.draft: file.path for file in files if file.draft in self.own_files}
+        places = self.manifest.places if self.manifest else {}
+        return {draft: path for draft, path in places.items() if draft in self.own_files}
 
     def is_current(self, disk: Disk) -> bool:
         return last_number(disk.own_files()) == self.number
@@ -68,10 +68,13 @@ class Committer:
         self._named += 1
         return f"part-{self.load}-{self._named:05}.{suffix}"
 
+    def new_draft(self) -> str:
+        return f"{OWN}/{self.new_name('draft')}"
+
     def begin(self) -> None:
         if not self._has_begun:
             self._has_begun = True
-            self.disk.begin(f"{OWN}/{self.new_name('draft')}")
+            self.disk.begin(self.new_draft())
 
     def end(self) -> None:
         try:
@@ -94,12 +97,13 @@ class Committer:
         disk.remove([*old, *(p for p in head.own_files if p not in moves and self._is_left(p))])
         # A slow copy may have brought back a file that a later commit had deleted.
         if moves and not head.is_current(disk) and (later := Head.read(disk).manifest):
-            disk.remove(set(moves.values()) - {file.path for file in later.files})
+            data = {file.path for file in head.manifest.files} if head.manifest else set()
+            disk.remove(data.intersection(moves.values()) - {file.path for file in later.files})
 
     def commit(self, manifest: Manifest) -> Head | None:
         """None if another load took that number first."""
         disk, path, content = self.disk, _manifest_path(manifest.number), manifest.dump()
-        drafts = {file.draft for file in manifest.files if self.load in file.path}
+        drafts = {draft for draft in manifest.places if self.load in draft}
         if datetime.now(UTC) - self._began > _LONGEST_LOAD or not drafts <= disk.own_files():
             raise FerryError(
                 f"This load's files in {disk.root.inside(OWN)} were deleted, or are more than"

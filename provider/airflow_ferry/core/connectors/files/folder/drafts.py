@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain
+from posixpath import basename
 
 import pyarrow as pa
 
@@ -72,9 +73,18 @@ class Drafts:
                     files.append(self._file(folder, chain([first], pieces)))
         return files
 
-    def empty(self) -> DataFile:
-        """A file without rows, which shows readers the columns."""
-        return self._file(self._folder([None] * len(self._partition_by)), iter(()))
+    def empty_beside(self, files: Sequence[DataFile], spare: Iterable[DataFile]) -> list[DataFile]:
+        """A file without rows, if readers need one to find the columns or their types.
+
+        :param spare: files of this shape that are there, among which it may be.
+        """
+        texts = hive.stand_in(self._partition_by, [file.path for file in files])
+        # In the other formats, some readers fail on an empty file among full ones.
+        if files and (texts is None or self._suffix != "parquet"):
+            return []
+        folder = self._folder(texts or ())
+        same = (f for f in spare if not f.rows and f.path.removesuffix(basename(f.path)) == folder)
+        return [next(same, None) or self._file(folder, iter(()))]
 
     def _texts(self, batch: pa.RecordBatch) -> list[pa.Array]:
         return [to_text(batch[column.name]) for column in self._partition_by]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from urllib.parse import quote, unquote
 
 import pyarrow as pa
@@ -12,12 +12,15 @@ from pyarrow import types as is_
 from airflow_ferry.core.errors import ConfigError, Message, Option
 from airflow_ferry.core.tables.schema import Column
 from airflow_ferry.core.values.misfit import Misfit, type_option
+from airflow_ferry.core.values.text import to_text
 from airflow_ferry.core.values.types import TEXT, type_name
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
 OTHER_COLUMN: Message = ("Choose another column in ", Option("partition_by"), ".")
 
 _MOST_BYTES = 255
+_NO_ROWS = "__NO_ROWS__"
+_INTEGER, _PLAIN = re.compile(r"-?\d+|0[xX][0-9a-fA-F]+"), re.compile(r"0|-?[1-9]\d*")
 # DuckDB takes these for NULL, a date or a number with another spelling, unless they have an escape.
 _MISREAD = re.compile(
     r"(?i)null|epoch|-?inf(inity)?|0[xb].*|-0.*|(?!\d{4}-\d\d-\d\d$)-?\d+-\d+-\d+"
@@ -61,7 +64,33 @@ def folder_of(columns: Sequence[Column], texts: Sequence[object]) -> str:
     return "".join(f"{name_of(c, text)}/" for c, text in zip(columns, texts, strict=True))
 
 
-def texts_in(path: str) -> dict[str, pa.Array]:
-    """The one value that a file's folders give each column."""
+def texts_in(path: str) -> dict[str, str | None]:
+    """The value that a file's folders give each column."""
     pairs = (name.split("=") for name in path.split("/")[:-1])
-    return {key: pa.array([None if text == NULL else unquote(text)], TEXT) for key, text in pairs}
+    return {key: None if text == NULL else unquote(text) for key, text in pairs}
+
+
+def stand_in(columns: Sequence[Column], paths: Iterable[str]) -> list[object] | None:
+    """The values of one more partition, if readers need one to guess the types of these files'.
+
+    pyarrow fails if a column has no value but NULL, and makes `007` a number unless it sees a word.
+    """
+    rows = list(map(texts_in, paths))
+    values: list[object] = []
+    is_needed = False
+    for column in columns:
+        texts = {text for row in rows if (text := row[column.name]) is not None}
+        are_codes = all(map(_INTEGER.fullmatch, texts)) and not all(map(_PLAIN.fullmatch, texts))
+        if texts and not are_codes:
+            values.append(min(texts))
+        else:
+            values.append(_some_value(column))
+            is_needed = True
+    return values if is_needed else None
+
+
+def _some_value(column: Column) -> object:
+    if column.type in (TEXT, pa.null()):
+        return _NO_ROWS
+    zero = pa.Array.from_buffers(column.type, 1, [None, pa.py_buffer(bytes(32))])
+    return to_text(zero)[0].as_py()

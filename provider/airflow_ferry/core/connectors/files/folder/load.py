@@ -20,7 +20,7 @@ from airflow_ferry.core.connectors.files.folder.manifest import DataFile, Manife
 from airflow_ferry.core.connectors.files.folder.matching import Matching
 from airflow_ferry.core.connectors.files.folder.shapes import shape_after
 from airflow_ferry.core.connectors.files.folder.table import Folder, FolderTable
-from airflow_ferry.core.connectors.files.location import cause
+from airflow_ferry.core.connectors.files.location import Location, cause
 from airflow_ferry.core.connectors.files.writer import Writer
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.tables.state import RECEIPT, has_expired
@@ -44,6 +44,7 @@ class FolderLoad:
         self._folder, self._writer, self._root = folder, writer, folder.disk.root
         self.committer = Committer(folder.disk)
         self._written: tuple[Drafts, list[DataFile]] | None = None
+        self._rejects: dict[str, str] = {}
 
     def settled(self) -> FolderTable:
         """The table, once its last commit is carried out."""
@@ -63,12 +64,19 @@ class FolderLoad:
                     return Draft(old, self._changed(old, change))
         raise FerryError(f"Other loads keep changing {self._root}. Run fewer of them at once.")
 
+    def add_rejects(self, file: Location, content: bytes) -> None:
+        """The file appears with the commit."""
+        draft = self.committer.new_draft()
+        with file.writing(), self._folder.disk.create(draft) as stream:
+            stream.write(content)
+        self._rejects = {draft: file.path.removeprefix(self._root.inside("").path)}
+
     def publish(self, change: Change[Never], draft: Draft) -> None:
         while not self._commit(*draft):
             draft = self.draft(change)
             for guard in change.guards:
                 guard()
-        self._written = None
+        self._written, self._rejects = None, {}
 
     def _is_current(self, table: FolderTable) -> bool:
         with self._root.writing():
@@ -127,22 +135,31 @@ class FolderLoad:
         counts.inserted, counts.updated = _count(files) - updated, updated
         counts.deleted = _count(found.files) - _count(kept) - updated
         entries = {**new.entries, **matching.entries()}
-        return replace(new, files=[*kept, *files] or [drafts.empty()], entries=entries)
+        files = [*kept, *files]
+        spare = found.files if found.shape == drafts.shape else ()
+        return replace(new, files=[*files, *drafts.empty_beside(files, spare)], entries=entries)
 
     def _commit(self, old: FolderTable, table: FolderTable) -> bool:
         shape = table.shape or (old.head.manifest.shape if old.head.manifest else None)
-        if shape is None:  # There is no table, and so no state to change.
+        if shape is None and not table.entries:  # There is no table, and no state to keep.
             return True
+        shape = shape or Shape((), (), {"format": self._folder.options.format})
         if self._folder.disk.ignores_case():
             _check_case(table)
         self._folder.look()  # Someone may have put a file there meanwhile.
         self._folder.stop.check()
+        removed = set(old.files) - set(table.files)
+        replacing = {*old.head.manifest.replacing} if old.head.manifest else set()
+        if any(file.rows for file in removed):
+            replacing.add(self.committer.load)
         manifest = Manifest(
             number=old.head.number + 1,
             load=self.committer.load,
             shape=shape,
             files=table.files,
-            removed=sorted(file.path for file in set(old.files) - set(table.files)),
+            removed=sorted(file.path for file in removed),
+            rejects=self._rejects,
+            replacing=replacing & {file.load for file in table.files},
             state=table.entries,
         )
         with self._root.writing():

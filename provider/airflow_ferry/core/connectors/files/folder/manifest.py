@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from posixpath import basename
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from airflow_ferry.core.connectors.files.folder.spans import Span
+from airflow_ferry.core.connectors.files.location import REJECTS
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.state import Entry, StateKey
@@ -22,6 +23,9 @@ OWN = ".ferry"
 """The folder for manifests and drafts. Their suffixes keep them out of readers' globs."""
 PART = re.compile(r"part-(?P<began>\d{20})-[0-9a-f]{8}-\d+\.\w+")
 """A data file's name: its load's id, and a number. No name is ever used twice."""
+_DATA = rf"([^/=]+=[^/=]*/)*{PART.pattern}"
+_DRAFT = rf"{re.escape(OWN)}/{PART.pattern}"
+_REJECTS = rf"{REJECTS}/[\w-]+\.ndjson"
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,11 @@ class DataFile:
     rows: int
     spans: dict[str, Span] = field(default_factory=dict, compare=False)
     """Those that have been needed so far."""
+
+    @property
+    def load(self) -> str:
+        """The id of the load that wrote it."""
+        return basename(self.path).removeprefix("part-").rpartition("-")[0]
 
     @property
     def draft(self) -> str:
@@ -69,7 +78,16 @@ class Manifest:
     files: Sequence[DataFile]
     removed: Sequence[str] = ()
     """The files that this commit took out, which may not have been deleted yet."""
+    rejects: Mapping[str, str] = field(default_factory=dict)
+    """The place of each draft that holds this commit's bad rows."""
+    replacing: Collection[str] = ()
+    """The ids of the loads that took files out, and whose own may thus hold rows of those."""
     state: Mapping[StateKey, Entry]
+
+    @property
+    def places(self) -> dict[str, str]:
+        """Where each draft belongs."""
+        return {file.draft: file.path for file in self.files} | dict(self.rejects)
 
     def dump(self) -> bytes:
         schema = pa.schema(column.field for column in self.shape.columns)
@@ -82,6 +100,8 @@ class Manifest:
             "options": self.shape.options,
             "files": [[file.path, file.rows, file.spans] for file in self.files],
             "removed": self.removed,
+            "rejects": self.rejects,
+            "replacing": sorted(self.replacing),
             "state": list(self.state.items()),
         }
         return json.dumps(stored).encode()
@@ -102,6 +122,11 @@ class Manifest:
                         for path, rows, spans in stored["files"]
                     ],
                     removed=list(map(_own, stored["removed"])),
+                    rejects={
+                        _own(draft, _DRAFT): _own(path, _REJECTS)
+                        for draft, path in stored["rejects"].items()
+                    },
+                    replacing=set(stored["replacing"]),
                     state={StateKey(*key): entry for key, entry in stored["state"]},
                 )
         except (ValueError, KeyError, TypeError):
@@ -112,8 +137,8 @@ class Manifest:
         )
 
 
-def _own(path: str) -> str:
+def _own(path: str, pattern: str = _DATA) -> str:
     """Whatever a manifest says, Ferry moves and deletes only files that it could have written."""
-    if not re.fullmatch(rf"([^/=]+=[^/=]*/)*{PART.pattern}", path):
+    if not re.fullmatch(pattern, path):
         raise ValueError(path)
     return path

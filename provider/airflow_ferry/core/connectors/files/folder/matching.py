@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from hashlib import blake2b
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -65,6 +66,14 @@ class Matching:
             return None
         return Range(self._version, self.strategy.interval, self.new.span(self._version))
 
+    @cached_property
+    def _compared(self) -> list[Column]:
+        """A row that comes again with the same values in these stays, and so keeps its stamps."""
+        if not (self.strategy.stamps and self._replaced and self.old.files and self.new.shape):
+            return []
+        others = {*self.strategy.stamps, *(column.name for column in self.lacking)}
+        return [column for column in self.new.shape.columns if column.name not in others]
+
     def _extent(self, check: MoveCheck, column: Column) -> Span:
         if not check.has_run:
             return Span()
@@ -119,7 +128,7 @@ class Matching:
         old, new, replaced = self.old, self.new, self._replaced
         key = list(map(new.column, self.strategy.key))
         names = ", ".join(f"k{number}" for number in range(len(key)))
-        columns = [*key, *filter(None, [self._version])]
+        columns = [*key, *filter(None, [self._version]), *self._compared]
         ledger.note("later", new, new.files, columns, self._facts)
         for number, column in enumerate(key):
             if ledger.first(f"FROM later WHERE k{number} IS NULL"):
@@ -147,6 +156,13 @@ class Matching:
             f"""CREATE TABLE stale AS SELECT later.* FROM later JOIN earlier USING ({names})
             WHERE earlier.version > later.version AND NOT (earlier.is_early AND later.is_late)"""
         )
+        if self._compared:
+            ledger.run(
+                f"""INSERT INTO stale SELECT * FROM later SEMI JOIN (
+                    SELECT {names}, min(content) AS content FROM earlier
+                    GROUP BY {names} HAVING count(*) = 1
+                ) USING ({names}, content)"""
+            )
         renewed = f"earlier SEMI JOIN later USING ({names}) ANTI JOIN stale USING ({names})"
         if ledger.first(f"FROM {renewed} WHERE has_more"):
             raise ConfigError(
@@ -167,6 +183,8 @@ class Matching:
         column, no = self._version, pa.repeat(False, len(batch))
         keys = batch[column.name] if column else pa.nulls(len(batch))
         facts |= {"version": _ordered(keys), "is_early": no, "is_late": no}
+        if self._compared:
+            facts |= _whole(batch.select([column.name for column in self._compared]))
         unsettled = self.strategy.unsettled if isinstance(self.strategy, DeleteInsert) else None
         if unsettled and column and has_spans(column):
             [(_, end)] = Window(column, None, unsettled.end).comparisons()
@@ -191,7 +209,7 @@ class Matching:
             ledger.note("whole", self.new, self.new.files, self.new.shape.columns, _whole)
             tied = ledger.first(
                 f"""SELECT {names} FROM twins JOIN whole USING (file, place) WHERE age = 1
-                GROUP BY {names} HAVING count(DISTINCT md5(content)) > 1"""
+                GROUP BY {names} HAVING count(DISTINCT whole.content) > 1"""
             )
         if tied:
             key = dict(zip(self.strategy.key, tied, strict=True))
@@ -211,4 +229,5 @@ def _ordered(keys: pa.Array) -> pa.Array:
 
 def _whole(batch: pa.RecordBatch) -> dict[str, pa.Array]:
     rows = zip(*(to_text(values).to_pylist() for values in batch.columns), strict=True)
-    return {"content": pa.array(map(ascii, rows), pa.string())}
+    digests = (blake2b(ascii(row).encode(), digest_size=16).digest() for row in rows)
+    return {"content": pa.array(digests, pa.binary())}

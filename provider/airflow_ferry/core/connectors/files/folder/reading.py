@@ -9,7 +9,7 @@ from posixpath import basename, dirname
 
 from airflow_ferry.core.connectors.files.folder.commits import Head
 from airflow_ferry.core.connectors.files.folder.disk import Disk
-from airflow_ferry.core.connectors.files.folder.manifest import PART
+from airflow_ferry.core.connectors.files.folder.manifest import PART, DataFile
 from airflow_ferry.core.connectors.files.location import Location
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.tables.schema import Column
@@ -46,6 +46,13 @@ def partition_columns(files: Iterable[Location]) -> dict[str, Column]:
         for column in head.manifest.shape.keys if head.manifest else ():
             found.setdefault(column.name, set()).add(column)
     return {name: columns.pop() for name, columns in found.items() if len(columns) == 1}
+
+
+def replacements(files: Iterable[Location]) -> list[Location]:
+    """Those that were written by a load which took other files out of their folder."""
+    files = list(files)
+    loads = {load for _, head in _heads(files) if head.manifest for load in head.manifest.replacing}
+    return [file for file in files if loads and DataFile(file.path, 0).load in loads]
 
 
 def _heads(files: Iterable[Location]) -> list[tuple[Disk, Head]]:

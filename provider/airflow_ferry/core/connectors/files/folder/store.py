@@ -53,7 +53,11 @@ class FolderStore(TableStore[Never]):
         self._root, self._options, self._reader, self._writer = root, options, reader, writer
         self._lock_timeout, self._stop = lock_timeout, stop
         self._loads: dict[TableName, FolderLoad] = {}
-        self.rejects = RejectsFolder(self._place, is_folder=True)
+        self.rejects = RejectsFolder(
+            self._place,
+            is_folder=True,
+            keep=lambda table, file, content: self._load(table).add_rejects(file, content),
+        )
 
     def name_for(self, table: str | None, source: TableSource | None) -> TableName:
         name = TableName(self.name)
@@ -95,7 +99,8 @@ class FolderStore(TableStore[Never]):
                 f"Ferry reads the files of {self.name} again by their headers. Leave out the option"
                 " header, or name a file."
             )
-        if options.primary_key and not options.incremental_key and options.strategy != "merge":
+        is_taken = options.effective_strategy in self.capabilities.strategies
+        if options.primary_key and not options.incremental_key and is_taken:
             raise ConfigError(
                 (Option("primary_key"), " needs ", Option("incremental_key")),
                 f" here, since {self.name} is a folder, which holds no constraint. Leave it out.",
@@ -160,9 +165,7 @@ def store_at(
     lock_timeout: float,
     stop: StopSignal,
 ) -> FileStore | FolderStore:
-    """A folder that has the one file `data.<format>` stays a name for that file."""
     with location.writing():
         is_table = location.is_folder() and "*" not in location.path
-        is_table = is_table and not location.inside(f"data.{options.format}").is_file()
     store = FolderStore if is_table else FileStore
     return store(location, options, reader, writer, lock_timeout, stop)

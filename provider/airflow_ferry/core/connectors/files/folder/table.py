@@ -51,7 +51,7 @@ class Folder:
             raise ConfigError(
                 f"The folder {self.disk.root} holds {self.disk.root.inside(min(others))}, which no"
                 " load into this folder wrote, and whose rows would be read along with the load's."
-                " Move it away, or name another folder."
+                " Move it away, or name another folder or that file itself."
             )
         written_as = manifest.shape.options["format"] if manifest else self.options.format
         if written_as != self.options.format and self.disk.root.contents(written_as):
@@ -131,9 +131,10 @@ class FolderTable(FileTable):
     def read(self, file: DataFile, columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
         """A file's rows in these columns, which it may lack or hold in a narrower type."""
         assert self.shape
+        if not file.rows:
+            return
         own = {column.name: column for column in self.shape.columns}
-        texts = hive.texts_in(file.path)
-        keys = {n: convert(text, own[n].type, asked=True)[0] for n, text in texts.items()}
+        keys = {n: typed([text], own[n])[0] for n, text in hive.texts_in(file.path).items()}
 
         def fit(column: Column, values: pa.Array) -> pa.Array:
             if column.name in keys:
@@ -143,7 +144,7 @@ class FolderTable(FileTable):
             return convert(values, column.type, asked=True)
 
         inner = [own[c.name] for c in columns if c.name in own and c.name not in keys]
-        for batch in self._stored(file, inner) if inner and file.rows else _blank(file.rows):
+        for batch in self._stored(file, inner) if inner else _blank(file.rows):
             self.folder.stop.check()
             yield batch_of(columns, fit, arrays_in(batch, columns))
 
