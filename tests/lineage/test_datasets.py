@@ -161,8 +161,8 @@ def test_an_event_has_the_watermark_and_a_dry_run_has_no_event(tmp_path):
     shop.run("CREATE TABLE t (id INTEGER PRIMARY KEY); INSERT INTO t VALUES (1), (7)")
     load = {"task_id": "t", "source_uri": shop.uri, "destination_uri": copy.uri, "table": "t"}
     load |= {"strategy": "merge", "incremental_key": "id"}
-    dry = DataMoverOperator(dry_run=True, **load)
-    assert emitted(run(dry)) == {}
+    dry = DataMoverOperator(dry_run=True, outlets=[Asset("loaded")], **load)
+    assert (emitted(run(dry)), dry.outlets) == ({}, [])
     assert (dry.live.outputs, len(dry.live.inputs)) == ([], 1)
     events = run(DataMoverOperator(**load))["outlet_events"]
     counts = {"row_count": 2, "rows_inserted": 2, "rows_updated": 0, "rows_deleted": 0}

@@ -1,16 +1,20 @@
 """What tasks store for the tab."""
 
 import json
+import os
 import threading
+from importlib import import_module
 
 import pytest
 from airflow.sdk import BaseOperator
+from airflow.sdk.execution_time.context import set_current_context
 from airflow.sdk.log import mask_secret
 
 from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.sql.store import SqlStore
 from airflow_ferry.core.tables.copy import copy_table
 from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.core.tables.watch import observe
 from airflow_ferry.operators.cdc import CdcOperator
 from airflow_ferry.operators.ingestr import IngestrOperator
 from airflow_ferry.operators.mover import DataMoverOperator
@@ -19,7 +23,6 @@ from airflow_ferry.operators.treasure_data import (
     TreasureDataQueryOperator,
 )
 from airflow_ferry.reporting import live
-from airflow_ferry.reporting.listener import TaskListener
 from airflow_ferry.reporting.pages import stored_parts
 from airflow_ferry.reporting.report import REPORT_KEY, Report, label
 from airflow_ferry.reporting.sparing import error_text
@@ -130,17 +133,28 @@ def test_only_a_load_that_never_began_its_commit_is_said_to_have_changed_nothing
 
 
 def test_many_loads_in_a_task_are_stored_in_small_values_and_outlast_a_deferral(context):
-    instance, listener = context["ti"], TaskListener()
-    instance.task, instance.get_template_context = BaseOperator(task_id="t"), lambda: context
+    import_module("airflow_ferry.ui.plugin")
+    context["ti"].task = BaseOperator(task_id="t")
     for _ in range(2):
-        listener.on_task_instance_running(instance)
-        for _ in range(26):
-            copy_table([ROWS], Collector(), LoadOptions())
-        listener.before_stopping()
+        with set_current_context(dict(context)):
+            for _ in range(26):
+                copy_table([ROWS], Collector(), LoadOptions())
     copy_table([ROWS], Collector())
     store, report = context["task_state_store"], Report.from_json(stored(context))
     assert (report.rows, len(stored_parts(report, store.get))) == (104, 52)
     assert [len(store[f"{REPORT_KEY}_{page}"]["parts"]) for page in (0, 1)] == [50, 2]
+
+
+def test_only_a_process_that_a_task_forks_stops_reporting(context):
+    def is_watched_after_a_fork():
+        if not (child := os.fork()):
+            os._exit(observe(None) is not None)
+        return os.waitpid(child, 0)[1] != 0
+
+    import_module("airflow_ferry.ui.plugin")
+    assert is_watched_after_a_fork()  # As a task is forked from its supervisor.
+    with set_current_context(context):
+        assert not is_watched_after_a_fork()
 
 
 def test_a_load_inside_an_operators_own_gets_a_row_of_its_own(context):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,13 +14,15 @@ from airflow.sdk.exceptions import AirflowRescheduleException, TaskDeferred
 from airflow_ferry.core.tables.watch import observe
 from airflow_ferry.operators.base import OptionsOperator
 from airflow_ferry.operators.stoppable import StoppableOperator
-from airflow_ferry.reporting.live import LiveReport, log_failure
-from airflow_ferry.reporting.report import Kind, Report
-from airflow_ferry.reporting.sparing import sparing_the_task
+from airflow_ferry.reporting.live import LiveReport
+from airflow_ferry.reporting.report import FAILURE, Kind, Report
+from airflow_ferry.reporting.sparing import error_text, sparing_the_task
 from airflow_ferry.reporting.watches import PartWatch
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
+
+log = logging.getLogger(__name__)
 
 LOG_SECONDS = 10
 
@@ -56,12 +59,15 @@ class ReportingOperator(OptionsOperator, StoppableOperator):
             try:
                 yield report
                 report.end()
+                if report.dry_run:  # Airflow would give each an event, and start its DAGs.
+                    self.outlets = []
             except (TaskDeferred, AirflowRescheduleException):
                 report.waiting_since = report.waiting_since or time.time()
                 raise
             except BaseException as error:
                 report.end(error)
-                log_failure(error)
+                # The message may quote data, so the tab gets it from the log.
+                log.error("%s%s", FAILURE, error_text(error))
                 raise
             finally:
                 observe(before)

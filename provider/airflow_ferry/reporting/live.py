@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -13,13 +12,11 @@ from typing import TYPE_CHECKING, Any
 from airflow_ferry.reporting.datasets import Dataset
 from airflow_ferry.reporting.events import AssetEvents
 from airflow_ferry.reporting.pages import stored_parts, stored_values
-from airflow_ferry.reporting.report import FAILURE, REPORT_KEY, Kind, Report
-from airflow_ferry.reporting.sparing import error_text, sparing_the_task
+from airflow_ferry.reporting.report import REPORT_KEY, Kind, Report
+from airflow_ferry.reporting.sparing import sparing_the_task
 
 if TYPE_CHECKING:
     from airflow.sdk import BaseOperator, Context
-
-log = logging.getLogger(__name__)
 
 SHORTEST_PAUSE = 1.0
 _LONGEST_PAUSE = 10.0
@@ -108,11 +105,6 @@ class LiveReport:
                 if value != self._saved.get(key):
                     self._context["task_state_store"].set(key, value, retention=NEVER_EXPIRE)
                     self._saved[key] = value
-
-
-def log_failure(error: BaseException) -> None:
-    """The message may quote data, so the tab gets it from the log."""
-    log.error("%s%s", FAILURE, error_text(error))
 
 
 def threads_may_call_airflow() -> bool:

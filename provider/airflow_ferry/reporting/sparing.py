@@ -33,8 +33,11 @@ def error_text(error: BaseException) -> str:
         if not isinstance(error, FerryError):
             text = f"{type(error).__name__}: {text}".removesuffix(": ")
         # Masked before it is cut, since half a secret would not be recognised.
-        text = str(mask(text))[: _LONGEST_ERROR * 2]
-        text = re.sub(r"\b[\w+]+://\S+", lambda uri: redact(uri[0]), text)
+        return fit_to_show(str(mask(text)))
     except Exception:
         return type(error).__name__
+
+
+def fit_to_show(message: str) -> str:
+    text = re.sub(r"\b[\w+]+://\S+", lambda uri: redact(uri[0]), message[: _LONGEST_ERROR * 2])
     return text[:_LONGEST_ERROR].encode(errors="replace").decode()

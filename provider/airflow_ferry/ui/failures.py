@@ -13,11 +13,13 @@ from airflow.utils.log.log_reader import TaskLogReader
 from airflow.utils.session import create_session
 
 from airflow_ferry.reporting.report import FAILURE
+from airflow_ferry.reporting.sparing import fit_to_show
 from airflow_ferry.ui.reports import Instance
 
 log = logging.getLogger(__name__)
 
 _UPLOAD_TIME = timedelta(minutes=5)
+_TASK_FAILED = "Task failed with exception"
 
 
 class _NotLogged(Exception):
@@ -51,13 +53,23 @@ def _message(instance: Instance) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _from_log(instance_id: UUID, try_number: int, is_whole: bool) -> str | None:
-    found = None
+    ferrys = airflows = None
     with create_session(scoped=False) as session:
         if instance := session.get(TaskInstance, instance_id):
             lines, _ = TaskLogReader().read_log_chunks(instance, try_number, {"end_of_log": False})
             for line in lines:
                 if line.event.startswith(FAILURE):
-                    found = line.event.removeprefix(FAILURE)
-    if found is None and not is_whole:
+                    ferrys = line.event.removeprefix(FAILURE)
+                elif line.event == _TASK_FAILED:
+                    airflows = _raised(getattr(line, "error_detail", None))
+    if (found := ferrys or airflows) is None and not is_whole:
         raise _NotLogged
     return found
+
+
+def _raised(chain: object) -> str | None:
+    """The error of a task that is not Ferry's, or that failed outside Ferry's work."""
+    match chain:
+        case [{"exc_type": kind, "exc_value": message}, *_]:
+            return fit_to_show(f"{kind}: {message}".removesuffix(": "))
+    return None

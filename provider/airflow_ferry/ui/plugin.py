@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from airflow.sdk.plugins_manager import AirflowPlugin
 
-from airflow_ferry.reporting.listener import TaskListener
+from airflow_ferry.reporting.any_task import watch_any_task
 from airflow_ferry.ui.assets import AssetMiddleware
 from airflow_ferry.ui.links import JobLinkByTry
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # Relative, for an Airflow that is served below a path.
 _TAB = {"name": "Ferry", "bundle_url": "ferry/static/tab.js"}
+
+watch_any_task()  # Not in `on_load`, which Airflow may call again while a task works.
 
 
 async def _serve(scope: Scope, receive: Receive, send: Send) -> None:
@@ -27,7 +29,6 @@ class FerryPlugin(AirflowPlugin):
     name = "ferry"
     fastapi_apps = [{"name": "Ferry", "app": _serve, "url_prefix": "/ferry"}]  # noqa: RUF012
     fastapi_root_middlewares = [{"name": "Ferry's assets", "middleware": AssetMiddleware}]  # noqa: RUF012
-    listeners = [TaskListener()]  # noqa: RUF012
     operator_extra_links = [JobLinkByTry()]  # noqa: RUF012
     # Not an external view, whose sandbox lets no link open Treasure Data's console.
     react_apps = [  # noqa: RUF012

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeAlias
@@ -118,7 +117,3 @@ def observe(observer: Observer | None) -> Observer | None:
 
 def watch(work: Work) -> Watch:
     return _observer(work) if _observer else Watch()
-
-
-# A child would talk over its parent on the task's one line to Airflow.
-os.register_at_fork(after_in_child=lambda: observe(None))
