@@ -1,10 +1,13 @@
 """The assets that are made for tables, in Airflow's own tables on PostgreSQL."""
 
+import asyncio
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from uuid import uuid4
 
 import pytest
-from sqlalchemy import create_engine
+from sqlalchemy import create_engine, insert, text
 from sqlalchemy.orm import sessionmaker
 
 KEPT = """SELECT name FROM asset_active JOIN asset USING (name, uri)
@@ -28,9 +31,8 @@ def airflow_db(postgres_server):
 @pytest.fixture
 def db(airflow_db, monkeypatch):
     db, sessions = airflow_db
-    monkeypatch.setattr(
-        "airflow_ferry.reporting.registry.create_session", lambda scoped: sessions.begin()
-    )
+    for module in ("airflow_ferry.reporting.registry", "airflow.utils.session"):
+        monkeypatch.setattr(f"{module}.create_session", lambda scoped: sessions.begin())
     db.run("DELETE FROM asset; DELETE FROM asset_alias")
     return db
 
@@ -73,3 +75,37 @@ def test_a_table_that_is_no_longer_loaded_is_let_go(db):
     register(["new"])
     assert sorted(db.run(KEPT)) == [("ferry:db/busy",), ("ferry:db/new",)]
     assert register(["idle"]) == [["ferry:db/idle"]]
+
+
+@pytest.mark.parametrize("case", ["accepted", "refused", "broken", "overtaken"])
+def test_a_question_is_answered_only_if_airflow_took_it_and_it_still_stands(
+    db, airflow_db, monkeypatch, case
+):
+    from airflow.models.task_state_store import TaskStateStoreModel
+    from airflow.models.taskinstance import TaskInstance
+
+    from airflow_ferry.ui.assets import AssetMiddleware
+
+    asked, later = ({"version": 1, "questions": [table]} for table in "ab")
+    task = {"dag_id": "d", "run_id": case, "task_id": case, "map_index": -1}
+    with airflow_db[1].begin() as session:
+        session.execute(text("SET LOCAL session_replication_role = replica"))  # There is no run.
+        session.execute(insert(TaskInstance).values(id=(id_ := uuid4()), pool="p", **task))
+        state = {"key": "ferry_assets", "value": json.dumps(asked), "dag_run_id": 1}
+        session.execute(insert(TaskStateStoreModel).values(**state, **task))
+
+    def register(questions):
+        assert case != "broken"
+        if case == "overtaken":
+            db.run("UPDATE task_state_store SET value = %s", [json.dumps(later)])
+        return ["about a"]
+
+    reply, sent = {"status": 403 if case == "refused" else 204}, asyncio.Queue()
+    monkeypatch.setattr("airflow_ferry.reporting.registry.register", register)
+    middleware = AssetMiddleware(lambda scope, receive, send: send(reply))
+    request = {"method": "PUT", "path": f"/execution/store/ti/{id_}/ferry_assets"}
+    asyncio.run(middleware(request, None, sent.put))
+    assert sent.get_nowait() == reply
+    ((value,),) = db.run("SELECT value FROM task_state_store WHERE run_id = %s", [case])
+    expected = {"accepted": {"version": 1, "answers": ["about a"]}, "overtaken": later}
+    assert json.loads(value) == expected.get(case, asked)

@@ -53,8 +53,7 @@ class AssetEvents:
                 if key not in self._tables:
                     fresh.append(self._tables.setdefault(key, self._named(dataset)))
                 _add(self._tables[key].extra, dataset.counts)
-            for start in range(0, len(fresh), _TABLES_AT_ONCE):
-                self._find_assets(fresh[start : start + _TABLES_AT_ONCE])
+            self._find_assets(fresh)
             self._emit(fresh)
 
     def _named(self, dataset: Dataset) -> _Table:
@@ -71,10 +70,12 @@ class AssetEvents:
         """Ask the API server, which makes an asset for a table that has none."""
         for table in tables:  # If it does not answer, Airflow passes over those that are unknown.
             table.assets = [*table.known_as, *filter(None, [table.by_uri])]
-        with sparing_the_task("register the tables' assets"):
-            answers = self._ask([self._question(table) for table in tables])
-            for table, keys in zip(tables, answers, strict=bool(answers)):
-                table.assets = [Asset(name, uri) for name, uri in keys]
+        with sparing_the_task("register the tables' assets"):  # One timeout is enough.
+            for start in range(0, len(tables), _TABLES_AT_ONCE):
+                some = tables[start : start + _TABLES_AT_ONCE]
+                answers = self._ask([self._question(table) for table in some])
+                for table, keys in zip(some, answers, strict=bool(answers)):
+                    table.assets = [Asset(name, uri) for name, uri in keys]
 
     def _question(self, table: _Table) -> dict[str, Any]:
         # Not the URI itself, which could then never go to an asset with a name of the user's.

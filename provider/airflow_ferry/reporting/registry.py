@@ -69,8 +69,10 @@ def _answer(session: Session, question: Mapping[str, Any]) -> list[list[str]]:
 
 
 def _alias(session: Session, name: str, group: str) -> AssetAliasModel:
-    # Locked, so that tasks which write one table under two names agree on its asset.
-    alias = session.scalar(select(AssetAliasModel).filter_by(name=name).with_for_update())
+    # Locked, so that tasks which write one table under two names agree on its asset. Not its key,
+    # which would hold up the events that Airflow is storing for the alias.
+    locked = select(AssetAliasModel).filter_by(name=name).with_for_update(key_share=True)
+    alias = session.scalar(locked)
     if alias is None:
         session.add(alias := AssetAliasModel(name=name, group=group))
         session.flush()

@@ -63,5 +63,7 @@ def _answer(instance_id: UUID) -> None:
     asked = json.loads(stored.value) if stored else {}
     if stored and asked.get("version") == FORMAT_VERSION and "questions" in asked:
         answer = json.dumps({"version": FORMAT_VERSION, "answers": register(asked["questions"])})
+        # The task may have given up waiting, and asked about other tables since.
+        still_asked = update(Stored).filter_by(id=stored.id, value=stored.value)
         with create_session(scoped=False) as session:
-            session.execute(update(Stored).filter_by(id=stored.id).values(value=answer))
+            session.execute(still_asked.values(value=answer))
