@@ -12,10 +12,12 @@ class Watching:
     def __init__(self, make_trigger):
         self.make_trigger = make_trigger
         self.state = StateStore()
+        self.twins = {}
+        """The states of other assets that have an equal watcher."""
 
     def trigger(self):
         trigger = revive(self.make_trigger())
-        trigger.asset_state_store = SimpleNamespace(_by_name={"asset": self.state})
+        trigger.asset_state_store = SimpleNamespace(_by_name={**self.twins, "asset": self.state})
         return trigger
 
     def poll(self, is_stored=True):

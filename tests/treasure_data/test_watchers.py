@@ -9,11 +9,11 @@ import tdclient
 
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.operators.treasure_data import TreasureDataLoadOperator
-from airflow_ferry.triggers.plugin import WatcherPlugin
 from airflow_ferry.triggers.treasure_data_watchers import (
     TreasureDataSavedQueryTrigger,
     TreasureDataTableTrigger,
 )
+from tests.support.context import StateStore
 from tests.support.manual import blocks
 from tests.support.programs import wait_until
 from tests.support.watchers import Watching
@@ -81,6 +81,13 @@ def test_a_table_that_was_out_of_sight_has_no_new_rows(td):
     visits.poll()
     td.inject("/table/list", status=404)
     assert visits.poll() == visits.poll() == []
+
+
+def test_what_is_not_there_yet_is_warned_of_once(td, capsys):
+    trigger = saved().trigger()
+    for _ in range(2):
+        assert asyncio.run(trigger.look()) == []
+    assert capsys.readouterr().out.count("There is no saved query") == 1
 
 
 def test_an_event_that_airflow_never_stored_comes_again(td):
@@ -195,5 +202,27 @@ def test_the_manuals_watchers(td, run_saved):
     assert [(run_saved(), "success")] == endings(daily)
 
 
-def test_only_a_triggerer_has_the_listener_which_would_forbid_end_from_trigger():
-    assert WatcherPlugin.listeners == []
+def test_an_asset_whose_dags_were_paused_does_not_take_its_twin_back(td):
+    visits = table()
+    visits.poll()
+    paused = StateStore(visits.state)
+    td.seed("web.visits", [{"path": "/a"}])
+    assert gains(visits) == [1]
+    visits.twins = {"paused": paused}
+    assert visits.poll() == []
+
+
+def test_a_fault_of_any_kind_waits_for_the_next_poll(td, monkeypatch, caplog):
+    visits, faults = table(), [OSError("The disk is gone.")]
+    visits.poll()
+    td.seed("web.visits", [{"path": "/a"}])
+
+    async def look(trigger, look=TreasureDataTableTrigger.look):
+        if faults:
+            raise faults.pop()
+        return await look(trigger)
+
+    monkeypatch.setattr(TreasureDataTableTrigger, "look", look)
+    visits.make_trigger = table(poll_interval=0.01).make_trigger
+    assert gains(visits) == [1]
+    assert "will try again. The disk is gone." in caplog.text

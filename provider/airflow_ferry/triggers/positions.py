@@ -6,6 +6,7 @@ Airflow has stored, which `plugin.py` notes, then says which one holds.
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
@@ -33,19 +34,20 @@ class Positions:
 
     def read(self) -> Any:
         """Return the position, or None if there is none yet."""
-        for store in self._stores:
-            saved: Any = store.get(self._key)
-            if saved is None:
-                continue
-            if saved["version"] > FORMAT_VERSION:
-                raise FerryError("Its position was saved by a newer Ferry. Upgrade the triggerer.")
-            return saved["after"].get(store.get(last_event_key(self._name)), saved["position"])
-        return None
+        entries: list[Any] = [(store.get(self._key), store) for store in self._stores]
+        if not (entries := [each for each in entries if each[0] is not None]):
+            return None
+        if any(saved["version"] > FORMAT_VERSION for saved, _ in entries):
+            raise FerryError("Its position was saved by a newer Ferry. Upgrade the triggerer.")
+        # An asset whose DAGs were paused has fallen behind the others.
+        saved, store = max(entries, key=lambda entry: entry[0]["saved_at"])
+        return saved["after"].get(store.get(last_event_key(self._name)), saved["position"])
 
     def save(self, position: Any, after: Sequence[Any] = ()) -> list[str]:
         """Save a position, and the one after each coming event. Return those events' ids."""
         by_id = {f"{self._name}-{uuid4().hex}": each for each in after}
-        self._set(self._key, {"version": FORMAT_VERSION, "position": position, "after": by_id})
+        entry = {"position": position, "after": by_id, "saved_at": time.time()}
+        self._set(self._key, {"version": FORMAT_VERSION, **entry})
         return list(by_id)
 
     def confirm(self, event_id: str) -> None:

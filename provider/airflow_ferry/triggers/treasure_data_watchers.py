@@ -56,7 +56,7 @@ class TreasureDataTableTrigger(Watcher):
         path = api_path("/v3/table/list", database := check_database(database))
         listed = await _get(self.td_conn_id, Call(f"list the tables of {database}", "GET", path))
         if listed is None:
-            self.log.warning("There is no database %r that this key may read.", database)
+            self.warn_once(f"There is no database {database!r} that this key may read.")
         return database, {
             table["name"]: {"id": table.get("id"), "rows": table.get("count") or 0}
             for table in (listed["tables"] if listed else ())
@@ -144,7 +144,7 @@ class TreasureDataSavedQueryTrigger(Watcher):
         if (reply := await _get(self.td_conn_id, call)) is None:
             if start:  # Going on would pass over the jobs that were not listed.
                 raise ConfigError(f"The saved query {self.query_name!r} has just gone.")
-            self.log.warning("There is no saved query %r that this key may read.", self.query_name)
+            self.warn_once(f"There is no saved query {self.query_name!r} that this key may read.")
             return []
         return [
             {"id": int(job["job_id"]), "status": job["status"], "at": job.get("scheduled_at")}

@@ -21,9 +21,6 @@ from airflow_ferry.triggers.positions import EVENT_ID, FORMAT_VERSION, Positions
 
 log = logging.getLogger(__name__)
 
-# A watcher that raises is started again at once, and would ask without any pause.
-_MAY_BE_MENDED = (FerryError, AirflowNotFoundException)
-
 
 class News(NamedTuple):
     """A step from one position to the next."""
@@ -54,6 +51,7 @@ class Watcher(BaseEventTrigger):
             )
         self.poll_interval = poll_interval
         self._quiet_position: Any = None
+        self._last_warning = ""
 
     @abstractmethod
     def subject(self) -> dict[str, Any]:
@@ -70,6 +68,12 @@ class Watcher(BaseEventTrigger):
     @abstractmethod
     async def news(self, seen: Any, position: Any) -> Sequence[News]:
         """Return what `look` has seen beyond a position, which is None at first. Change neither."""
+
+    def warn_once(self, message: str) -> None:
+        """For what each poll would say again."""
+        if message != self._last_warning:
+            self._last_warning = message
+            self.log.warning("%s", message)
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         arguments = {"version": FORMAT_VERSION, "poll_interval": self.poll_interval}
@@ -91,8 +95,8 @@ class Watcher(BaseEventTrigger):
         async for poll in shared_stream:
             try:
                 payloads = await self._payloads(poll.seen, positions)
-            except _MAY_BE_MENDED as error:
-                log.error("%r is held up until its next poll. %s", self, error)
+            except Exception as error:
+                _log_fault(f"{self!r} is held up until its next poll.", error)
                 continue
             for payload in payloads:
                 yield TriggerEvent(payload)  # type: ignore[no-untyped-call]
@@ -150,8 +154,8 @@ class _Polls(SharedStreamProducer):
         while True:
             try:
                 poll = _Poll(await self._watcher.look())
-            except _MAY_BE_MENDED as error:
-                log.error("%r could not poll, and will try again. %s", self._watcher, error)
+            except Exception as error:
+                _log_fault(f"{self._watcher!r} could not poll, and will try again.", error)
             else:
                 yield poll, poll
                 await poll.is_settled.wait()
@@ -160,3 +164,9 @@ class _Polls(SharedStreamProducer):
     async def advance(self, batch: Sequence[AdvanceItem]) -> None:
         for poll, outcome in batch:
             await poll.settle(are_events_stored=outcome.is_clean)
+
+
+def _log_fault(what: str, error: Exception) -> None:
+    """A watcher that raised would be started again at once, and so ask without any pause."""
+    is_plain = isinstance(error, FerryError | AirflowNotFoundException)
+    log.error("%s %s", what, error, exc_info=None if is_plain else error)
