@@ -29,6 +29,7 @@ def example_airflow(home: Path, env: dict[str, str] | None = None) -> Iterator[A
     for system in ("sqlite", "duckdb"):
         connection = {"conn_type": system, "host": str(home / f"flights.{system}")}
         airflow.add_connection(f"flights_{system}", connection)
+    airflow.add_connection("lake", {"conn_type": "ingestr", "password": f"delta://{home}/lake"})
     # Jobs take a few seconds, so that tasks defer as they would for the real service.
     with TreasureDataServer(job_seconds=3) as td:
         airflow.add_connection("treasure_data_default", td.connection())

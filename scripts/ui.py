@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from scripts.local_airflow import example_airflow, example_databases
@@ -49,6 +50,8 @@ def main(home: Path) -> None:
             print("  The examples that load `warehouse` need PostgreSQL: run `make servers`.")
         if not shutil.which("ingestr", path=airflow.env["PATH"]):
             print("  ingestr_customers needs ingestr: run `.venv/bin/pip install ingestr`.")
+        if not find_spec("deltalake"):
+            print("  cdc_lake needs Delta Lake: run `.venv/bin/pip install deltalake`.")
         print(
             "\nTrigger the DAG, open its run, and choose the Ferry tab. Ctrl-C stops.", flush=True
         )
