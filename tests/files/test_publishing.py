@@ -13,6 +13,7 @@ from functools import partial
 
 import pytest
 
+from airflow_ferry.core.connectors.files.csv_writer import CsvWriter
 from airflow_ferry.core.connectors.files.store import FileStore
 from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.mover import StopSignal
@@ -235,16 +236,18 @@ def test_appends_at_the_same_time_all_arrive(folder, name):
     assert sorted(row["id"] for row in folder.rows(name)) == [1, 2, 3, 4, 5]
 
 
-def test_the_wait_for_another_load_ends(folder):
+def test_the_wait_for_another_load_ends(folder, monkeypatch):
     started, release = threading.Event(), threading.Event()
 
-    def slow():
+    def slow(*arguments, write=CsvWriter.write):
+        monkeypatch.undo()
         started.set()
         release.wait()
-        yield OLD
+        write(*arguments)
 
+    monkeypatch.setattr(CsvWriter, "write", slow)
     with ThreadPoolExecutor(1) as pool:
-        first = pool.submit(folder.load, slow(), "a.csv")
+        first = pool.submit(folder.load, OLD, "a.csv")
         try:
             assert started.wait(60)
             with pytest.raises(FerryError, match=r"Another load .* lock_timeout"):

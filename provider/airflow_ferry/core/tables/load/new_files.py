@@ -158,9 +158,9 @@ class NewFiles:
             chosen += [file] * is_new
             present.setdefault(digest, file.name)
             record.note(file.name, Loaded(file.stamp, file.modified, digest))
-        if self._options.is_append and (name := self._folder.replacement(chosen, gone)):
+        if self._options.is_append and (anew := self._folder.replacement(chosen, gone)):
             raise FerryError(
-                f"{name} has taken the place of files that were loaded into {table.name}, so an"
+                f"{anew} has taken the place of files that were loaded into {table.name}, so an"
                 " append could double their rows. Pass ",
                 _OR_START_ANEW,
             )

@@ -20,7 +20,11 @@ from airflow_ferry.core.tables.source import gathered
 Facts: TypeAlias = Callable[[pa.RecordBatch], Mapping[str, pa.Array]]
 
 _INSERTED_BYTES = 8 << 20
-_SETTINGS = {"memory_limit": "256MiB", "threads": 2, "autoinstall_known_extensions": False}
+_SETTINGS: dict[str, Any] = {
+    "memory_limit": "256MiB",
+    "threads": 2,
+    "autoinstall_known_extensions": False,
+}
 
 
 class Ledger:

@@ -12,6 +12,7 @@ from airflow_ferry.core.connectors.files.folder import hive
 from airflow_ferry.core.connectors.files.folder.commits import Head
 from airflow_ferry.core.connectors.files.folder.disk import Disk
 from airflow_ferry.core.connectors.files.folder.manifest import DataFile, Shape
+from airflow_ferry.core.connectors.files.folder.own_rows import OwnRows
 from airflow_ferry.core.connectors.files.folder.shapes import FolderTypes
 from airflow_ferry.core.connectors.files.folder.spans import Range, Span, has_spans, typed
 from airflow_ferry.core.connectors.files.location import Location
@@ -21,7 +22,7 @@ from airflow_ferry.core.connectors.files.store import FileTable
 from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.interval import Interval
 from airflow_ferry.core.mover import StopSignal
-from airflow_ferry.core.tables.names import TableName
+from airflow_ferry.core.tables.names import TableName, digest
 from airflow_ferry.core.tables.schema import Column, Schema, arrays_in, batch_of
 from airflow_ferry.core.tables.source import BATCH_ROWS
 from airflow_ferry.core.tables.state import Entry, StateKey
@@ -98,6 +99,14 @@ class FolderTable(FileTable):
 
     def state(self, key: StateKey) -> Entry | None:
         return self.entries.get(key)
+
+    def source(self) -> OwnRows | None:
+        schema = self.describe()
+        return OwnRows(self.path, schema, self.files, self.read) if schema else None
+
+    def checksum(self) -> str:
+        """Files never change, so their names stand for their rows."""
+        return digest(*sorted(file.path for file in self.files))
 
     def count(self) -> int:
         return sum(file.rows for file in self.files)
