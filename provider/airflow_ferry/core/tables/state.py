@@ -14,6 +14,8 @@ RECEIPT = "append"
 """The kind of entry that records a committed append. It outlives the rows, unlike the others."""
 FILLED = "columns"
 """The kind that lists the columns that a source fills."""
+FILES = "files"
+"""The kind without which a table has no record of the files that it was given."""
 EXTENT = "extent"
 """The kind that has the lowest and the highest incremental key that a source has given."""
 

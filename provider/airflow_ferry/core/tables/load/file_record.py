@@ -7,11 +7,11 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from airflow_ferry.core.errors import FerryError
-from airflow_ferry.core.tables.state import Entry, StateKey, dated
+from airflow_ferry.core.tables.state import FILES, Entry, StateKey, dated
 from airflow_ferry.core.tables.store import Conflict, StoredTable
 
 FORMAT_VERSION = 1
-HEAD = StateKey("files")
+HEAD = StateKey(FILES)
 PAGE = "files_page"
 _PAGE_BYTES = 60_000
 
