@@ -48,6 +48,14 @@ def test_a_migration_beneath_a_query(postgres, new_database, load):
         assert copy.run("SELECT * FROM t ORDER BY id") == postgres.run(f"{query} ORDER BY id")
 
 
+def test_a_column_that_a_query_loses_keeps_its_old_values(postgres, new_database, load):
+    copy = new_database("sqlite")
+    for sql in (TABLE, "ALTER TABLE t DROP v"):
+        postgres.run(sql)
+        load(postgres, copy, sql="TABLE t", primary_key="id", **MERGE)
+    assert copy.run("SELECT v FROM t WHERE id = 1") == [(1,)]
+
+
 def test_nulls_that_were_filled_in_for_a_not_null(postgres, new_database, load):
     copy = new_database("sqlite")
     postgres.run(TABLE)

@@ -90,9 +90,12 @@ class SqlSource(TableSource):
         return None
 
     def rewritten(self, columns: Sequence[Column], memo: Entry) -> tuple[list[str], Entry]:
+        """A dropped column explains a new edition, and a second reading would null its values."""
         with self.reporting():
-            now = {"edition": digest(self.table and self.edition(self.table), length=16)}
-        return [column.name for column in columns if memo and memo != now], now
+            edition = digest(self.table and self.edition(self.table), length=16)
+        names = self.describe().names
+        is_new = memo and memo["edition"] != edition and set(memo["columns"]) <= set(names)
+        return [c.name for c in columns if is_new], {"edition": edition, "columns": list(names)}
 
     def describe_table(self, table: TableName) -> Schema | None:
         return self.db.describe(table)

@@ -13,6 +13,7 @@ from airflow_ferry.core.errors import FerryError
 from airflow_ferry.core.sql.connections import is_denied
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.sql.writer import SqlWriter
+from airflow_ferry.core.tables.changed_rows import FINGERPRINTS
 from airflow_ferry.core.tables.names import TableName, digest
 from airflow_ferry.core.tables.schema import Column, Schema
 from airflow_ferry.core.tables.state import RECEIPT, Entry, StateKey, has_expired
@@ -92,9 +93,10 @@ class State:
         return self._parsed(*rows[0]) if rows else None
 
     def of_all_tables(self) -> Iterator[tuple[TableName, str, Entry]]:
-        """The entries of every table beside this one."""
+        """The entries of every table beside this one, but those that grow with its rows."""
         if self.is_readable() and self._exists():
-            for name, kind, *stored in self._select(*_NAMES[1:], where="1 = 1"):
+            is_small = f"NOT {self._is('kind', FINGERPRINTS)}"
+            for name, kind, *stored in self._select(*_NAMES[1:], where=is_small):
                 yield self._table.sibling(name), kind, self._parsed(*stored)
 
     def put(self, key: StateKey, entry: Entry) -> None:

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from airflow_ferry.core.errors import ConfigError, Option, suggest
-from airflow_ferry.core.option_types import from_rendered
 from airflow_ferry.core.options import declarations, option, same_as
 from airflow_ferry.core.tables.options import (
     ColumnNames,
@@ -16,8 +15,8 @@ from airflow_ferry.core.tables.options import (
     LoadOptions,
     SchemaContract,
     StrategyName,
-    as_list,
 )
+from airflow_ferry.core.tables.overrides import TableOverrides, hiding, rendered
 from airflow_ferry.core.tables.patterns import Pattern, Relation, TableChoice
 
 Overrides: TypeAlias = Mapping[str, Mapping[str, Any]]
@@ -50,7 +49,7 @@ def _check_overrides(overrides: object) -> None:
             if name not in PER_TABLE:
                 raise ConfigError(has, f", which is no option.{suggest(str(name), PER_TABLE)}")
         if isinstance(own, Mapping):
-            LoadOptions.validate(_rendered(own))
+            LoadOptions.validate(rendered(own))
 
 
 class SyncChoices(TableChoice):
@@ -111,53 +110,22 @@ class SyncOptions(SyncChoices):
         """The arguments of one table's `LoadOptions`. A name counts for more than a pattern."""
         shared = declarations(SyncOptions).keys() & declarations(LoadOptions).keys()
         own = {name: getattr(self, name) for name in shared - {"source_parallelism"}}
-        inherited = (
-            _hiding(more)
-            for pattern, more in self._overrides
-            if any(map(pattern.matches, table.ancestors))
-        )
-        given = (more for pattern, more in self._overrides if pattern.matches(table.name))
-        for more in (*inherited, *given):
-            own |= {name: _joined(name, own.get(name), value) for name, value in more.items()}
-        return own
+        return self._overrides.of_table(table, own)
 
     def refuse_unused_overrides(
         self, relations: Sequence[Relation], gone: Sequence[Relation], new: Sequence[Relation]
     ) -> None:
         """Neither a mistyped name nor a renamed table may let a personal column through."""
-        for pattern, more in self._overrides:
-            if any(pattern.matches(relation.name) for relation in relations):
-                continue
+        for pattern, more in self._overrides.unused(relations):
             if not any(pattern.matches(relation.name) for relation in gone):
                 raise pattern.unmatched("overrides", [*relations, *gone])
-            if new and _hiding(more):
+            if new and hiding(more):
                 raise ConfigError(
-                    (_OVERRIDES, f" has {next(iter(_hiding(more)))} for {pattern.text!r}, which"),
+                    (_OVERRIDES, f" has {next(iter(hiding(more)))} for {pattern.text!r}, which"),
                     f" has gone from the source, while {new[0].name} is new there. If the table"
                     " was renamed, give its new name. If it was dropped, take that entry out.",
                 )
 
     @cached_property
-    def _overrides(self) -> list[tuple[Pattern, Mapping[str, Any]]]:
-        found = [(Pattern(text), _rendered(own)) for text, own in (self.overrides or {}).items()]
-        return sorted(found, key=lambda each: each[0].is_exact)
-
-
-def _rendered(own: Mapping[str, Any]) -> dict[str, Any]:
-    declared = declarations(LoadOptions)
-    return {name: from_rendered(value, declared[name].type) for name, value in own.items()}
-
-
-def _hiding(own: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that may be there to keep values from the destination."""
-    names = "masks", "exclude_columns", "include_columns", "transform", "transform_format"
-    return {name: own[name] for name in names if own.get(name)}
-
-
-def _joined(name: str, before: Any, value: Any) -> Any:
-    """What one pattern hides, another does not uncover by hiding something else."""
-    if before and value and isinstance(value, Mapping):
-        return {**before, **value}
-    if before and value and name == "exclude_columns":
-        return [*as_list(before), *as_list(value)]
-    return value
+    def _overrides(self) -> TableOverrides:
+        return TableOverrides(self.overrides)

@@ -54,8 +54,10 @@ def rewritten(
     if table and not about(db, table, "relkind = 'v'"):
         return _changed(now, memo), now
     beneath = _of_relations(db, relation)
-    names = list(now) if _changed(beneath, memo.get(_BENEATH, {})) else _changed(now, memo)
-    return names, {**now, _BENEATH: beneath}
+    # A dropped column explains the change, and a second reading would null its values.
+    has_all = memo.keys() <= {*now, _BENEATH}
+    is_new = has_all and _changed(beneath, memo.get(_BENEATH, {}))
+    return list(now) if is_new else _changed(now, memo), {**now, _BENEATH: beneath}
 
 
 def _changed(now: Entry, old: Entry) -> list[str]:
