@@ -6,6 +6,7 @@ import httpx
 import pytest
 
 from airflow_ferry.testing.treasure_data import TreasureDataServer
+from scripts.local_airflow import example_databases
 from scripts.ui import airflow_with_login
 from tests.support.embedded import SqliteFile
 from tests.support.programs import ROOT, require
@@ -32,11 +33,21 @@ def td():
 
 
 @pytest.fixture(scope="module")
-def airflow(tmp_path_factory, td, postgres_server):
+def databases():
+    """The URIs of the examples' `shop` and `warehouse`, once `airflow` has started them."""
+    return {}
+
+
+@pytest.fixture(scope="module")
+def airflow(tmp_path_factory, td, postgres_server, databases):
     """What `make ui` starts, with more users and DAGs."""
-    with airflow_with_login(tmp_path_factory.mktemp("ui"), ROLES, PASSWORD) as airflow:
-        shop = SqliteFile(airflow.home / "shop.db")
-        shop.run("""
+    with (
+        airflow_with_login(tmp_path_factory.mktemp("ui"), ROLES, PASSWORD) as airflow,
+        example_databases(airflow) as uris,
+    ):
+        databases.update(uris)
+        (airflow.home / "drop" / "first.csv").write_text("id,total\n1,9.99\n2,5\n")
+        SqliteFile(airflow.home / "kiosk.db").run("""
             CREATE TABLE orders (id INTEGER PRIMARY KEY); CREATE TABLE refunds (id INTEGER);
             WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 400)
             INSERT INTO orders SELECT i FROM n""")
@@ -46,14 +57,11 @@ def airflow(tmp_path_factory, td, postgres_server):
             CREATE FUNCTION slow(id int) RETURNS text STABLE LANGUAGE sql
             AS 'SELECT pg_sleep(CASE id WHEN 25 THEN 600 ELSE 0 END)::text' """)
         airflow.add_connection("large", large.uri)
-        for name in ("shop", "warehouse"):
+        for name in ("kiosk", "depot"):
             connection = {"conn_type": "sqlite", "host": f"{airflow.home}/{name}.db"}
             airflow.add_connection(name, connection)
         airflow.add_connection("treasure_data_default", td.connection())
-        for name in ("flights.py", "request_specs.py", ".airflowignore"):
-            shutil.copy(ROOT / "dags" / name, airflow.dags)
-        for name in ("jobs", "specs"):
-            shutil.copytree(ROOT / "dags" / name, airflow.dags / name)
+        shutil.copytree(ROOT / "dags", airflow.dags, dirs_exist_ok=True)
         shutil.copy(FIXTURES / "ui_dags.py", airflow.dags)
         airflow.env |= {
             "AIRFLOW__CORE__DAGS_FOLDER": str(airflow.dags),
@@ -83,6 +91,15 @@ def ask(airflow):
         return httpx.get(url, params=params, headers=headers, timeout=120, trust_env=False)
 
     return ask
+
+
+@pytest.fixture
+def sql(airflow, databases):
+    def run(database, statement):
+        with pytest.importorskip("psycopg").connect(databases[database]) as connection:
+            return connection.execute(statement).fetchall()
+
+    return run
 
 
 @pytest.fixture(scope="module")

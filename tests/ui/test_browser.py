@@ -1,5 +1,6 @@
-"""The tab, the links and the forms, in Chromium on a real Airflow."""
+"""The tab, the forms and the examples, in Chromium. One file, as Airflow is slow to start."""
 
+import json
 import re
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -48,6 +49,23 @@ def clear_all(run):
 
 def assets(airflow):
     return {each["name"]: each["id"] for each in airflow.api("GET", "/assets")["assets"]}
+
+
+def runs(airflow, dag_id):
+    """Those of a DAG, once it has any."""
+    path = f"/dags/{dag_id}/dagRuns"
+    listed = wait_until(lambda: airflow.api("GET", path)["dag_runs"], "a run", interval=1)
+    return [DagRun(airflow, dag_id, run["dag_run_id"]) for run in listed]
+
+
+def succeeds(run):
+    assert run.wait() == "success", run.log()[-4000:]
+
+
+def choose(page, field, option):
+    field.click()
+    page.keyboard.type(option)
+    page.get_by_role("option", name=option, exact=True).click()
 
 
 def row(page, task_id):
@@ -100,8 +118,7 @@ def test_the_example_from_its_trigger_to_the_console(airflow, page, td, screensh
     query.get_by_role("link", name="query").click()
     page.get_by_role("link", name="Details", exact=True).click()
     assert follow(page, page.get_by_role("link", name="Treasure Data job")) == console
-    (run,) = airflow.api("GET", "/dags/flights/dagRuns")["dag_runs"]
-    run = DagRun(airflow, "flights", run["dag_run_id"])
+    (run,) = runs(airflow, "flights")
     open_tab(page, run)
     expect(query.locator(".state")).to_have_text("deferred")
     expect(query).to_contain_text(re.compile(r"Job \d+ ↗waiting for [\d.]+ (s|min)"))
@@ -114,8 +131,7 @@ def test_the_example_from_its_trigger_to_the_console(airflow, page, td, screensh
 
 
 def test_tasks_that_did_not_run_again_show_no_figures(airflow, page, ask, screenshot):
-    (run,) = airflow.api("GET", "/dags/flights/dagRuns")["dag_runs"]
-    run = DagRun(airflow, "flights", run["dag_run_id"])
+    (run,) = runs(airflow, "flights")
     open_tab(page, run)
     names, states = page.locator(".ferry .who a"), page.locator(".ferry .state")
     expect(states).to_have_text(["success"] * 6)
@@ -174,8 +190,10 @@ def test_an_error_is_shown_as_text_without_its_secret(assorted, page):
     open_tab(page, assorted)
     failing = row(page, "failing")
     expect(failing.locator(".error")).to_contain_text(f"PermissionError: {MARKUP} refused ***")
-    expect(failing.locator(".route")).to_contain_text(f"warehouse {MARKUP}")
+    expect(failing.locator(".route")).to_contain_text(f"depot {MARKUP}")
     assert page.locator(".ferry img").count() == 0
+    own = row(page, "fails_later").locator(".error")
+    expect(own).to_contain_text("LookupError: Nothing at https://ada:***@example.com")
 
 
 def test_the_tab_follows_the_theme(assorted, page, screenshot):
@@ -220,7 +238,7 @@ def test_each_load_of_a_task_and_each_table_of_a_sync_has_a_row(assorted, page):
     expect(row(page, "own_loads").locator(".state")).to_have_text("success")
     expect(row(page, "own_loads")).to_contain_text(re.compile("400 rows.*2 of 3 committed"))
     loads = below(page, "own_loads")
-    for text in ("committedshop orders→warehouse orders_of", "own_refunds0 rows", UNCHANGED):
+    for text in ("committedkiosk orders→depot orders_of", "own_refunds0 rows", UNCHANGED):
         expect(loads.filter(has_text=text)).to_have_count(1)
     expect(row(page, "sync")).to_contain_text(re.compile("400 rows.*2 of 2 committed"))
     expect(below(page, "sync").locator(".facts")).to_contain_text(["400 rows", "0 rows"])
@@ -260,28 +278,77 @@ def test_no_name_is_cut_in_a_narrow_window(assorted, page, screenshot):
     page.set_viewport_size({"width": 1500, "height": 900})
 
 
-def test_the_example_request_shows_its_tables(airflow, page, screenshot):
-    run = airflow.trigger("copy-tables", {"tables": ["orders", "refunds"]})
-    assert run.wait() == "success"
+def test_the_examples_that_share_a_warehouse_run_after_each_other(airflow, sql):
+    succeeds(airflow.trigger("large_table"))
+    airflow.unpause("cdc_shop")
+    succeeds(*runs(airflow, "cdc_shop"))
+    airflow.api("PATCH", "/dags/cdc_shop", json={"is_paused": True})
+    count = "SELECT count(*) FROM orders UNION ALL SELECT count(*) FROM live.orders"
+    assert sql("warehouse", count) == [(200_000,), (200_000,)]
+
+
+def test_the_example_request_from_its_form_to_its_tables(airflow, page, sql, screenshot):
+    visit(page, "/dags/copy-tables")
+    page.get_by_role("heading", name="copy-tables").wait_for()
+    page.get_by_test_id("trigger-dag-button").click()
+    page.locator("#element_tables").fill(" customers \n\norders\n")
+    page.locator("#element_allow_empty").click()
+    assert page.get_by_role("option").all_inner_texts() == ["yes", "no"]
+    page.get_by_role("option", name="no", exact=True).click()
+    page.get_by_test_id("trigger-dag-submit").click()
+    page.wait_for_url("**/runs/*")
+
+    (run,) = runs(airflow, "copy-tables")
+    assert run.api("GET")["conf"]["allow_empty"] == "no"
+    succeeds(run)
+    assert run.xcom("report")["total_rows"] == 201_000
     open_tab(page, run)
     tables = page.locator(".inner .task")
-    expect(tables.locator(".route")).to_contain_text(["warehouse orders", "warehouse refunds"])
-    expect(tables).to_contain_text(["400 rows", "0 rows"])
+    expect(tables.locator(".route")).to_contain_text(["warehouse customers", "warehouse orders"])
+    expect(tables).to_contain_text(["1,000 rows", "200,000 rows"])
     screenshot("request")
     open_history(page, "copy-tables")
-    expect(page.get_by_role("figure", name="Rows").locator("b")).to_have_text(["400", "0"])
+    counts = page.get_by_role("figure", name="Rows").locator("b")
+    expect(counts).to_have_text(["1,000", "200,000"])
     screenshot("request-history")
+
+    sql("shop", "DELETE FROM orders WHERE id = 1 RETURNING id")
+    succeeds(airflow.trigger("cdc_shop"))
+    airflow.api("PATCH", "/dags/cdc_shop", json={"is_paused": True})
+    assert sql("warehouse", "SELECT min(id) FROM live.orders") == [(2,)]
+
+
+def test_a_file_starts_a_dag(airflow, sql):
+    succeeds(*runs(airflow, "drop_folder"))
+    assert sql("warehouse", "SELECT id FROM dropped_orders ORDER BY 1") == [(1,), (2,)]
+
+
+def test_treasure_data_starts_a_dag(airflow):
+    for name in ("td_signups", "td_signups_counted"):
+        positions = f"/assets/{assets(airflow)[name]}/state-store"
+        wait_until(lambda p=positions: airflow.api("GET", p)["total_entries"], "the first poll")
+    maker = airflow.trigger("td_make_events")
+    succeeds(maker)
+
+    def printed():
+        return "".join(run.log() for run in runs(airflow, "td_on_event"))
+
+    ending = f"ferry_example_signups ended as job {maker.xcom('count', 'job_id')}"
+    wait_until(lambda: ending in printed(), "the saved query's event", interval=1)
+    assert printed().count("ferry_example.signups gained 2 rows") == 1
 
 
 def test_each_written_table_is_once_on_the_assets_page(airflow, assorted, page, screenshot):
     assorted.wait()
-    ends = {"flights_sqlite/flights", "flights_duckdb/main.flights", "warehouse/orders"}
-    ends |= {"treasure_data_default/nyc.flights", "warehouse/own_refunds"}
+    ends = {"flights_sqlite/flights", "flights_duckdb/main.flights"}
+    ends |= {"treasure_data_default/nyc.flights", "depot/own_refunds", "depot/orders"}
     found = assets(airflow)
     assert {f"ferry:{end}" for end in ends} <= found.keys()
-    assert [name for name in sorted(found)[::-1] if name.endswith("/orders")] == [
-        "ferry:warehouse/orders",
+    assert sorted(name for name in found if name.endswith(("/orders", ".orders"))) == [
+        "ferry:depot/orders",
         f"ferry:sqlite://{airflow.home}/synced.db/orders",
+        "ferry:warehouse/live.orders",
+        "ferry:warehouse/public.orders",
     ]
     visit(page, "/assets")
     screenshot("assets")
@@ -389,16 +456,16 @@ def test_the_history_marks_a_load_that_shrank(nightly, page, screenshot):
 def test_the_history_follows_airflows_time_zone(airflow, nightly, page):
     moment = datetime.fromisoformat(nightly[0].api("GET")["run_after"])
     open_history(page, "nightly")
-    choose = """zone => {
+    set_zone = """zone => {
         localStorage.setItem("timezone", JSON.stringify(zone));
         dispatchEvent(new StorageEvent("local-storage", { key: "timezone" }));
     }"""
-    page.evaluate(choose, "Asia/Kathmandu")
+    page.evaluate(set_zone, "Asia/Kathmandu")
     there = f"{moment.astimezone(ZoneInfo('Asia/Kathmandu')):%Y-%m-%d %H:%M:%S}"
     bar = page.get_by_role("figure", name="Rows").get_by_role("link").first
     expect(bar).to_have_attribute("title", f"{there}: 380")
     expect(page.get_by_role("button", name="+05:45")).to_be_visible()  # Airflow has followed too.
-    page.evaluate(choose, "UTC")
+    page.evaluate(set_zone, "UTC")
 
 
 @pytest.fixture(scope="module")
@@ -479,3 +546,30 @@ def test_a_connection_form(airflow, page, screenshot, kind, name, secret, hidden
     expect(form).to_be_hidden()
     saved = airflow.api("GET", f"/connections/new_{kind}")
     assert (saved["conn_type"], saved["password"]) == (kind, "***")
+
+
+def test_the_connection_form_saves_no_negative_rate_and_nothing_of_another_type(airflow, page):
+    def add(conn_id, *types, rate=None):
+        visit(page, "/connections")
+        page.get_by_role("button", name="Add Connection").click()
+        form = page.get_by_role("dialog")
+        form.locator("[name=connection_id]").fill(conn_id)
+        for name in types:
+            choose(page, form.get_by_role("combobox").first, name)
+        if rate:
+            form.get_by_role("button", name="Extra Fields", exact=True).click()
+            form.get_by_role("spinbutton").first.fill(rate)
+        return save(conn_id)
+
+    def save(conn_id):
+        page.get_by_role("dialog").get_by_role("button", name="Save").click()
+        page.get_by_role("dialog").wait_for(state="hidden")
+        return json.loads(airflow.api("GET", f"/connections/{conn_id}")["extra"] or "{}")
+
+    assert add("hasty", "Treasure Data", rate="-5")["requests_per_second"] > 0
+    assert add("undecided", "Treasure Data", "Sqlite") == {}
+
+    add("converted", "Treasure Data")
+    page.get_by_role("row", name="converted").get_by_role("button", name="Edit").click()
+    choose(page, page.get_by_role("dialog").get_by_role("combobox").first, "Sqlite")
+    assert set(save("converted").values()) <= {None}
