@@ -114,11 +114,12 @@ class Lake(ABC):
     @contextmanager
     def reporting(self, action: str) -> Iterator[None]:
         """Turn the library's errors into one line that says what was being done."""
+        errors: tuple[type[Exception], ...] = (OSError, *self.errors)
         try:
             yield
         except FerryError:
             raise
-        except (OSError, *self.errors) as error:
+        except errors as error:
             raise FerryError(f"Could not {action} in {self.name}: {self.explain(error)}.") from None
 
 

@@ -134,7 +134,7 @@ def sweep(
             unused := leftovers([p for p in paths if p != _mark(storage, id_)], id_)
         ):
             log.info("Clearing %d files that an earlier load left in %s.", len(unused), storage.url)
-        storage.remove(unused)
+        storage.remove(unused or ())
         storage.remove([_mark(storage, id_)])
 
 

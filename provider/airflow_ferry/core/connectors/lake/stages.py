@@ -199,7 +199,7 @@ class LakeStages(SharedStages[Written | Rows]):
         if not file["gone"]:
             return new
         live = partial(_is_live, self._fingerprints(file), file)
-        return _RangeFile(**vars(new) | {"deletes": "out of date"}, live=live)
+        return _RangeFile(**vars(replace(new, deletes="out of date")), live=live)
 
 
 def _write(writer: FileWriter, journal: Journal, batches: Iterator[pa.RecordBatch]) -> list[Entry]:

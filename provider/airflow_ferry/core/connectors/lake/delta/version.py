@@ -140,6 +140,9 @@ class DeltaVersion(Version):
             self._committed = path
             storage.claim(commit_path(number), lines.encode(), draft)
         except FileExistsError:
+            with suppress(FileNotFoundError):
+                if storage.read(commit_path(number)) != lines.encode():
+                    storage.remove([path])
             return False
         except FileNotFoundError:
             if Log(storage).commits[-1:] < [number]:

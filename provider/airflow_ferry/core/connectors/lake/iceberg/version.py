@@ -5,6 +5,9 @@ snapshot, because a catalog can be asked to refuse a commit only if that has cha
 catalog just once: the library's own retries would not look at the state again.
 """
 
+# PyIceberg's models take their fields' names, but declare only the aliases.
+# mypy: disable-error-code="call-arg"
+
 from __future__ import annotations
 
 import zlib
@@ -112,7 +115,8 @@ class IcebergVersion(Version):
             schema = old.schema
         ids = {field.field_id for field in schema.fields}
         lost = {f.field_id: f.name for f in old.schema.fields if f.field_id not in ids}
-        for order in (*metadata.partition_specs, *metadata.sort_orders):
+        orders: list[Any] = [*metadata.partition_specs, *metadata.sort_orders]
+        for order in orders:
             for name in (lost[f.source_id] for f in order.fields if f.source_id in lost):
                 raise ConfigError(
                     f"The column {name!r} needs another type, but {self.name} is partitioned or"
@@ -165,8 +169,8 @@ class IcebergVersion(Version):
         kept: dict[str, Any] = main.model_dump(by_alias=True) if main else {"type": "branch"}
         updates += [
             update.AddSnapshotUpdate(snapshot=snapshot),
-            update.SetSnapshotRefUpdate(
-                **kept | {"ref-name": "main", "snapshot-id": snapshot.snapshot_id}
+            update.SetSnapshotRefUpdate.model_validate(
+                kept | {"ref-name": "main", "snapshot-id": snapshot.snapshot_id}
             ),
             update.SetPropertiesUpdate(
                 updates={STATE: b64encode(zlib.compress(state.to_bytes())).decode()}
