@@ -6,6 +6,7 @@ from functools import cache
 
 import pytest
 
+from tests.lakes.support import FORMATS, Lake
 from tests.support.embedded import DuckDbFile, SqliteFile
 from tests.support.programs import ROOT
 from tests.tables.conftest import family
@@ -19,7 +20,7 @@ from tests.tables.type_cases import (
     stored_rows,
 )
 
-DESTINATIONS = ("postgres", "mariadb", "sqlite", "duckdb", *FILES)
+DESTINATIONS = ("postgres", "mariadb", "sqlite", "duckdb", *FILES, *FORMATS)
 OTHERS = [
     pair
     for server in ("postgres13", "postgres18", "pgbouncer", "mysql")
@@ -49,6 +50,8 @@ def outcome(request, postgres_server, mariadb_server, tmp_path_factory):
 
     @cache
     def database_for(source, system):
+        if system in FORMATS:
+            return Lake(system, folder / f"from_{source}_{system}")
         if file := {"sqlite": SqliteFile, "duckdb": DuckDbFile}.get(system):
             return file(folder / f"from_{source}.{system}")
         db = request.getfixturevalue(f"{system}_server").create_database()

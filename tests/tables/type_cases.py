@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from airflow_ferry.core.tables.copy import copy_table
 from airflow_ferry.core.tables.options import LoadOptions
 from airflow_ferry.core.values.misfit import Misfit
+from tests.lakes.support import FORMATS
 
 CASES = Path(__file__).parents[1] / "cases"
 SCRIPTS = {
@@ -64,6 +65,8 @@ def stored_rows(system, place, table):
     if system in ("postgres", "mariadb"):
         columns, rows = spelt_rows(system, place, table)
         return [name for name, _ in columns], rows
+    if system in FORMATS:
+        return place.stored(table)
     if system == "parquet":
         stored = pq.read_table(place)
         return stored.column_names, [tuple(row.values()) for row in stored.to_pylist()]
