@@ -222,3 +222,34 @@ def test_the_copy_is_what_its_strategy_promises(postgres, db, system, load, name
         shop.has_new_key = False
         for _ in range(2):
             shop.migrate()
+
+
+MYSQL_VALUES = {
+    "tinyint(1)": "uid % 2",
+    "int": "-uid",
+    "bigint unsigned": "9000000000000000000 + uid",
+    "decimal(12,2)": "uid + 0.25",
+    "double": "uid + 0.5",
+    "varchar(8)": "concat('v', uid)",
+    "text": "repeat('é', 300)",
+    "date": "'2001-01-01' + INTERVAL uid DAY",
+    "datetime(3)": "'2001-01-01 00:00:00.5' + INTERVAL uid HOUR",
+    "enum('a','b')": "'b'",
+}
+
+
+@pytest.mark.parametrize("name", ["incremental merge", "mirror"])
+def test_the_types_of_a_mysql_source(mariadb, db, system, load, name):
+    draw, seen = random.Random(f"{SEED} {system} {name}"), []
+    mariadb.run("""
+        CREATE TABLE t (uid int PRIMARY KEY, stamp int, a int, b int);
+        INSERT INTO t (uid, stamp) VALUES (0, 0), (1, 1)""")
+    for run in range(2, 2 + RUNS):
+        mariadb.run(f"INSERT INTO t (uid, stamp) VALUES ({run}, {run})")
+        mariadb.run(f"DELETE FROM t WHERE uid = {run - 1}; UPDATE t SET a = NULL, b = NULL")
+        for column, type_ in zip("ab", draw.sample(list(MYSQL_VALUES), 2), strict=True):
+            mariadb.run(f"ALTER TABLE t MODIFY {column} {type_}")
+            mariadb.run(f"UPDATE t SET {column} = {MYSQL_VALUES[type_]}")
+        load(mariadb, db, **LOADS[name])
+        seen.append({row["uid"]: row for row in rows_of(mariadb)})
+        check(name, rows_of(db), seen)
