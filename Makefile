@@ -6,6 +6,8 @@ INSTALL := $(UV) pip install --quiet --compile-bytecode
 # Each worker starts servers of its own, and runs whole files. Airflow's tests mostly wait, so two
 # cores keep three workers busy.
 PARALLEL := --numprocesses 3 --dist loadfile
+# Where there is 16 GB of room in memory, the tests' files and servers go there, which saves a fifth.
+IN_MEMORY := $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 16e6 {print "TMPDIR=/dev/shm"}')
 PINNED := $(INSTALL) --python $(BIN)/python --constraint requirements/pins.txt
 # An editable install leaves this on Python's path, and Airflow would find each plugin twice.
 UNLITTER := rm -rf provider/*.egg-info
@@ -21,13 +23,13 @@ ui: .venv/demo.stamp  ## Start a local Airflow with the example DAGs
 
 test: servers .venv/dev.stamp  ## All tests
 	@$(PINNED) mysqlclient || echo "Could not build mysqlclient. The MariaDB tests will skip."
-	$(BIN)/pytest $(PARALLEL) $(ARGS)
+	$(IN_MEMORY) $(BIN)/pytest $(PARALLEL) $(ARGS)
 
 quick: .venv/dev.stamp  ## The tests that need no server
-	$(BIN)/pytest $(PARALLEL) -m "not servers" $(ARGS)
+	$(IN_MEMORY) $(BIN)/pytest $(PARALLEL) -m "not servers" $(ARGS)
 
 lowest: .venv-lowest/test.stamp  ## A sample of the quick tests on the lowest supported versions
-	.venv-lowest/bin/pytest $(PARALLEL) --sample -m "not servers and not linters" $(ARGS)
+	$(IN_MEMORY) .venv-lowest/bin/pytest $(PARALLEL) --sample -m "not servers and not linters" $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check

@@ -72,8 +72,22 @@ def context():
 
 
 @pytest.fixture(scope="session")
-def postgres_server():
+def shared_postgres():
+    """The servers that outlive a test file."""
+    return []
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _dropping_databases(shared_postgres):
+    yield
+    for server in shared_postgres:
+        server.drop_databases()
+
+
+@pytest.fixture(scope="session")
+def postgres_server(shared_postgres):
     with running_postgres() as server:
+        shared_postgres.append(server)
         yield server
 
 
@@ -108,8 +122,9 @@ def mysql(mysql_server):
 
 
 @pytest.fixture(scope="session")
-def postgres13_server():
+def postgres13_server(shared_postgres):
     with running_postgres(13) as server:
+        shared_postgres.append(server)
         yield server
 
 
@@ -120,8 +135,9 @@ def postgres13(postgres13_server):
 
 
 @pytest.fixture(scope="session")
-def postgres18_server():
+def postgres18_server(shared_postgres):
     with running_postgres(18) as server:
+        shared_postgres.append(server)
         yield server
 
 

@@ -1,11 +1,14 @@
 """A throwaway PostgreSQL server."""
 
+import hashlib
+import hmac
 import os
 import shutil
 import signal
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from base64 import b64encode
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
@@ -28,6 +31,17 @@ SETTINGS = {
     "timezone": "Asia/Kathmandu",
     "datestyle": "SQL, DMY",
 }
+
+
+def _verifier(password):
+    """For SCRAM with one round of hashing. The usual 4,096 are a third of each connection's cost."""
+    salt = b"for tests only"
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, 1)
+    client, server = (
+        hmac.digest(salted, b"%s Key" % end, "sha256") for end in (b"Client", b"Server")
+    )
+    parts = (b64encode(part).decode() for part in (salt, hashlib.sha256(client).digest(), server))
+    return "SCRAM-SHA-256$1:{}${}:{}".format(*parts)
 
 
 @dataclass
@@ -70,6 +84,14 @@ class PostgresServer(PostgresDatabase):
         self.run(f"CREATE DATABASE {name} {'STRATEGY FILE_COPY' if version >= 150000 else ''}")
         return PostgresDatabase(self.port, name)
 
+    def drop_databases(self):
+        """Each takes 7 MB. One with a replication slot in use stays."""
+        with self.connect() as connection:
+            for (name,) in connection.execute("SELECT datname FROM pg_database").fetchall():
+                if name.startswith("db_"):
+                    with suppress(connection.Error):
+                        connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
 
 @contextmanager
 def running_postgres(version=None, standby_of=None, **settings):
@@ -82,7 +104,7 @@ def running_postgres(version=None, standby_of=None, **settings):
         if user:
             shutil.chown(folder, user)
         password_file = Path(folder, "password")
-        password_file.write_text(PASSWORD)
+        password_file.write_text(_verifier(PASSWORD))
         password_file.chmod(0o644)
         data = f"{folder}/data"
         options = f"-U postgres -A scram-sha-256 -E UTF8 --locale=C -N --pwfile={password_file}"
