@@ -34,7 +34,7 @@ SETTINGS = {
 
 
 def _verifier(password):
-    """For SCRAM with one round of hashing. The usual 4,096 are a third of each connection's cost."""
+    """For SCRAM with one round of hashing. The usual 4,096 are a third of a login's cost."""
     salt = b"for tests only"
     salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, 1)
     client, server = (
