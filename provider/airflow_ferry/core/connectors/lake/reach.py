@@ -106,7 +106,7 @@ class Reach:
             ends = [PLACE, Column("low", column.type), Column("high", column.type)]
             arrays = map(pa.array, zip(*known, strict=True), (end.type for end in ends))
             db.create("_ferry_spans", ends)
-            db.insert("_ferry_spans", ends, pa.record_batch(list(arrays), ["n", "low", "high"]))
+            db.insert("_ferry_spans", ends, [pa.record_batch(list(arrays), ["n", "low", "high"])])
             key = f"k.{db.dialect.quote(column.name)}"
             holding = db.values(
                 f"SELECT s.{PLACE.name} FROM _ferry_spans s"

@@ -129,7 +129,6 @@ class ScratchChange:
         self._reach = Reach(db, self._outline, self._steps, rewriter.span)
         # These change rows by statements that leave no trace, so every row counts as changed.
         self._takes_all = bool(plan.key or plan.former_key or plan.seeded or plan.retyped)
-        self._sizes: list[int] = []
 
     def apply(self, files: Sequence[DataFile], earlier: Edit | None) -> Edit:
         """:param earlier: what it came to for an earlier version, which may still hold."""
@@ -148,7 +147,7 @@ class ScratchChange:
         db.execute(
             f"CREATE TABLE {_LOST} AS FROM {_REACHED} ANTI JOIN ({kept}) USING ({PLACE.name})"
         )
-        losses = {chosen[number - 1]: mask for number, mask in self._masks(_LOST)}
+        losses = {chosen[number - 1]: mask for number, mask in self._masks(_LOST, chosen)}
         removed = [file for file in files if is_whole or file in losses]
         changed = db.batches(rewriter.columns, f"FROM {self._table.sql} WHERE NOT ({is_kept})")
         added = rewriter.writer.write(changed)
@@ -162,10 +161,7 @@ class ScratchChange:
         columns = [c for c in rewriter.columns if c.name in names] or [rewriter.columns[0]]
         db.create(_OUTLINE, [*columns, PLACE])
         for number, file in enumerate(files, 1):
-            self._sizes.append(0)
-            for batch in _placed(rewriter.stored(file, columns), number):
-                db.insert(_OUTLINE, [*columns, PLACE], batch)
-                self._sizes[-1] += len(batch)
+            db.insert(_OUTLINE, [*columns, PLACE], _placed(rewriter.stored(file, columns), number))
         for moves in self._moves:
             moves.refuse(self._staging)
         db.create(_REACHED, [PLACE])
@@ -182,11 +178,10 @@ class ScratchChange:
         db.execute("CREATE SEQUENCE _ferry_places INCREMENT -1")
         own = f", {PLACE.name} BIGINT DEFAULT nextval('_ferry_places'), {FORMER} BIGINT"
         db.create(table, rewriter.columns, own)
-        for number, mask in self._masks(_REACHED):
+        for number, mask in self._masks(_REACHED, files):
             placed = _placed(rewriter.stored(files[number - 1], rewriter.columns), number)
             with closing(read_ahead(_masked(placed, mask))) as batches:
-                for batch in filter(len, batches):
-                    db.insert(table, [*rewriter.columns, PLACE], batch)
+                db.insert(table, [*rewriter.columns, PLACE], batches)
 
     def _run_strategies(self) -> Counts:
         edits, plan = ScratchEdits(self._table), self._plan
@@ -200,7 +195,7 @@ class ScratchChange:
                 rekeyed(apply, strategy, rows, edits, plan)
         return Counts(edits.inserted, edits.updated, edits.deleted)
 
-    def _masks(self, places: str) -> Iterator[tuple[int, pa.Array]]:
+    def _masks(self, places: str, files: Sequence[DataFile]) -> Iterator[tuple[int, pa.Array]]:
         """For each file that has one of a table's places, its number and which rows those are."""
         db, place = self._db, PLACE.name
         for (number,) in db.execute(f"SELECT DISTINCT {place} // {_FILE} FROM {places} ORDER BY 1"):
@@ -210,7 +205,9 @@ class ScratchChange:
                 f" WHERE {place} BETWEEN {start} AND {start + _FILE - 1}"
             )
             marks = pc.scatter(
-                pa.repeat(True, len(found)), found, max_index=self._sizes[number - 1] - 1
+                pa.repeat(True, len(found)),
+                found,
+                max_index=self._rewriter.table.rows_in(files[number - 1]) - 1,
             )
             yield number, marks.is_valid()
 
@@ -219,11 +216,10 @@ def has_repeats(db: Scratch, key: Sequence[Column], batches: Iterable[pa.RecordB
     """Whether a key is null, or comes twice."""
     names = db.dialect.name_list(key)
     db.create("_ferry_written", key)
-    for batch in batches:
-        if any(values.null_count for values in batch.columns):
-            return True
-        db.insert("_ferry_written", key, batch)
-    return bool(db.first(f"SELECT 1 FROM _ferry_written GROUP BY {names} HAVING count(*) > 1"))
+    db.insert("_ferry_written", key, batches)
+    faults = ["count(*) > 1", *(f"{db.dialect.quote(column.name)} IS NULL" for column in key)]
+    rest = f"GROUP BY {names} HAVING {' OR '.join(faults)}"
+    return bool(db.first(f"SELECT 1 FROM _ferry_written {rest}"))
 
 
 def _placed(batches: Iterable[pa.RecordBatch], number: int) -> Iterator[pa.RecordBatch]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,9 +27,11 @@ from airflow_ferry.core.sql.writer import SqlWriter
 from airflow_ferry.core.tables.batch_file import ROOM_REMEDY
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.schema import Column, Schema, batch_of
+from airflow_ferry.core.tables.source import BATCH_BYTES, gathered
 from airflow_ferry.core.tables.state import Entry, StateKey
 from airflow_ferry.core.tables.store import StoredTable
 from airflow_ferry.core.tables.strategies import MarkDeleted
+from airflow_ferry.core.values.types import TEXT
 
 T = TypeVar("T")
 
@@ -37,12 +40,17 @@ PLACE = Column("_ferry_place", pa.int64())
 FORMER = "_ferry_former"
 """Null unless a strategy has changed the row."""
 
-_FIRST_MIB, _MOST_MIB = 96, 16_384
+_FIRST_MIB, _MOST_MIB = 160, 16_384
 
 
 class _Dialect(DuckDbDialect):
     def qualified(self, table: TableName) -> str:
         return self.quote(table.name)
+
+    def differs(self, columns: Sequence[Column], one: str, other: str) -> str:
+        """No text has a collation here, so it is compared as it is, which is much faster."""
+        plain = [replace(c, type=pa.binary()) if c.type == TEXT else c for c in columns]
+        return super().differs(plain, one, other)
 
 
 class Scratch(Database):
@@ -61,7 +69,7 @@ class Scratch(Database):
             config={
                 "autoinstall_known_extensions": False,
                 "python_enable_replacements": False,
-                "threads": 1,
+                "threads": 2,
                 "memory_limit": f"{self._mib}MiB",
                 "temp_directory": str(self._folder),
             }
@@ -96,18 +104,21 @@ class Scratch(Database):
         loose = [replace(own(column, is_key=False), nullable=True) for column in columns]
         self.execute(f"CREATE TABLE {table} ({self.dialect.definitions(loose)}{more})")
 
-    def insert(self, table: str, columns: Sequence[Column], batch: pa.RecordBatch) -> None:
+    def insert(
+        self, table: str, columns: Sequence[Column], batches: Iterable[pa.RecordBatch]
+    ) -> None:
         # By position: DuckDB renames Arrow columns whose names it finds awkward.
-        rows = pa.record_batch(batch.columns, [f"c{n}" for n in range(len(columns))])
+        names = [f"c{number}" for number in range(len(columns))]
 
-        def insert() -> None:
+        def insert(rows: pa.RecordBatch) -> None:
             self.session.register("ferry_rows", pa.Table.from_batches([rows]))
             self.session.execute(
                 f"INSERT INTO {table} ({self.dialect.name_list(columns)}) FROM ferry_rows"
             )
 
-        self._with_room(insert)
-        self.session.unregister("ferry_rows")
+        for run in gathered(filter(len, batches), BATCH_BYTES):
+            self._with_room(partial(insert, pa.concat_batches(run).rename_columns(names)))
+            self.session.unregister("ferry_rows")
 
     def values(self, select: str) -> pa.Array:
         """A query's one column."""
@@ -146,8 +157,7 @@ class ScratchWriter(SqlWriter[Scratch]):
     def write(
         self, connection: Any, table: str, columns: Sequence[Column], batches: Iterator[Any]
     ) -> None:
-        for batch in batches:
-            self.db.insert(table, columns, batch)
+        self.db.insert(table, columns, batches)
 
     def update(self, table: TableName, columns: Sequence[Column], rows: str, on: str) -> None:
         """As an insert and a delete, which shows the rows that change, and unlike UPDATE spills."""
