@@ -78,7 +78,7 @@ class Masks:
     def of_batch(self, batch: Any) -> Batch:
         """For a source without a schema. `check_names` follows the last batch."""
         if not self:
-            return batch  # type: ignore[no-any-return]
+            return batch
         if not isinstance(batch, list | tuple):
             self._seen.update(dict.fromkeys(batch.schema.names))
             for place, field in enumerate(batch.schema):
@@ -86,7 +86,7 @@ class Masks:
                     with self.hiding_values(), in_column(field.name):
                         values = self.apply(plain_array(batch[place]), Column.of_field(field))
                     batch = batch.set_column(place, field.name, values)
-            return batch  # type: ignore[no-any-return]
+            return batch
         self._seen.update(dict.fromkeys(name for row in batch for name in row))
         rows = [dict(row) for row in batch]
         for name in self.by_column:
