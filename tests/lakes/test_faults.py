@@ -11,7 +11,11 @@ import pytest
 from airflow_ferry.core.connectors.lake import journal
 from airflow_ferry.core.connectors.lake.storage import Storage
 from airflow_ferry.core.tables.copy import copy_table
+from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.core.tables.registry import connector_for
+from airflow_ferry.core.tables.state import StateKey
+from airflow_ferry.core.tables.store import Change, commit
 from tests.support.embedded import SqliteFile
 from tests.tables.test_faults import LOADS, NEW, OLD, reset
 
@@ -157,6 +161,26 @@ def test_two_tries_of_one_append_that_race_add_it_once(s3_lake, just_before_the_
     assert s3_lake.strays() == []
 
 
+@pytest.mark.parametrize("answer", [False, TimeoutError()], ids=["sent again", "no answer"])
+def test_a_commit_whose_answer_is_lost_counts_once_and_keeps_its_files(lake, monkeypatch, answer):
+    def unanswered(version, *args):
+        monkeypatch.undo()
+        assert version.commit(*args)
+        files.update(lake.live_files())
+        # This clears the load's mark, and takes its file out of the table.
+        lake.load(dicts([(1, "later", 1)]), "merge", primary_key="id")
+        if answer:
+            raise answer
+        return answer
+
+    lake.load(dicts([(9, "old", 9)]))
+    version, files = connector_for(lake.uri).lake().open(TableName("t")), set()
+    monkeypatch.setattr(type(version), "commit", unanswered)
+    lake.load(dicts([(1, "new", 1), (2, "new", 2)]))
+    assert tuples(lake) == [(1, "later", 1), (2, "new", 2), (9, "old", 9)]
+    assert files <= {path.rpartition("/")[2] for path in lake.paths()}
+
+
 def test_a_load_that_is_taken_for_dead_starts_over(lake, just_before_the_commit, monkeypatch):
     lake.load(dicts(OLD))
     monkeypatch.setattr(journal, "IDLE_SECONDS", 0)
@@ -164,6 +188,20 @@ def test_a_load_that_is_taken_for_dead_starts_over(lake, just_before_the_commit,
     lake.load(dicts(NEW[1:]))
     assert tuples(lake) == OLD + NEW
     assert lake.strays() == []
+
+
+def test_a_state_table_whose_drop_was_cut_short_can_be_used_again(tmp_path):
+    def remember(n):
+        with store.session("remember"):
+            commit(store, [Change(table=name, state=lambda _: {key: {"n": n}})])
+            return store.table(name).state(key)
+
+    store = connector_for(f"delta://{tmp_path}").store(None)
+    name, key = TableName("_ferry_plan"), StateKey("range")
+    remember(0)
+    remember(1)
+    (tmp_path / name.name / "_delta_log" / f"{1:020}.json").unlink()
+    assert remember(2) == {"n": 2}
 
 
 def test_loads_that_race_to_make_a_table_all_arrive(lake):

@@ -12,6 +12,7 @@ from airflow_ferry.core.errors import ConfigError, FerryError
 from airflow_ferry.core.remembered import list_loads, reset_loads
 from airflow_ferry.core.tables.copy import copy_table
 from airflow_ferry.core.tables.options import LoadOptions
+from airflow_ferry.core.tables.registry import connector_for
 from airflow_ferry.core.values.misfit import Misfit
 from airflow_ferry.testing.conformance import Collector
 from tests.lakes.support import Lake, by_id
@@ -25,6 +26,14 @@ def read(lake, **options):
 
 def counts(stats):
     return stats.rows_inserted, stats.rows_updated, stats.rows_deleted
+
+
+def roll_back(lake, earlier):
+    if lake.format == "delta":
+        lake.native().restore(earlier.version())
+    else:
+        snapshot = earlier.current_snapshot().snapshot_id
+        lake.native().manage_snapshots().rollback_to_snapshot(snapshot).commit()
 
 
 @pytest.fixture
@@ -191,14 +200,49 @@ def test_state_outlasts_upkeep_but_not_a_rollback(lake, tmp_path):
 
     native = lake.native()
     lake.load([{"id": -1}])
-    if lake.format == "delta":
-        lake.native().restore(native.version())
-    else:
-        earlier = native.current_snapshot().snapshot_id
-        lake.native().manage_snapshots().rollback_to_snapshot(earlier).commit()
+    roll_back(lake, native)
     assert [rows_read(), rows_read()] == [3, 1]
     reset_loads(lake.uri, "t")
     assert rows_read() == 3
+
+
+def test_a_rollback_does_not_leave_files_counted_as_loaded(lake, tmp_path):
+    def load(strategy):
+        source = f"csv://{tmp_path}/*.csv?settle=0"
+        lake.load(source, strategy, new_files_only=True, primary_key="id")
+
+    (tmp_path / "a.csv").write_text("id\n1\n")
+    load("append")
+    earlier = lake.native()
+    (tmp_path / "b.csv").write_text("id\n2\n")
+    load("append")
+    roll_back(lake, earlier)
+    with pytest.raises(ConfigError, match="no record of files"):
+        load("append")
+    load("merge")
+    assert lake.rows() == [{"id": 1}, {"id": 2}]
+
+
+@pytest.mark.parametrize("name", ["注文 x", "a/b.c%20#?~2F", "ferry_rows"])
+def test_another_program_can_read_a_table_of_any_name(lake, name):
+    for v in ("old", "new"):
+        lake.load([{"id": 1, "v": v}], "merge", primary_key="id", destination_table=f'"{name}"')
+    if lake.format == "delta":
+        [folder] = lake.folder.iterdir()
+        assert folder.name == name or "/" in name
+        found = pa.table(lake.native(folder.name).scan())
+    else:
+        found = lake.catalog().load_table(("default", name)).scan().to_arrow()
+    assert found.to_pylist() == [{"id": 1, "v": "new"}]
+    assert [table.name for table in connector_for(lake.uri).lake().tables()] == [name]
+
+
+def test_icebergs_transforms_put_rows_where_its_readers_look(iceberg):
+    row = {"id": -1, "d": Decimal("-1.50"), "at": datetime(1969, 1, 2, 3, 4), "s": "éé x"}
+    by = ["bucket(4, id)", "truncate(10, d)", "hour(at)", "truncate(2, s)"]
+    iceberg.load([row, dict.fromkeys(row)], partition_by=by)
+    for where in ("id = -1", "d = -1.50", "at < '1970-01-01T00:00:00'", "s = 'éé x'"):
+        assert iceberg.native().scan(where).to_arrow().to_pylist() == [row]
 
 
 def test_a_dry_run_makes_nothing_and_a_new_mask_reaches_old_rows(lake):
@@ -261,6 +305,43 @@ def test_a_delta_table_of_another_writer(delta):
         delta.load(rows, destination_table="other")
 
 
+def test_a_merge_keeps_years_that_python_lacks(delta):
+    from deltalake import write_deltalake
+
+    days = pa.array([3_000_000, 0], pa.date32())
+    write_deltalake(delta.path(), pa.table({"id": [1, 2], "day": days}))
+    delta.load([{"id": 2, "day": date(1970, 1, 2)}], "merge", primary_key="id")
+    found = pa.table(delta.native().scan())["day"].cast(pa.int32())
+    assert sorted(found.to_pylist()) == [1, 3_000_000]
+
+
+def test_a_mapped_column_does_not_take_the_statistics_of_its_names_last_owner(delta):
+    import pyarrow.parquet as pq
+
+    def field(number, name, stored):
+        about = {"delta.columnMapping.id": number, "delta.columnMapping.physicalName": stored}
+        return {"name": name, "type": "long", "nullable": True, "metadata": about}
+
+    (log := Path(delta.path(), "_delta_log")).mkdir(parents=True)
+    pq.write_table(pa.table({"n": [1], "col-n": [100]}), log.parent / "f.parquet")
+    fields = [field(1, "id", "n"), field(2, "n", "col-n"), field(3, "p", "col-p")]
+    metadata = {"id": "x", "format": {"provider": "parquet", "options": {}}}
+    metadata |= {"schemaString": json.dumps({"type": "struct", "fields": fields})}
+    properties = {"delta.columnMapping.mode": "name", "delta.dataSkippingNumIndexedCols": "1"}
+    stats = {"numRecords": 1, "minValues": {"n": 1}, "maxValues": {"n": 1}, "nullCount": {"n": 0}}
+    add = {"path": "f.parquet", "size": 1, "modificationTime": 0, "dataChange": True}
+    actions = [
+        {"protocol": {"minReaderVersion": 2, "minWriterVersion": 5}},
+        {"metaData": {**metadata, "partitionColumns": ["p"], "configuration": properties}},
+        {"add": {**add, "partitionValues": {"col-p": "7"}, "stats": json.dumps(stats)}},
+    ]
+    (log / f"{0:020}.json").write_text("\n".join(map(json.dumps, actions)))
+    found = read(delta, incremental_key="n", interval_start=100, interval_end=101)
+    assert found == [{"id": 1, "n": 100, "p": 7}]
+    with pytest.raises(ConfigError, match="column mapping"):
+        delta.load(found)
+
+
 def test_deletion_vectors_are_read_but_not_written(delta):
     import struct
     import zlib
@@ -270,21 +351,28 @@ def test_deletion_vectors_are_read_but_not_written(delta):
     delta.load([{"id": n} for n in range(4)])
     log = Path(delta.path(), "_delta_log")
     [add] = [json.loads(line)["add"] for line in (log / f"{0:020}.json").open() if '"add"' in line]
-    bits = struct.pack("<IQI", 1681511377, 1, 0) + BitMap([1]).serialize()
-    stored = b"\1" + struct.pack(">I", len(bits)) + bits + struct.pack(">I", zlib.crc32(bits))
+    # In a table that was converted from Parquet, the files of two folders may share a name.
+    Path(delta.path(), "a b").mkdir()
+    Path(delta.path(), "a b", add["path"]).hardlink_to(Path(delta.path(), add["path"]))
+    stored = b"\1"
+    for row in (1, 2):
+        bits = struct.pack("<IQI", 1681511377, 1, 0) + BitMap([row]).serialize()
+        stored += struct.pack(">I", len(bits)) + bits + struct.pack(">I", zlib.crc32(bits))
     Path(delta.path(), "deletion_vector_00000000-0000-0000-0000-000000000000.bin").write_bytes(
         stored
     )
     vector = {"storageType": "u", "pathOrInlineDv": "0" * 20, "offset": 1}
     vector |= {"sizeInBytes": len(bits), "cardinality": 1}
+    second = {**vector, "offset": 9 + len(bits)}
     features = dict.fromkeys(("readerFeatures", "writerFeatures"), ["deletionVectors"])  # noqa: RUF024
     actions = [
         {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}},
         {"remove": {"path": add["path"], "dataChange": True}},
         {"add": {**add, "deletionVector": vector}},
+        {"add": {**add, "path": f"a%20b/{add['path']}", "deletionVector": second}},
     ]
     (log / f"{1:020}.json").write_text("\n".join(map(json.dumps, actions)))
-    assert read(delta) == delta.rows() == [{"id": n} for n in (0, 2, 3)]
+    assert read(delta) == delta.rows() == [{"id": n} for n in (0, 0, 1, 2, 3, 3)]
     with pytest.raises(ConfigError, match="deletion vectors"):
         delta.load([{"id": 1}])
 
@@ -340,7 +428,10 @@ def test_delete_files_are_read_but_not_written(iceberg):
         iceberg.load([{"id": 1}])
 
 
-def test_a_secret_in_a_catalogs_uri_is_refused_unseen():
+@pytest.mark.parametrize(
+    "query", ["uri=http://127.0.0.1:1&token=hunter2", "uri=postgresql://me:hunter2@127.0.0.1:1/db"]
+)
+def test_a_secret_in_a_catalogs_uri_is_refused_unseen(query):
     with pytest.raises(ConfigError, match="holds a secret") as refusal:
-        copy_table([[{"id": 1}]], "iceberg://?uri=http://127.0.0.1:1&token=hunter2")
+        copy_table([[{"id": 1}]], f"iceberg://?{query}")
     assert "hunter2" not in str(refusal.value)

@@ -167,7 +167,6 @@ class LakeChange:
         change.check(table)
         self._check(table)
         state = table.remembered.without(change.forgets, resets=change.resets_state)
-        state = replace(state, generation=table.generation())
         if plan is None:
             after = LakeTable(table.version, table.stop)
             after.remembered = state

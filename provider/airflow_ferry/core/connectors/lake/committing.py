@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from airflow_ferry.core.connectors.lake.data_file import DataFile, NewFile
-from airflow_ferry.core.connectors.lake.formats import Commit, Lake
+from airflow_ferry.core.connectors.lake.formats import Commit, Lake, Version
 from airflow_ferry.core.connectors.lake.journal import Journal, sweep
 from airflow_ferry.core.connectors.lake.table import LakeTable
 from airflow_ferry.core.tables.names import TableName
@@ -45,18 +46,15 @@ class Committer:
             layout=after.layout,
             added=draft.added,
             removed=draft.removed,
-            state=replace(after.remembered, loads=outcomes, generation=before.generation()),
+            state=replace(after.remembered, loads=outcomes),
             journal=journal,
             changes_rows=draft.changes_rows,
         )
         before.stop.check()
         self.may_have_committed = True
-        # A request whose answer was lost, and that was sent again, loses the race to itself.
-        if not before.version.commit(commit):
-            now = LakeTable(self.lake.open(before.name), before.stop)
-            if now.remembered.loads.get(journal.id) is None and not self._was_swept(now, draft):
-                self.may_have_committed = False
-                return now
+        if now := self._send(commit, before):
+            self.may_have_committed = False
+            return now
         try:
             sweep(journal.storage, outcomes, before.version.leftovers)
             before.version.tidy()
@@ -68,10 +66,23 @@ class Committer:
     def end(self) -> None:
         self.journal.end(keeps_files=self.may_have_committed)
 
-    def _was_swept(self, now: LakeTable, draft: Draft) -> bool:
-        """Whether it did commit, and later loads have already cleared its mark."""
-        added = {file.url for file in draft.added}
-        return bool(added) and any(file.url in added for file in now.files)
+    def _send(self, commit: Commit, before: LakeTable) -> LakeTable | None:
+        """If the answer is lost, the request fails, or is sent again and loses to itself."""
+        try:
+            if before.version.commit(commit):
+                return None
+        except Exception:
+            with suppress(Exception):  # The first error says more.
+                if self._has_landed(self.lake.open(before.name), before.version):
+                    return None
+            raise
+        now = self.lake.open(before.name)
+        return None if self._has_landed(now, before.version) else LakeTable(now, before.stop)
+
+    def _has_landed(self, now: Version, before: Version) -> bool:
+        """A later load drops the state's record of it, and upkeep drops the history's."""
+        id_ = self.journal.id
+        return now.state.loads.get(id_) is not None or (now.exists and now.has_commit(id_, before))
 
     def _is_planned(self, plan: str) -> bool:
         return plan != self.plan and self.lake.open(TableName.parse(plan)).exists

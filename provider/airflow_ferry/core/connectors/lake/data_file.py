@@ -92,8 +92,11 @@ def _span(groups: Sequence[Any], column: Column) -> Span:
     nulls, filled = sum(g.null_count for g in groups), [g for g in groups if g.num_values]
     if not (filled and has_spans(column) and all(group.has_min_max for group in filled)):
         return Span(nulls=nulls)
-    low = min(_value(group.min_raw, column.type) for group in filled)
-    high = max(_value(group.max_raw, column.type) for group in filled)
+    try:
+        low = min(_value(group.min_raw, column.type) for group in filled)
+        high = max(_value(group.max_raw, column.type) for group in filled)
+    except (ValueError, OverflowError):  # Python has no such year.
+        return Span(nulls=nulls)
     if column.type == TEXT:
         low = low[:_MOST_CHARACTERS]
         if high[_MOST_CHARACTERS : _MOST_CHARACTERS + 1] not in ("", LAST_CHARACTER):

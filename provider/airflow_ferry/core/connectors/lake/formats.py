@@ -71,6 +71,10 @@ class Version(ABC):
         """Make the very next version. False if another writer seems to have come first."""
 
     @abstractmethod
+    def has_commit(self, load: str, after: Version) -> bool:
+        """Whether its history shows that a load has made the commit which follows `after`."""
+
+    @abstractmethod
     def drop(self) -> None:
         """With all its files."""
 

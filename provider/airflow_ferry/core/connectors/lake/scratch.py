@@ -111,14 +111,14 @@ class Scratch(Database):
         names = [f"c{number}" for number in range(len(columns))]
 
         def insert(rows: pa.RecordBatch) -> None:
-            self.session.register("ferry_rows", pa.Table.from_batches([rows]))
+            self.session.register("_ferry_rows", pa.Table.from_batches([rows]))
             self.session.execute(
-                f"INSERT INTO {table} ({self.dialect.name_list(columns)}) FROM ferry_rows"
+                f"INSERT INTO {table} ({self.dialect.name_list(columns)}) FROM _ferry_rows"
             )
 
         for run in gathered(filter(len, batches), BATCH_BYTES):
             self._with_room(partial(insert, pa.concat_batches(run).rename_columns(names)))
-            self.session.unregister("ferry_rows")
+            self.session.unregister("_ferry_rows")
 
     def values(self, select: str) -> pa.Array:
         """A query's one column."""

@@ -24,7 +24,7 @@ from airflow_ferry.core.connectors.lake.storage import Storage
 from airflow_ferry.core.connectors.lake.table import LakeTable
 from airflow_ferry.core.connectors.lake.writing import FileWriter, described
 from airflow_ferry.core.connectors.lake.written import Written
-from airflow_ferry.core.errors import ConfigError, FerryError
+from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.sql.divisible import FINGERPRINT
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.tables.rows import Rows, Sink
@@ -128,15 +128,8 @@ class LakeStages(SharedStages[Written | Rows]):
         """Once their plan has gone, the next commit to the table clears their files."""
 
     def names_with_state(self, beside: TableName, kind: str) -> list[TableName]:
-        found = []
-        for name in self._lake.tables():
-            if is_internal(name) and name.schema == beside.schema:
-                try:
-                    entries = self._table(name).remembered.entries
-                except FerryError:  # A load was killed while it dropped this one.
-                    continue
-                found += [name] * any(key.kind == kind for key in entries)
-        return found
+        names = (n for n in self._lake.tables() if is_internal(n) and n.schema == beside.schema)
+        return [n for n in names if any(k.kind == kind for k in self._table(n).remembered.entries)]
 
     def waiting_at_most(self, seconds: float) -> AbstractContextManager[None]:
         return nullcontext()

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from airflow_ferry.core.errors import FerryError
-from airflow_ferry.core.tables.state import RECEIPT, Entry, StateKey, has_expired
+from airflow_ferry.core.tables.names import digest
+from airflow_ferry.core.tables.state import FILES, RECEIPT, Entry, StateKey, has_expired
 
 FORMAT_VERSION = 1
 
@@ -34,7 +35,8 @@ class State:
         if stored.pop("version", FORMAT_VERSION) > FORMAT_VERSION:
             raise FerryError(f"{table} was loaded by a newer Ferry. Upgrade this one.")
         entries = {StateKey(kind, name): entry for kind, name, entry in stored.get("entries", ())}
-        return cls(**stored | {"entries": entries, "key": tuple(stored.get("key", ()))})
+        stored |= {"entries": entries, "key": tuple(stored.get("key", ()))}
+        return cls(**stored)
 
     def to_bytes(self) -> bytes:
         entries = [[*key, entry] for key, entry in self.entries.items()]
@@ -43,6 +45,12 @@ class State:
     @property
     def files(self) -> set[str]:
         return {entry for entry in self.entries.values() if isinstance(entry, str)}
+
+    def rewound(self) -> State:
+        """For a table that was rolled back, and so may lack the rows of any load or file."""
+        return replace(
+            self.without([FILES], resets=False), generation=digest(self.generation, self.commit)
+        )
 
     def without(self, kinds: Collection[str], *, resets: bool) -> State:
         """Also without the entries that have expired."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -11,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from posixpath import basename
 from typing import IO, Any
-from urllib.parse import quote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -25,11 +25,16 @@ OWN = "_ferry"
 """Ferry's own folder in a table. Vacuums pass over a name that starts so."""
 REQUESTS = 8
 _PART_BYTES = 8 << 20
+_AWKWARD = re.compile(r'[\x00-\x1f"#%*./:<>?[\\\]^`{|}]|~(?=[0-7][0-9A-F])')
 
 
 def folder_name(name: str) -> str:
-    """Spells a table or a schema so that it is one plain part of a path."""
-    return quote(name, safe="").replace(".", "%2E")
+    """Spells a table or a schema as one plain part of a path. Readers would decode a `%`."""
+    return _AWKWARD.sub(lambda found: f"~{ord(found[0]):02X}", name)
+
+
+def name_of_folder(folder: str) -> str:
+    return re.sub("~([0-7][0-9A-F])", lambda found: chr(int(found[1], 16)), folder)
 
 
 class _DurableFile(io.BufferedWriter):

@@ -20,7 +20,7 @@ from airflow_ferry.core.connectors.lake.stages import LakeStages
 from airflow_ferry.core.connectors.lake.table import LakeTable
 from airflow_ferry.core.connectors.lake.temporary import temporary_folder
 from airflow_ferry.core.connectors.lake.written import Written
-from airflow_ferry.core.errors import ConfigError, Option
+from airflow_ferry.core.errors import ConfigError, FerryError, Option
 from airflow_ferry.core.mover import StopSignal
 from airflow_ferry.core.tables.batch_file import BatchFile
 from airflow_ferry.core.tables.names import TableName
@@ -58,10 +58,11 @@ class LakeStore(TableStore[Written | Rows]):
         return self.shared_stages.table(name := self._lake.resolve(name)) or self._table(name)
 
     def states(self) -> Iterator[tuple[TableName, str, Entry]]:
+        errors: tuple[type[Exception], ...] = (FerryError, *self._lake.errors)
         for name in self._lake.tables():
             try:
                 entries = self._lake.open(name).state.entries
-            except self._lake.errors as error:
+            except errors as error:
                 log.warning("Passed over %s: %s.", name, self._lake.explain(error))
                 continue
             for key, entry in entries.items():

@@ -30,7 +30,11 @@ class LakeTable(StoredTable):
     def __init__(self, version: Version, stop: StopSignal) -> None:
         self.version, self.name, self.stop = version, version.name, stop
         self.exists = version.exists
-        self.remembered = version.state
+
+    @cached_property
+    def remembered(self) -> State:
+        state = self.version.state
+        return state.rewound() if state.commit and self.version.was_rewound() else state
 
     @cached_property
     def layout(self) -> Layout:
@@ -106,10 +110,8 @@ class LakeTable(StoredTable):
             return False
 
     def generation(self) -> str:
-        """The state goes with a table that is dropped, but not with rows that are rolled back."""
-        state = self.remembered
-        is_rewound = self._was_rewound and state.generation == self.version.state.generation
-        return digest(state.generation, state.commit) if is_rewound else state.generation
+        """The state goes with a table that is dropped, so only a rollback changes this."""
+        return self.remembered.generation
 
     def count(self) -> int:
         return sum(map(self.rows_in, self.files))
@@ -133,10 +135,6 @@ class LakeTable(StoredTable):
 
     def check_writable(self, *, edits: bool) -> None:
         self.version.check_writable(removes=False)
-
-    @cached_property
-    def _was_rewound(self) -> bool:
-        return bool(self.version.state.commit) and self.version.was_rewound()
 
     def _column(self, name: str) -> Column:
         return next(c for c in self.layout.columns if c.name.lower() == name.lower())

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
-from urllib.parse import unquote
 
 from deltalake.exceptions import DeltaError
 from fsspec import AbstractFileSystem
@@ -16,8 +15,13 @@ from airflow_ferry.core.connectors.lake.connector import LakeConnector
 from airflow_ferry.core.connectors.lake.delta.log import LOG
 from airflow_ferry.core.connectors.lake.delta.schema import TYPES
 from airflow_ferry.core.connectors.lake.delta.version import DeltaVersion, StateIsGone
-from airflow_ferry.core.connectors.lake.formats import Lake
-from airflow_ferry.core.connectors.lake.storage import REQUESTS, Storage, folder_name
+from airflow_ferry.core.connectors.lake.formats import Lake, is_internal
+from airflow_ferry.core.connectors.lake.storage import (
+    REQUESTS,
+    Storage,
+    folder_name,
+    name_of_folder,
+)
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.uri import local_path, parse
@@ -40,6 +44,8 @@ class DeltaLake(Lake):
                 version = DeltaVersion(name, storage)
                 break
             except StateIsGone as gone:
+                if gone.number == failed_at and is_internal(name):  # A kill cut its drop short.
+                    return DeltaVersion(name, storage, has_state=False)
                 if gone.number == failed_at:
                     raise
                 failed_at = gone.number
@@ -55,7 +61,7 @@ class DeltaLake(Lake):
         with ThreadPoolExecutor(REQUESTS, "ferry_files") as pool:
             contents = list(pool.map(self._root.names, folders))
         found = (name for name, inside in zip(folders, contents, strict=True) if LOG in inside)
-        return [TableName(*map(unquote, reversed(name.split(".", 1)))) for name in found]
+        return [TableName(*map(name_of_folder, reversed(name.split(".", 1)))) for name in found]
 
 
 class Delta(LakeConnector):

@@ -47,7 +47,7 @@ class DeltaFile(DataFile):
         return self.listing.span(self.number, column)
 
     def live_rows(self) -> pa.Array:
-        live = self.listing.vectors[self.url.rpartition("/")[2]]
+        live = self.listing.vectors[self.url]
         return pa.concat_arrays([live, pa.repeat(True, max(0, (self.rows or 0) - len(live)))])
 
 
@@ -91,14 +91,15 @@ class Listing:
 
     @cached_property
     def vectors(self) -> Mapping[str, pa.Array]:
-        """By the name of each file that has one."""
+        """By the URL of each file that has one."""
         paths = self._layout.storage.paths()
         stored = [p for p in paths if re.search(r"(^|/)deletion_vector_[\w-]+\.bin$", p)]
         found = {}
-        with self._log.opened(stored) as (table, _):
+        with self._log.opened(stored) as (table, folder):
+            copy = f"{folder.resolve().as_uri()}/"
             for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors()):
                 for url, live in zip(batch["filepath"], batch["selection_vector"], strict=True):
-                    found[unquote(url.as_py()).rpartition("/")[2]] = live.values
+                    found[self._url(url.as_py().removeprefix(copy))] = live.values
         return found
 
     def _url(self, path: str) -> str:
@@ -109,12 +110,13 @@ class Listing:
         """What one part of the actions says of a column, for each file."""
         actions = self._actions
         members = actions.schema.field(part).type.names if part in actions.column_names else ()
-        about = next((f["metadata"] for f in self._layout.schema if f["name"] == name), {})
-        for known in (about.get(PHYSICAL_NAME), name):
-            if known in members:
-                values = actions[part].combine_chunks().flatten()[members.index(known)]
-                with suppress(OverflowError, ValueError):  # Python has no such year.
-                    return list(values.to_pylist())
+        about: Any = next((f["metadata"] for f in self._layout.schema if f["name"] == name), {})
+        # With column mapping, the library gives only the partitions their columns' own names.
+        known = name if part == "partition" else about.get(PHYSICAL_NAME, name)
+        if known in members:
+            values = actions[part].combine_chunks().flatten()[members.index(known)]
+            with suppress(OverflowError, ValueError):  # Python has no such year.
+                return list(values.to_pylist())
         if part == "partition":
             raise OSError(f"the log has no readable values of the partition column {name!r}")
         return [None] * len(actions)

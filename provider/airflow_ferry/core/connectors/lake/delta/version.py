@@ -48,7 +48,7 @@ class StateIsGone(FerryError):
 
 
 class DeltaVersion(Version):
-    def __init__(self, name: TableName, storage: Storage) -> None:
+    def __init__(self, name: TableName, storage: Storage, *, has_state: bool = True) -> None:
         self.name, self._storage, self._log = name, storage, Log(storage)
         self.exists, self.state, self.number = self._log.exists, State(), -1
         self._properties: dict[str, str] = {}
@@ -62,7 +62,7 @@ class DeltaVersion(Version):
             self._schema: list[Field] = json.loads(table.schema().to_json())["fields"]
             self._actions = pa.table(table.get_add_actions())
             self._transaction = table.transaction_version(APPLICATION)
-        if self._transaction is not None:
+        if has_state and self._transaction is not None:
             self.state = self._read_state(_state_path(self._transaction))
 
     @cached_property
@@ -150,6 +150,12 @@ class DeltaVersion(Version):
             return False  # The winner has cleared the draft.
         return True
 
+    def has_commit(self, load: str, after: Version) -> bool:
+        assert isinstance(after, DeltaVersion)
+        number = after.number + 1
+        is_there = number in self._log.commits
+        return is_there and load.encode() in self.storage.read(commit_path(number))
+
     def tidy(self) -> None:
         number = self.number + 1
         own = ((name, re.match(r"(\d+)-", name)) for name in self.storage.names(OWN))
@@ -202,7 +208,7 @@ class DeltaVersion(Version):
             "OPTIMIZE" if not commit.changes_rows else "MERGE" if commit.removed else "WRITE"
         )
         about = {"timestamp": now, "operation": operation, "operationParameters": {}}
-        yield {"commitInfo": {**about, "engineInfo": "Ferry"}}
+        yield {"commitInfo": {**about, "engineInfo": "Ferry", "txnId": commit.journal.id}}
         if protocol := features.needed(self._protocol if self.exists else None, layout.schema):
             yield {"protocol": protocol}
         old = self.layout if self.exists else None

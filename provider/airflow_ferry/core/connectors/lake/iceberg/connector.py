@@ -25,7 +25,7 @@ from airflow_ferry.core.connectors.lake.iceberg.schema import TYPES
 from airflow_ferry.core.connectors.lake.iceberg.version import IcebergVersion
 from airflow_ferry.core.connectors.lake.storage import folder_name
 from airflow_ferry.core.errors import ConfigError
-from airflow_ferry.core.secrets import redact, secrets_in
+from airflow_ferry.core.secrets import redact, scrub, secrets_in
 from airflow_ferry.core.tables.names import TableName
 from airflow_ferry.core.uri import local_path, parse
 
@@ -108,10 +108,12 @@ class Iceberg(LakeConnector):
 
     def __init__(self, uri: str) -> None:
         parts = parse(uri)
-        if secrets_in(uri):
+        # A property may be a URI itself, such as that of a SQL catalog.
+        inner = (value for value in parts.params.values() if "://" in value)
+        if secrets := set().union(*map(secrets_in, (uri, *inner))):
             raise ConfigError(
-                f"The URI {redact(uri)!r} holds a secret. Put it in an Iceberg connection or in"
-                " PyIceberg's configuration, and name that, as in iceberg://?catalog=NAME."
+                f"The URI {scrub(uri, secrets)!r} holds a secret. Put it in an Iceberg connection"
+                " or in PyIceberg's configuration, and name that, as in iceberg://?catalog=NAME."
             )
         if (parts.host + parts.path).strip("/") or not parts.params:
             if parts.params:

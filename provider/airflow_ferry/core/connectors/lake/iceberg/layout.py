@@ -67,7 +67,9 @@ class IcebergLayout(Layout):
                 keys.append(pa.nulls(len(batch), pa.int32()))
                 continue
             source = self.schema.find_field(field.source_id)
-            values = field.transform.pyarrow_transform(source.field_type)(batch[source.name])
+            # The library panics at a decimal that is not aligned, and a copy is.
+            values = pa.concat_arrays([batch[source.name]])
+            values = field.transform.pyarrow_transform(source.field_type)(values)
             if is_.is_temporal(values.type):
                 values = values.view(pa.int32() if is_.is_date(values.type) else pa.int64())
             keys.append(values)

@@ -15,6 +15,7 @@ from pyiceberg import manifest as ice
 from pyiceberg.conversions import to_bytes
 from pyiceberg.schema import Schema
 from pyiceberg.typedef import Record
+from pyiceberg.types import PrimitiveType
 
 from airflow_ferry.core.connectors.lake.data_file import (
     DataFile,
@@ -87,6 +88,8 @@ def _value(stored: bytes, type_: pa.DataType) -> object:
     try:
         if type_ == TEXT:
             return stored.decode()
+        if is_.is_timestamp(type_) and len(stored) == 4:  # The column was a date then.
+            return None
         order = "big" if is_.is_decimal(type_) else "little"
         return from_number(int.from_bytes(stored, order, signed=True), type_)  # type: ignore[arg-type]
     except (ValueError, OverflowError):  # Python has no such year.
@@ -104,6 +107,7 @@ def entry_for(
         if count is not None and mode != "none":
             nulls[field.field_id] = count
         if low is not None and mode not in ("none", "counts"):
+            assert isinstance(field.field_type, PrimitiveType)
             lows[field.field_id] = to_bytes(field.field_type, low)
             highs[field.field_id] = to_bytes(field.field_type, high)
     stored = ice.DataFile.from_args(

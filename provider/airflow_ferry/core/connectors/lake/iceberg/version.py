@@ -186,6 +186,9 @@ class IcebergVersion(Version):
             return False
         return True
 
+    def has_commit(self, load: str, after: Version) -> bool:
+        return any(load in snapshot.manifest_list for snapshot in self._table.metadata.snapshots)
+
     def drop(self) -> None:
         if self.exists:
             storage = self.storage
@@ -194,7 +197,7 @@ class IcebergVersion(Version):
 
     def leftovers(self, paths: list[str], load: str) -> list[str]:
         """With any metadata that the catalog never took, which a reader by path could."""
-        if any(load in snapshot.manifest_list for snapshot in self._table.metadata.snapshots):
+        if self.has_commit(load, self):
             return []
         found, storage = super().leftovers(paths, load), self.storage
         if not any(path.endswith(".avro") for path in found):
