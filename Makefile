@@ -29,7 +29,7 @@ quick: .venv/dev.stamp  ## The tests that need no server
 	$(IN_MEMORY) $(BIN)/pytest $(PARALLEL) -m "not servers" $(ARGS)
 
 lowest: .venv-lowest/test.stamp  ## A sample of the quick tests on the lowest supported versions
-	$(IN_MEMORY) .venv-lowest/bin/pytest $(PARALLEL) --sample -m "not servers and not linters" $(ARGS)
+	$(IN_MEMORY) .venv-lowest/bin/pytest $(PARALLEL) --sample -m "not servers and not pinned" $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check

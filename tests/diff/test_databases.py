@@ -135,6 +135,7 @@ def test_the_operator_fails_and_shows_keys_only_in_its_log(shop, context, monkey
     )
 
 
+@pytest.mark.pinned
 def test_lineage_has_both_ends_as_inputs(shop, context):
     task = TableDiffOperator(
         task_id="t", source_conn_id="shop", destination_conn_id="warehouse", table="orders"

@@ -33,7 +33,7 @@ def test_it_creates_a_table_and_then_wants_a_strategy(ferry, shop, tmp_path):
     assert json.loads(ferry("--table", "t", "--json", env=uris).stdout)["rows_written"] == 2
     again = ferry(shop.uri, other.uri, "--table", "t")
     assert again.exit_code == 1
-    assert "append, replace, merge or delete+insert" in again.stderr
+    assert "append, replace, merge, delete+insert, mirror or scd2" in again.stderr
     assert "Pass --primary-key," in ferry("--table", "t", "--strategy", "merge", env=uris).stderr
     merged = ferry("--table", "t", "--strategy", "merge", "--primary-key", "id", env=uris)
     assert merged.stdout.startswith("Copied 2 rows")

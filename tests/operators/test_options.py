@@ -204,7 +204,7 @@ def test_load_options_are_frozen():
         LoadOptions().strategy = "append"
 
 
-@pytest.mark.linters
+@pytest.mark.pinned
 def test_mypy_finds_a_misspelt_or_mistyped_option(tmp_path):
     pytest.importorskip("mypy")
     (tmp_path / "dag.py").write_text("""\

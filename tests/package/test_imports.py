@@ -3,7 +3,7 @@ from graphlib import TopologicalSorter
 import pytest
 
 
-@pytest.mark.linters
+@pytest.mark.pinned
 def test_no_modules_import_each_other():
     """Imports inside functions, and those for typing, count too."""
     graph = pytest.importorskip("grimp").build_graph("airflow_ferry", cache_dir=None)

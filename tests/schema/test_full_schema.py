@@ -24,7 +24,7 @@ pairs = pytest.mark.parametrize(
 
 
 @pytest.fixture
-def ends(request, new_database):
+def ends(request, new_database, postgres_server):
     system, to = request.param.split()
     source = new_database(system)
     counter = "serial" if family(system) == "postgres" else "int AUTO_INCREMENT"

@@ -9,6 +9,8 @@ from tests.sync.support import contents, rows, sync
 from tests.tables.conftest import SYSTEMS, family
 from tests.tables.mysql_users import login
 
+pytestmark = pytest.mark.pinned  # DuckDB 2.
+
 TABLES = ("shop", "staff", "sale")
 everywhere = pytest.mark.parametrize(
     "system", [*SYSTEMS, pytest.param("mysql", marks=pytest.mark.servers)]
@@ -116,6 +118,15 @@ def test_a_table_outside_the_sync_keeps_its_rows_and_their_parents(source, db, s
     db.run("DELETE FROM note WHERE shop = 2")
     sync(source, owner, strategy="mirror")
     assert (rows(db, "note"), rows(db, "shop")) == ([(1,)], rows(source, "shop"))
+
+
+def test_duckdb_1_keeps_its_keys_on(source, new_database, monkeypatch):
+    monkeypatch.setattr("duckdb.__version__", "1.5.0")
+    db = linked(new_database("duckdb"), "duckdb")
+    db.run("INSERT INTO shop VALUES (1, 1); INSERT INTO staff VALUES (1, 1, NULL)")
+    with pytest.raises(FerryError, match=r"(?i)foreign key"):
+        sync(source, db, strategy="replace")
+    assert rows(db, "staff") == [(1, 1, None)]
 
 
 def test_postgres_keeps_a_key_as_it_was_written(source, postgres):

@@ -43,6 +43,7 @@ def test_a_retry_appends_nothing_and_a_clear_does(warehouse, context):
     assert counts == [1, 1, 2]
 
 
+@pytest.mark.pinned
 def test_the_manuals_task_reports_each_table(warehouse, context):
     with DAG("page") as dag:
         exec(*blocks("docs/sync.md"), {})

@@ -27,6 +27,10 @@ _SETTINGS = """
 _WRITING: dict[Path, threading.Lock] = defaultdict(threading.Lock)
 
 
+def major_version() -> int:
+    return int(duckdb.__version__.partition(".")[0])
+
+
 class DuckDbDatabase(EmbeddedDatabase):
     errors = (duckdb.Error, OSError)  # Arrow reports an error in a result's stream as an OSError.
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import duckdb
 
 from airflow_ferry.core.connectors.duckdb.alterer import DuckDbAlterer
-from airflow_ferry.core.connectors.duckdb.database import DuckDbDatabase
+from airflow_ferry.core.connectors.duckdb.database import DuckDbDatabase, major_version
 from airflow_ferry.core.connectors.duckdb.memory import MemoryLimit
 from airflow_ferry.core.sql.foreign_key import ForeignKey
 from airflow_ferry.core.sql.links import Links, orphaned
@@ -48,8 +48,10 @@ class DuckDbLinks(Links[DuckDbDatabase]):
             for name, schema, child, parent, columns, referred, clause in self.db.execute(_KEYS)
         ]
         # A table cannot be dropped before those that refer to it, and no other one is touched.
+        # Version 1 stops enforcing a key whose table was made again in a failed transaction.
+        own = tables if major_version() >= 2 else ()
         return [
-            replace(key, can_loosen=all(each in tables for each in _with_children(key.child, keys)))
+            replace(key, can_loosen=all(each in own for each in _with_children(key.child, keys)))
             for key in keys
             if key.child in tables or key.parent in tables
         ]

@@ -5,8 +5,7 @@ from __future__ import annotations
 import logging
 import re
 
-import duckdb
-
+from airflow_ferry.core.connectors.duckdb.database import major_version
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.names import TableName
 
@@ -43,7 +42,7 @@ def advance(db: Database, table: TableName, column: str, default: str) -> None:
     steps = 0 if loaded is None else (loaded - coming) // step + 1
     if steps <= 0:
         return
-    has_setval = int(duckdb.__version__.partition(".")[0]) >= 2
+    has_setval = major_version() >= 2
     if abs(coming + steps * step) >= 2**63 - 1 or not (has_setval or steps <= _MOST_STEPS):
         log.warning(
             "Could not advance the sequence %s past %d, which is in %r of %s. Give that column"

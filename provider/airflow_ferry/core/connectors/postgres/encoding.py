@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import psycopg
-
 from airflow_ferry.core.errors import ConfigError
 from airflow_ferry.core.sql.database import Database
 from airflow_ferry.core.tables.schema import Column
@@ -47,6 +45,8 @@ class Encoding:
 
     def refuse_invalid(self, relation: str, columns: Sequence[Column]) -> None:
         """Raise `Misfit` for the first column with bytes that are no text."""
+        import psycopg  # The generic connector uses the rest of this without that driver.
+
         db = self._db
         for column in (column for column in columns if column.type == TEXT):
             text = self.in_utf8(db.dialect.quote(column.name), column)
