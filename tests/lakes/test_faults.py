@@ -35,7 +35,11 @@ def before_each_write(meet):
 
     def patched(method):
         def faulty(self, *args):
-            meet(method.__name__, *args)
+            if method.__name__ == "remove":
+                args = (list(*args),)
+            # A kill before these would leave just what one at the next step does.
+            if args != ([],) and not (method.__name__ == "claim" and self.is_local):
+                meet(method.__name__, *args)
             return method(self, *args)
 
         return faulty
