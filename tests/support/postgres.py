@@ -104,7 +104,7 @@ def running_postgres(version=None, standby_of=None, **settings):
         if user:
             shutil.chown(folder, user)
         password_file = Path(folder, "password")
-        password_file.write_text(_verifier(PASSWORD))
+        password_file.write_text(PASSWORD)
         password_file.chmod(0o644)
         data = f"{folder}/data"
         options = f"-U postgres -A scram-sha-256 -E UTF8 --locale=C -N --pwfile={password_file}"
@@ -121,6 +121,8 @@ def running_postgres(version=None, standby_of=None, **settings):
             try:
                 ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(server.port)]
                 wait_until(lambda: subprocess.call(ready) == 0, "PostgreSQL to start")
+                if not standby_of:
+                    server.run(f"ALTER ROLE postgres PASSWORD '{_verifier(PASSWORD)}'")
                 yield server
             finally:
                 process.send_signal(signal.SIGQUIT)
