@@ -87,7 +87,7 @@ def _dropping_databases(shared_postgres):
 @pytest.fixture(scope="session")
 def postgres_server(shared_postgres):
     with running_postgres() as server:
-        shared_postgres.append(server)
+        shared_postgres.append(server.ease_logins())
         yield server
 
 
@@ -124,7 +124,7 @@ def mysql(mysql_server):
 @pytest.fixture(scope="session")
 def postgres13_server(shared_postgres):
     with running_postgres(13) as server:
-        shared_postgres.append(server)
+        shared_postgres.append(server.ease_logins())
         yield server
 
 
@@ -137,7 +137,7 @@ def postgres13(postgres13_server):
 @pytest.fixture(scope="session")
 def postgres18_server(shared_postgres):
     with running_postgres(18) as server:
-        shared_postgres.append(server)
+        shared_postgres.append(server.ease_logins())
         yield server
 
 

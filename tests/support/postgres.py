@@ -84,6 +84,10 @@ class PostgresServer(PostgresDatabase):
         self.run(f"CREATE DATABASE {name} {'STRATEGY FILE_COPY' if version >= 150000 else ''}")
         return PostgresDatabase(self.port, name)
 
+    def ease_logins(self):
+        self.run(f"ALTER ROLE postgres PASSWORD '{_verifier(PASSWORD)}'")
+        return self
+
     def drop_databases(self):
         """Each takes 7 MB. One with a replication slot in use stays."""
         with self.connect() as connection:
@@ -121,8 +125,6 @@ def running_postgres(version=None, standby_of=None, **settings):
             try:
                 ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(server.port)]
                 wait_until(lambda: subprocess.call(ready) == 0, "PostgreSQL to start")
-                if not standby_of:
-                    server.run(f"ALTER ROLE postgres PASSWORD '{_verifier(PASSWORD)}'")
                 yield server
             finally:
                 process.send_signal(signal.SIGQUIT)
