@@ -52,7 +52,7 @@ class TableDiffOperator(SourceOperator):
         job_id: str | int | None = None,
         tables: Names | None = None,
         exclude_tables: Names | None = None,
-        overrides: Mapping[str, Mapping[str, Any]] | None = None,
+        overrides: Mapping[str, Mapping[str, Any]] | str | None = None,
         destination_conn_id: str | None = None,
         destination_uri: str | None = None,
         destination_hook_params: Mapping[str, Any] | None = None,

@@ -6,11 +6,13 @@ one of its rows has changed there or gone, and then without those rows, which go
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -36,14 +38,16 @@ from airflow_ferry.core.sql.staging import Staging
 from airflow_ferry.core.tables.plan import TablePlan
 from airflow_ferry.core.tables.rows import Rows
 from airflow_ferry.core.tables.schema import Column
-from airflow_ferry.core.tables.source import read_ahead
+from airflow_ferry.core.tables.source import BATCH_BYTES, gathered
 from airflow_ferry.core.tables.state import Entry, StateKey
 from airflow_ferry.core.tables.strategies import Counts, Strategy
+
+T = TypeVar("T")
 
 _OUTLINE, _REACHED, _LOST = "_ferry_outline", "_ferry_reached", "_ferry_lost"
 _FILE = 1 << 40
 """A row's place is its file's number, from 1, times this, plus its own number in the file."""
-_WRITERS = 2
+_THREADS = 2
 
 
 @dataclass(frozen=True)
@@ -87,10 +91,15 @@ class Rewriter:
         old = self._old.get(column.name)
         return self.table.layout.span(file, old) if old and old.type == column.type else Span()
 
-    def rewrite(self, files: Iterable[tuple[DataFile, pa.Array | None]]) -> list[NewFile]:
+    def rewrite(
+        self,
+        files: Iterable[tuple[DataFile, pa.Array | None]],
+        more: Callable[[], list[NewFile]] = list,
+    ) -> list[NewFile]:
         """Each file by itself, which keeps the ranges of their keys apart.
 
         :param files: each with a mask of the rows that stay, unless all do.
+        :param more: writes other files, as soon as a thread is free.
         """
 
         def rewrite(file: DataFile, stays: pa.Array | None) -> list[NewFile]:
@@ -99,12 +108,8 @@ class Rewriter:
             with closing(self.stored(file, self.columns)) as batches:
                 return self.writer.write(batches if stays is None else _masked(batches, stays))
 
-        pool = ThreadPoolExecutor(_WRITERS, "ferry_rewrite")
-        try:
-            work = [pool.submit(rewrite, *each) for each in files]
-            return [file for each in work for file in each.result()]
-        finally:
-            pool.shutdown(cancel_futures=True)
+        written = _side_by_side([*(partial(rewrite, *each) for each in files), more])
+        return [file for some in written for file in some]
 
 
 class ScratchChange:
@@ -150,10 +155,9 @@ class ScratchChange:
         losses = {chosen[number - 1]: mask for number, mask in self._masks(_LOST, chosen)}
         removed = [file for file in files if is_whole or file in losses]
         changed = db.batches(rewriter.columns, f"FROM {self._table.sql} WHERE NOT ({is_kept})")
-        added = rewriter.writer.write(changed)
-        db.close()
         stays = ((f, pc.invert(losses[f]) if f in losses else None) for f in removed)
-        added = [*rewriter.rewrite(stays), *added]
+        added = rewriter.rewrite(stays, partial(rewriter.writer.write, changed))
+        db.close()
         return Edit(added, removed, counts, self._outline.new_entries, seen)
 
     def _find_reached(self, files: Sequence[DataFile]) -> None:
@@ -178,10 +182,15 @@ class ScratchChange:
         db.execute("CREATE SEQUENCE _ferry_places INCREMENT -1")
         own = f", {PLACE.name} BIGINT DEFAULT nextval('_ferry_places'), {FORMER} BIGINT"
         db.create(table, rewriter.columns, own)
-        for number, mask in self._masks(_REACHED, files):
+        inserting = threading.Lock()
+
+        def fetch(number: int, mask: pa.Array) -> None:
             placed = _placed(rewriter.stored(files[number - 1], rewriter.columns), number)
-            with closing(read_ahead(_masked(placed, mask))) as batches:
-                db.insert(table, [*rewriter.columns, PLACE], batches)
+            for run in gathered(_masked(placed, mask), BATCH_BYTES):
+                with inserting:
+                    db.insert(table, [*rewriter.columns, PLACE], run)
+
+        _side_by_side([partial(fetch, *each) for each in self._masks(_REACHED, files)])
 
     def _run_strategies(self) -> Counts:
         edits, plan = ScratchEdits(self._table), self._plan
@@ -220,6 +229,14 @@ def has_repeats(db: Scratch, key: Sequence[Column], batches: Iterable[pa.RecordB
     faults = ["count(*) > 1", *(f"{db.dialect.quote(column.name)} IS NULL" for column in key)]
     rest = f"GROUP BY {names} HAVING {' OR '.join(faults)}"
     return bool(db.first(f"SELECT 1 FROM _ferry_written {rest}"))
+
+
+def _side_by_side(jobs: Sequence[Callable[[], T]]) -> list[T]:
+    pool = ThreadPoolExecutor(_THREADS, "ferry_rewrite")
+    try:
+        return [each.result() for each in [pool.submit(job) for job in jobs]]
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _placed(batches: Iterable[pa.RecordBatch], number: int) -> Iterator[pa.RecordBatch]:

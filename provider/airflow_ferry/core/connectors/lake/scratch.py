@@ -40,7 +40,7 @@ PLACE = Column("_ferry_place", pa.int64())
 FORMER = "_ferry_former"
 """Null unless a strategy has changed the row."""
 
-_FIRST_MIB, _MOST_MIB = 160, 16_384
+_FIRST_MIB, _MOST_MIB = 224, 16_384
 
 
 class _Dialect(DuckDbDialect):
