@@ -13,6 +13,9 @@ PINNED := $(INSTALL) --python $(BIN)/python --constraint requirements/pins.txt
 UNLITTER := rm -rf provider/*.egg-info
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
+# Or each of the tests' many processes would compile Ferry again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo ui test quick lowest lint format docs bench servers pins
 
 demo: .venv/demo.stamp  ## Run the example DAG on a real Airflow

@@ -50,6 +50,14 @@ class EverySource(AllSources, ConnectorSuite):
     pass
 
 
+class SomeSources(ConnectorSuite):
+    """Typed rows, text and Python's values. The other sources reach a store as one of these."""
+
+    @pytest.fixture(params=["duckdb", "csv", "dicts"])
+    def make_source(self, request, tmp_path_factory):
+        return source_of(request.param, tmp_path_factory.mktemp("source"))
+
+
 class TestDatabases(EverySource):
     @pytest.fixture
     def uri(self, db):
@@ -66,7 +74,7 @@ class TestFiles(EverySource):
 
 
 @pytest.mark.servers
-class TestMySqlThatForbidsLoadData(ConnectorSuite):
+class TestMySqlThatForbidsLoadData(SomeSources):
     @pytest.fixture(scope="class")
     @classmethod
     def server(cls):
@@ -78,7 +86,7 @@ class TestMySqlThatForbidsLoadData(ConnectorSuite):
         return server.create_database().uri
 
 
-class TestAnyDbApiDriver(EverySource):
+class TestAnyDbApiDriver(SomeSources):
     """The generic connector, given three real drivers and told nothing but their dialect."""
 
     @pytest.fixture(params=["sqlite", *SERVERS])
@@ -89,7 +97,7 @@ class TestAnyDbApiDriver(EverySource):
         return generic(*uri)
 
 
-class TestTheManualsStore(EverySource):
+class TestTheManualsStore(SomeSources):
     @pytest.fixture
     def uri(self, tmp_path):
         return tmp_path
