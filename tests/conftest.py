@@ -1,8 +1,8 @@
 import os
 import shutil
 import tempfile
+from collections import defaultdict
 from importlib.metadata import version
-from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -29,6 +29,7 @@ SERVER_FIXTURES = {
 
 def pytest_addoption(parser):
     parser.addoption("--sample", action="store_true", help="Run only a few cases of each test.")
+    parser.addoption("--half", action="store_true", help="Run half of each matrix of cases.")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -38,15 +39,30 @@ def pytest_collection_modifyitems(config, items):
         if SERVER_FIXTURES & {*item.fixturenames, f"{system}_server"}:
             item.add_marker(pytest.mark.servers)
     yield  # To the choice by markers.
-    if config.getoption("sample"):
-        items[:] = _sample(items)
+    for name, choose in (("half", _half), ("sample", _sample)):
+        if config.getoption(name):
+            tests = defaultdict(list)
+            for item in items:
+                tests[item.nodeid.partition("[")[0]].append(item)
+            chosen = {case for cases in tests.values() for case in choose(cases)}
+            items[:] = [item for item in items if item in chosen]
 
 
-def _sample(items):
-    """The first and the last case of each test, and every fifth between them."""
-    for _, cases in groupby(items, lambda item: item.nodeid.partition("[")[0]):
-        *others, last = cases
-        yield from (*others[::5], last)
+def _sample(cases):
+    """The first and the last case of a test, and every fifth between them."""
+    return [*cases[:-1:5], cases[-1]]
+
+
+def _half(cases):
+    """A matrix's cases as on a chessboard, so each value of each parameter is still tried."""
+    if len(cases) < 8:
+        return cases
+    ids = [case.callspec._idlist for case in cases]
+    axes = [list(dict.fromkeys(values)) for values in zip(*ids, strict=True)]
+    if sum(len(axis) > 1 for axis in axes) < 2:
+        return cases
+    places = (sum(map(list.index, axes, each)) for each in ids)
+    return [case for case, place in zip(cases, places, strict=True) if place % 2 == 0]
 
 
 @pytest.hookimpl(wrapper=True)
