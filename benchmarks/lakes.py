@@ -35,7 +35,8 @@ class Source:
             f"SELECT id FROM bench WHERE id <= {rows} ORDER BY hashint8(id) LIMIT {rows * 8 // 100}"
         )
         db.run("CREATE TABLE changes (LIKE bench INCLUDING ALL)")
-        db.run(f"INSERT INTO changes SELECT * FROM bench WHERE id > {rows} OR id IN ({some})")
+        for chosen in (f"id > {rows}", f"id IN ({some})"):  # Joined by OR, they would take hours.
+            db.run(f"INSERT INTO changes SELECT * FROM bench WHERE {chosen}")
         db.run("UPDATE changes SET i32 = i32 / 2, s20 = 'changed'")
         db.run(f"DELETE FROM bench WHERE id > {rows}")
         db.run("VACUUM (FREEZE, ANALYZE)")
