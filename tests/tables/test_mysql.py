@@ -24,6 +24,7 @@ def test_types_collations_and_values_survive_between_two_servers(mariadb, mariad
             CONCAT('a', CHAR(0), CHAR(26)))""")
     for _ in range(2):
         load(mariadb, twin, strategy="replace")
+    twin.run("ALTER TABLE t COMMENT ''")  # Ferry's mark.
     for query in ("SELECT *, a + 0e0 FROM t", "SHOW CREATE TABLE t"):
         assert twin.run(query) == mariadb.run(query)
 
