@@ -33,7 +33,7 @@ _IS_DECLARED = or_(
     AssetModel.scheduled_dags.any(),
     AssetModel.producing_tasks.any(),
     AssetModel.consuming_tasks.any(),
-    AssetModel.aliases.any(AssetAliasModel.group != _GROUP),  # type: ignore[attr-defined]
+    AssetModel.aliases.any(AssetAliasModel.group != _GROUP),
 )
 
 

@@ -153,7 +153,7 @@ class Listed(DropFolder):
             with file.reading():
                 if not file.is_local:
                     name, info = str(file), file.listed or file.filesystem.info(file.path)
-                elif info := _stat(file.path):  # type: ignore[assignment]
+                elif info := _stat(file.path):
                     folder, _, own = file.path.rpartition("/")
                     name = real(file.path) if info["islink"] else f"{real(folder or '/')}/{own}"
                 else:

@@ -108,8 +108,8 @@ class Rewriter:
             with closing(self.stored(file, self.columns)) as batches:
                 return self.writer.write(batches if stays is None else _masked(batches, stays))
 
-        written = _side_by_side([*(partial(rewrite, *each) for each in files), more])
-        return [file for some in written for file in some]
+        jobs: list[Callable[[], list[NewFile]]] = [partial(rewrite, *each) for each in files]
+        return [file for some in _side_by_side([*jobs, more]) for file in some]
 
 
 class ScratchChange:

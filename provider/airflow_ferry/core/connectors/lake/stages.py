@@ -106,7 +106,7 @@ class LakeStages(SharedStages[Written | Rows]):
         self._pending[name] = {**entry, "files": files}
 
     def count(self, name: TableName) -> int:
-        return sum(map(len, self.read(name, [FINGERPRINT])))  # type: ignore[arg-type]
+        return sum(map(len, self.read(name, [FINGERPRINT])))
 
     def read(self, name: TableName, columns: Sequence[Column]) -> Part:
         assert list(columns) == [FINGERPRINT]
