@@ -8,5 +8,5 @@ COPY --chown=airflow:root . /tmp/ferry
 # Naming Airflow's own version keeps pip from replacing it. A volume that is mounted on data/
 # takes that folder's owner.
 RUN pip install --no-cache-dir "apache-airflow==${AIRFLOW_VERSION}" \
-        "/tmp/ferry[postgres,mysql]" ${MORE_PACKAGES} \
+        "/tmp/ferry[postgres,mysql,delta]" ${MORE_PACKAGES} \
     && mkdir -p /opt/airflow/data

@@ -21,6 +21,7 @@ x-airflow: &airflow
     AIRFLOW__DATABASE__SQL_ALCHEMY_CONN: postgresql+psycopg://ferry:ferry@postgres/airflow
     AIRFLOW_CONN_SHOP: postgresql://ferry:ferry@postgres/shop
     AIRFLOW_CONN_WAREHOUSE: postgresql://ferry:ferry@postgres/warehouse
+    AIRFLOW_CONN_LAKE: '{"conn_type": "ingestr", "password": "delta:///opt/airflow/data/lake"}'
     AIRFLOW_CONN_FLIGHTS_SQLITE: '{"conn_type": "sqlite", "host": "/opt/airflow/data/flights.db"}'
     AIRFLOW_CONN_FLIGHTS_DUCKDB: '{"conn_type": "duckdb", "host": "/opt/airflow/data/flights.duckdb"}'
     AIRFLOW_CONN_TREASURE_DATA_DEFAULT: >-

@@ -42,9 +42,10 @@ def test_every_case(typed_pipe):
         except Misfit as refusal:
             assert pipe.system != "postgres" and not remedy(refusal).keys() & types
             types |= remedy(refusal)
-    # A snapshot gives these text by itself, but an empty table's column starts as a decimal.
-    no_decimal = {"postgres": [], "duckdb": ["n_num_inf", "n_num_free"]}
-    types |= {case: {"v": "text"} for case in no_decimal.get(pipe.system, ["n_num_inf"])}
+    # A snapshot gives these text by itself, but an empty table's column starts as a decimal, or as
+    # a list of one dimension.
+    as_text = {"postgres": [], "duckdb": ["n_num_inf", "n_num_free", "n_arr_2d"]}
+    types |= {case: {"v": "text"} for case in as_text.get(pipe.system, ["n_num_inf"])}
     types |= {f"{case}_log": asked for case, asked in types.items()}
     tables = [*CASES, *(f"{case}_log" for case in CASES)]
     pipe.run(tables, column_types=types)
