@@ -316,9 +316,9 @@ def test_watchers_share_a_poll_and_no_kill_repeats_or_loses_an_event(airflow, se
     # The five triggers of one database poll about as often as the one of the saved query.
     assert 0 < paths(start).count("/v3/table/list/shop") < 8
 
-    started = "SELECT dag_id FROM dag_run WHERE dag_id LIKE 'on%' AND state = 'success' ORDER BY 1"
-    wait_until(lambda: len(set(ask(started))) == 4, "the runs")
-    assert [name for (name,) in ask(started) if name != "on_saved"] == [
+    runs = "SELECT dag_id FROM dag_run WHERE dag_id GLOB 'on_*' AND state = 'success' ORDER BY 1"
+    wait_until(lambda: len(set(ask(runs))) == 4, "the runs")
+    assert [name for (name,) in ask(runs) if name != "on_saved"] == [
         *("on_t_0", "on_t_1", "on_twin")
     ]
 
